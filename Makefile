@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCKS := pipelines/gatecast/locks
+
+.PHONY: install demo test test-long lint locks
+
+install: .venv/installed
+
+# The runtimes join the development environment so that tests can build and open models.
+.venv/installed: pyproject.toml $(LOCKS)/runtimes.txt
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--editable . --group dev --requirements $(LOCKS)/runtimes.txt
+	touch $@
+
+demo: install
+	$(BIN)/python configs/demo/photographs.py .demo/photographs
+	$(BIN)/gatecast run configs/resnet18.yaml
+	$(BIN)/gatecast run configs/efficientnet-b0.yaml
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-long: install
+	$(BIN)/pytest -m long
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Keeps the pinned versions where it can. `make locks UPGRADE=--upgrade` moves them on.
+locks: install
+	$(BIN)/python -m gatecast.locks $(UPGRADE)

@@ -1,0 +1,3 @@
+"""Changes a model's interface."""
+
+DECLARATIONS = ()

@@ -1,0 +1,98 @@
+"""A model as it passes from stage to stage."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from gatecast_stages.frozen import Frozen
+
+Dim = int | str
+"""A fixed size, or the name of a free dimension."""
+
+
+class Encoding(Frozen):
+    """How a tensor relates to the source model's: `transpose(source, axes) * scale + offset`.
+
+    Samples and outputs are always handled in the source's terms. This is what lets a model with
+    integer inputs, another layout or folded normalisation be fed and compared like any other.
+    """
+
+    axes: tuple[int, ...] | None = None
+    scale: tuple[float, ...] = (1.0,)
+    offset: tuple[float, ...] = (0.0,)
+    channel_axis: int = -1
+    """The axis, after transposing, along which `scale` and `offset` vary."""
+
+
+class TensorSpec(Frozen):
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...]
+    encoding: Encoding | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Signature(Frozen):
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def free_dims(self) -> tuple[str, ...]:
+        names = (dim for spec in self.inputs for dim in spec.shape if isinstance(dim, str))
+        return tuple(dict.fromkeys(names))
+
+
+class ImageSteps(Frozen):
+    """How a picture becomes a tensor: resize, centre crop, `(pixel * scale - mean) / std`."""
+
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The short side, or [height, width]. Default: the size of the crop."""
+    crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The side of the centre crop, or [height, width]. Default: the input's size."""
+    scale: PositiveFloat | None = None
+    """What pixels are multiplied by. Default: 1/255 for a float input, 1 for an integer one."""
+    mean: float | tuple[float, ...] = 0.0
+    """Subtracted after scaling: one value, or one per channel."""
+    std: PositiveFloat | tuple[PositiveFloat, ...] = 1.0
+    """Divided by last: one value, or one per channel."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    """The resampling filter."""
+    channels: Literal["rgb", "bgr"] = "rgb"
+    """The order of the colour channels."""
+
+
+class Traits(Frozen):
+    """What a source says about itself, beyond its signature."""
+
+    image: ImageSteps | None = None
+    classifier: bool | None = None
+    """Whether the first output scores classes. None where the model does not say."""
+
+
+class Description(Frozen):
+    """What a format reads from a model without running it."""
+
+    signature: Signature
+    ops: dict[str, int] = Field(default_factory=dict)
+    """How many ops there are of each of the format's own types."""
+    kinds: dict[str, int] = Field(default_factory=dict)
+    """The same, by the kinds that all formats share."""
+    quantized: bool = False
+    """Whether any weight or activation is held in fewer than 32 bits."""
+
+
+class Artifact(Description):
+    """An immutable model file or folder in the store."""
+
+    format: str
+    path: Path
+    digest: str
+    size_bytes: int
+
+    @property
+    def identity(self) -> str:
+        """What a store key takes from a model. It does not depend on where the store is."""
+        return self.digest + self.signature.model_dump_json()

@@ -1,0 +1,1 @@
+"""Gathers statistics inside the graph, and turns them into ranges."""

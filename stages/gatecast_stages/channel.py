@@ -1,0 +1,45 @@
+"""JSON messages over a private socket. A worker's stdout belongs to the converters."""
+
+import json
+import os
+import socket
+from multiprocessing.connection import Connection
+from typing import Any
+
+from pydantic_core import to_json
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._connection: Connection[bytes, bytes] = Connection(descriptor)
+
+    def send(self, **message: object) -> None:
+        self._connection.send_bytes(to_json(message))
+
+    def receive(self, seconds: float | None = None) -> dict[str, Any]:
+        """Raises `TimeoutError` after `seconds`, and `EOFError` when the other end is gone."""
+        if not self._connection.poll(seconds):
+            raise TimeoutError
+        try:
+            message: dict[str, Any] = json.loads(self._connection.recv_bytes())
+        except OSError as error:
+            raise EOFError from error
+        return message
+
+    def send_descriptor(self, descriptor: int) -> None:
+        with self._socket() as carrier:
+            socket.send_fds(carrier, [b"."], [descriptor])
+
+    def receive_descriptor(self) -> int:
+        with self._socket() as carrier:
+            _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
+        if not descriptors:
+            raise EOFError
+        return descriptors[0]
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _socket(self) -> socket.socket:
+        return socket.socket(fileno=os.dup(self._connection.fileno()))

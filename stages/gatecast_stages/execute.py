@@ -1,0 +1,34 @@
+"""Runs one stage inside a worker's child."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from gatecast_stages.artifact import Artifact, Description
+from gatecast_stages.catalog import resolve
+from gatecast_stages.samples.feed import Feed
+from gatecast_stages.stage import Job, Product, Receipt
+from gatecast_stages.worker import report_progress
+
+
+def run_stage(
+    run: str,
+    options_type: str,
+    options: dict[str, Any],
+    destination: Path,
+    scratch: Path,
+    model: Artifact | None,
+    feed: Feed | None,
+    sides: dict[str, Path],
+) -> Receipt:
+    function = resolve(run)
+    parsed = resolve(options_type).model_validate(options)
+    job = Job(parsed, destination, scratch, report_progress, model, feed, sides)
+    start = time.perf_counter()
+    product = function(job) or Product()
+    return Receipt(product=product, seconds=time.perf_counter() - start, reads=sorted(job.reads))
+
+
+def describe(reader: str, path: Path) -> Description:
+    description: Description = resolve(reader)(path)
+    return description

@@ -1,0 +1,116 @@
+"""A view of a model's ops and tensors that is the same for every format."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from gatecast_stages.artifact import Description, Signature
+from gatecast_stages.quantization.options import QuantizeOptions
+
+Kind = Literal[
+    "conv", "depthwise", "matmul", "reshape", "transpose", "pad", "relu", "sigmoid",
+    "hard-swish", "add", "mul", "mean", "pool", "concat", "quantize", "dequantize", "other",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    type: str
+    """The format's own word, such as `DEPTHWISE_CONV_2D`."""
+    kind: Kind
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    non_negative: bool = False
+    """Whether the outputs are known never to be below zero."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    ops: tuple[Op, ...]
+    """In an order in which they can run."""
+    tensors: Mapping[str, Tensor]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def producers(self) -> dict[str, Op]:
+        return {name: op for op in self.ops for name in op.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Op]]:
+        found: dict[str, list[Op]] = {name: [] for name in self.tensors}
+        for op in self.ops:
+            for name in dict.fromkeys(op.inputs):
+                found[name].append(op)
+        return found
+
+    @cached_property
+    def activations(self) -> tuple[str, ...]:
+        """The float tensors that are computed at run time, in order."""
+        names = (*self.inputs, *self.producers)
+        tensors = (self.tensors[name] for name in names)
+        return tuple(t.name for t in tensors if t.dtype == "float32" and not t.constant)
+
+    def describe(self, signature: Signature) -> Description:
+        weighted = (op for op in self.ops if op.kind in ("conv", "depthwise", "matmul"))
+        return Description(
+            signature=signature,
+            ops=Counter(op.type for op in self.ops),
+            kinds=Counter(op.kind for op in self.ops),
+            quantized=any(op.kind in ("quantize", "dequantize") for op in self.ops)
+            or any(
+                self.tensors[name].dtype in ("int4", "int8", "uint8", "float16")
+                for op in weighted
+                for name in op.inputs
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A value to read out of a running graph. `values` is the whole tensor."""
+
+    tensor: str
+    reads: Literal["min", "max", "values"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A quantization with every decision made."""
+
+    options: QuantizeOptions
+    ranges: Mapping[str, tuple[float, float]]
+    """The range of each activation. Empty unless the mode is static."""
+    float_ops: frozenset[str]
+
+
+class Editor(ABC):
+    """A loaded model, with the few edits that each format has to supply.
+
+    An edit writes a new file, and leaves the editor as it was.
+    """
+
+    graph: Graph
+
+    @abstractmethod
+    def __init__(self, path: Path) -> None: ...
+
+    @abstractmethod
+    def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
+        """Write a model with the same inputs, and one output for each probe."""
+
+    @abstractmethod
+    def quantize(self, recipe: Recipe, destination: Path) -> None: ...

@@ -1,0 +1,179 @@
+"""A `.tflite` file as objects that can be edited."""
+
+import copy
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.runner import Array
+
+Operator = Any
+"""The schema's generated classes have no annotations."""
+
+OP_NAMES: dict[int, str] = {
+    code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()
+}
+DTYPES: dict[int, str] = {
+    code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()
+}
+_DTYPE_CODES = {name: code for code, name in DTYPES.items()}
+_LAST_SHORT_OPCODE = 127
+
+
+class Flatbuffer:
+    """Tensors are addressed by their index in the main subgraph, as in the file."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        signatures = model.signatureDefs = model.signatureDefs or []
+        self.signature = next(
+            (s for s in signatures if s.signatureKey == b"serving_default"),
+            signatures[0] if signatures else None,
+        )
+        self.subgraph = model.subgraphs[self.signature.subgraphIndex if self.signature else 0]
+        self.tensors: list[Any] = self.subgraph.tensors
+        self._names: set[bytes] = set()
+        # The quantizer and our `Graph` know tensors by name. The interface has first pick.
+        interface = [self.tensors[i] for i in (*self.subgraph.inputs, *self.subgraph.outputs)]
+        everything = (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors)
+        for tensor in {id(t): t for t in (*interface, *everything)}.values():
+            tensor.name = self._unique(tensor.name or b"tensor")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Also takes in weights that lie behind the flatbuffer, which repacking would lose."""
+        data = path.read_bytes()
+        try:
+            if not schema.Model.ModelBufferHasIdentifier(data, 0):
+                raise ValueError
+            model = flatbuffer_utils.convert_bytearray_to_object(data)
+            if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers):
+                raise ValueError
+            return cls(flatbuffer_utils.read_model_from_bytearray(data))
+        except (struct.error, ValueError, TypeError, IndexError):
+            raise InputError(f"{path.name} is cut short, or is not a LiteRT model") from None
+
+    def copy(self) -> Self:
+        """Shares the weights, which edits replace and never change."""
+        shared = {id(buffer.data): buffer.data for buffer in self.model.buffers}
+        return type(self)(copy.deepcopy(self.model, shared))
+
+    def to_bytes(self) -> bytes:
+        for buffer in self.model.buffers:
+            if isinstance(buffer.data, bytes):  # The packer would go through these one by one.
+                buffer.data = np.frombuffer(buffer.data, np.uint8)
+        return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(self.to_bytes())
+
+    @property
+    def ops(self) -> list[Operator]:
+        ops: list[Operator] = self.subgraph.operators
+        return ops
+
+    def type_of(self, op: Operator) -> str:
+        code = self.model.operatorCodes[op.opcodeIndex]
+        if code.customCode:
+            return str(code.customCode.decode())
+        return OP_NAMES[flatbuffer_utils.get_builtin_code_from_operator_code(code)]
+
+    def name(self, tensor: int) -> str:
+        return str(self.tensors[tensor].name.decode(errors="replace"))
+
+    def dtype(self, tensor: int) -> str:
+        return DTYPES[self.tensors[tensor].type]
+
+    def shape(self, tensor: int) -> tuple[int | None, ...]:
+        dims = self.tensors[tensor].shapeSignature or self.tensors[tensor].shape or ()
+        return tuple(None if dim < 0 else int(dim) for dim in dims)
+
+    def is_constant(self, tensor: int) -> bool:
+        data = self.model.buffers[self.tensors[tensor].buffer].data
+        return data is not None and len(data) > 0
+
+    def constant(self, tensor: int) -> Array:
+        data = self.model.buffers[self.tensors[tensor].buffer].data
+        return np.frombuffer(data, self.dtype(tensor)).reshape(self.tensors[tensor].shape or ())
+
+    def is_non_negative(self, op: Operator) -> bool:
+        kinds = schema.ActivationFunctionType
+        fused = getattr(op.builtinOptions, "fusedActivationFunction", kinds.NONE)
+        return fused in (kinds.RELU, kinds.RELU6) or self.type_of(op) in (
+            "RELU", "RELU6", "RELU_0_TO_1", "LOGISTIC", "SOFTMAX",
+        )  # fmt: skip
+
+    def add_tensor(self, name: str, shape: Sequence[int | None], dtype: str = "float32") -> int:
+        tensor = schema.TensorT()
+        tensor.name = self._unique(name.encode())
+        tensor.type = _DTYPE_CODES[dtype]
+        self.tensors.append(tensor)
+        self.set_shape(len(self.tensors) - 1, shape)
+        return len(self.tensors) - 1
+
+    def set_shape(self, tensor: int, shape: Sequence[int | None]) -> None:
+        self.tensors[tensor].shape = [1 if dim is None else dim for dim in shape]
+        free = [-1 if dim is None else dim for dim in shape] if None in shape else None
+        self.tensors[tensor].shapeSignature = free
+
+    def add_constant(self, name: str, value: Array) -> int:
+        index = self.add_tensor(name, value.shape, value.dtype.name)
+        self.tensors[index].buffer = len(self.model.buffers)
+        self.model.buffers.append(schema.BufferT(np.frombuffer(value.tobytes(), np.uint8)))
+        return index
+
+    def make_op(
+        self, type_name: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None
+    ) -> Operator:
+        """The caller puts the op in its place."""
+        builtin, codes = getattr(schema.BuiltinOperator, type_name), self.model.operatorCodes
+        known = [flatbuffer_utils.get_builtin_code_from_operator_code(code) for code in codes]
+        if builtin not in known:
+            known.append(builtin)
+            short = min(builtin, _LAST_SHORT_OPCODE)
+            codes.append(schema.OperatorCodeT(deprecatedBuiltinCode=short, builtinCode=builtin))
+        op = schema.OperatorT(known.index(builtin), list(inputs), list(outputs))
+        if options is not None:
+            op.builtinOptions = options
+            op.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+        return op
+
+    def prune(self) -> None:
+        """Drop the ops that no output needs, and the weights that no op reads."""
+        needed, kept = set(self.subgraph.outputs), []
+        for op in reversed(self.ops):
+            if not op.outputs or needed.intersection(op.outputs):
+                kept.append(op)
+                needed.update(op.inputs or (), op.outputs or (), op.intermediates or ())
+        self.subgraph.operators = kept[::-1]
+        order = sorted((needed | set(self.subgraph.inputs)) - {-1})
+        self._renumber({old: new for new, old in enumerate(order)} | {-1: -1})
+        self.tensors[:] = [self.tensors[old] for old in order]
+        used = {tensor.buffer for subgraph in self.model.subgraphs for tensor in subgraph.tensors}
+        used.update(entry.buffer for entry in self.model.metadata or ())
+        for index, buffer in enumerate(self.model.buffers):
+            if index not in used:
+                buffer.data = None
+
+    def _renumber(self, new: dict[int, int]) -> None:
+        for holder in (*self.ops, self.subgraph):
+            for role in ("inputs", "outputs", "intermediates"):
+                if indices := getattr(holder, role, None):
+                    setattr(holder, role, [new[index] for index in indices])
+        if self.signature:
+            for entry in (*self.signature.inputs, *self.signature.outputs):
+                entry.tensorIndex = new[entry.tensorIndex]
+
+    def _unique(self, wanted: bytes) -> bytes:
+        name, count = wanted, len(self._names)
+        while name in self._names:
+            count += 1
+            name = b"%s_%d" % (wanted, count)
+        self._names.add(name)
+        return name

@@ -1,0 +1,78 @@
+"""Presents a LiteRT model as a `Graph` with a `Signature`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gatecast_stages.artifact import Description, Signature, TensorSpec
+from gatecast_stages.graph import Graph, Kind, Op, Tensor
+from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.source_signature import free_dim_name
+
+_KINDS: dict[str, Kind] = {
+    "CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "FULLY_CONNECTED": "matmul",
+    "BATCH_MATMUL": "matmul", "RESHAPE": "reshape", "SQUEEZE": "reshape", "EXPAND_DIMS": "reshape",
+    "TRANSPOSE": "transpose", "PAD": "pad", "PADV2": "pad", "MIRROR_PAD": "pad", "RELU": "relu",
+    "LOGISTIC": "sigmoid", "HARD_SWISH": "hard-swish", "ADD": "add", "MUL": "mul", "MEAN": "mean",
+    "AVERAGE_POOL_2D": "pool", "MAX_POOL_2D": "pool", "CONCATENATION": "concat",
+    "QUANTIZE": "quantize", "DEQUANTIZE": "dequantize",
+}  # fmt: skip
+
+
+def describe(path: Path) -> Description:
+    model = Flatbuffer.read(path)
+    return graph_of(model).describe(signature_of(model))
+
+
+def signature_of(model: Flatbuffer) -> Signature:
+    """Names are those of the signature, where the file has one, and order is the subgraph's."""
+    named = model.signature
+    return Signature(
+        inputs=_specs(model, model.subgraph.inputs, named.inputs if named else ()),
+        outputs=_specs(model, model.subgraph.outputs, named.outputs if named else ()),
+    )
+
+
+def graph_of(model: Flatbuffer) -> Graph:
+    tensors = (
+        Tensor(model.name(i), model.dtype(i), model.shape(i), model.is_constant(i))
+        for i in range(len(model.tensors))
+    )
+    return Graph(
+        ops=tuple(_op(model, op) for op in model.ops),
+        tensors={tensor.name: tensor for tensor in tensors},
+        inputs=tuple(map(model.name, model.subgraph.inputs)),
+        outputs=tuple(map(model.name, model.subgraph.outputs)),
+    )
+
+
+def op_name(model: Flatbuffer, op: Operator) -> str:
+    """LiteRT's ops have no names, so each goes by its first output."""
+    return model.name(op.outputs[0]) if op.outputs else model.type_of(op)
+
+
+def _specs(model: Flatbuffer, indices: Sequence[int], entries: Any) -> tuple[TensorSpec, ...]:
+    names = {entry.tensorIndex: entry.name.decode() for entry in entries or ()}
+    return tuple(
+        TensorSpec(
+            name=names.get(index, model.name(index)),
+            dtype=model.dtype(index),
+            shape=tuple(
+                free_dim_name(axis) if dim is None else dim
+                for axis, dim in enumerate(model.shape(index))
+            ),
+        )
+        for index in indices
+    )
+
+
+def _op(model: Flatbuffer, op: Operator) -> Op:
+    type_name = model.type_of(op)
+    return Op(
+        name=op_name(model, op),
+        type=type_name,
+        kind=_KINDS.get(type_name, "other"),
+        inputs=tuple(model.name(index) for index in op.inputs or () if index >= 0),
+        outputs=tuple(map(model.name, op.outputs or ())),
+        non_negative=model.is_non_negative(op),
+    )

@@ -1,0 +1,29 @@
+"""ONNX, on ONNX Runtime."""
+
+from gatecast_stages.graph_stages import graph_stages
+from gatecast_stages.options import OptimizeOptions, RewriteOptions
+from gatecast_stages.stage import Format, Lock, Source, Stage
+
+_HERE = __name__
+_REWRITES = {"mean-as-pool": "mean_as_pool"}
+
+FORMAT = Format(
+    name="onnx",
+    filename="model.onnx",
+    toolchain="runtimes",
+    describe=f"{_HERE}.model:describe",
+    runner=f"{_HERE}.runner:OnnxRunner",
+    editor=f"{_HERE}.editor:OnnxEditor",
+)
+
+DECLARATIONS = (
+    Lock("runtimes"),
+    FORMAT,
+    Source("onnx", "onnx", "runtimes", f"{_HERE}.source:load", suffixes=(".onnx",)),
+    Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
+    *graph_stages(FORMAT, quantizer=f"{_HERE}.quantize"),
+    *(
+        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.rewrites.{m}:run", RewriteOptions, n)
+        for n, m in _REWRITES.items()
+    ),
+)

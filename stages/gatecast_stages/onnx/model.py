@@ -1,0 +1,132 @@
+"""Reads and writes ONNX files, and presents one as a `Graph`."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common as passes
+
+from gatecast_stages.artifact import Description, Signature, TensorSpec
+from gatecast_stages.errors import InputError
+from gatecast_stages.graph import Graph, Kind, Op, Tensor
+from gatecast_stages.source_signature import free_dim_name
+
+MAX_INLINE_BYTES = 1_900_000_000
+"""Protobuf cannot hold 2 GiB. Past this, weights go to a side file."""
+
+_KINDS: dict[str, Kind] = {
+    "Conv": "conv", "ConvInteger": "conv", "QLinearConv": "conv",
+    "Gemm": "matmul", "MatMul": "matmul", "MatMulInteger": "matmul", "MatMulNBits": "matmul",
+    "QLinearMatMul": "matmul",
+    "Reshape": "reshape", "Flatten": "reshape", "Squeeze": "reshape", "Unsqueeze": "reshape",
+    "Identity": "reshape", "Transpose": "transpose", "Pad": "pad", "Relu": "relu",
+    "Sigmoid": "sigmoid", "HardSwish": "hard-swish", "Add": "add", "Mul": "mul",
+    "ReduceMean": "mean", "GlobalAveragePool": "pool", "AveragePool": "pool", "MaxPool": "pool",
+    "Concat": "concat", "QuantizeLinear": "quantize", "DynamicQuantizeLinear": "quantize",
+    "DequantizeLinear": "dequantize",
+}  # fmt: skip
+
+
+def read(path: Path) -> ir.Model:
+    try:
+        model = ir.load(path, format="protobuf")
+    except DecodeError:
+        raise InputError(f"{path.name} is cut short, or is not an ONNX model") from None
+    if not model.graph.outputs:
+        raise InputError(f"{path.name} holds no ONNX graph")
+    return model
+
+
+def read_for_editing(path: Path) -> ir.Model:
+    """With unique names, constants as initializers, and every shape that can be inferred."""
+    model = read(path)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.RemoveInitializersFromInputsPass()(model)
+    passes.TopologicalSortPass()(model)
+    passes.NameFixPass()(model)
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    return model
+
+
+def write(model: ir.Model, path: Path) -> None:
+    weights = [value.const_value for value in model.graph.initializers.values()]
+    if sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES:
+        ir.save(model, path, external_data=f"{path.name}.data")
+    else:
+        ir.save(ir.external_data.load_to_model(model), path)
+
+
+def is_large(path: Path) -> bool:
+    return sum(file.stat().st_size for file in path.parent.iterdir()) > MAX_INLINE_BYTES
+
+
+def write_proto(model: onnx.ModelProto, path: Path, large: bool) -> None:
+    onnx.save(model, path, save_as_external_data=large, location=f"{path.name}.data")
+
+
+def describe(path: Path) -> Description:
+    model = read(path)
+    return graph_of(model).describe(signature_of(model))
+
+
+def signature_of(model: ir.Model) -> Signature:
+    inputs = (value for value in model.graph.inputs if not value.is_initializer())
+    return Signature(
+        inputs=tuple(map(_spec, inputs)), outputs=tuple(map(_spec, model.graph.outputs))
+    )
+
+
+def graph_of(model: ir.Model) -> Graph:
+    graph = model.graph
+    values = (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))
+    return Graph(
+        ops=tuple(_op(node) for node in graph if node.op_type != "Constant"),
+        tensors={value.name: _tensor(value) for value in values if value.name},
+        inputs=tuple(str(value.name) for value in graph.inputs if not value.is_initializer()),
+        outputs=tuple(str(value.name) for value in graph.outputs),
+    )
+
+
+def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+    return ir.convenience.get_const_tensor(value) if value else None
+
+
+def _dtype(value: ir.Value) -> str:
+    return value.dtype.numpy().name if value.dtype else "unknown"
+
+
+def _spec(value: ir.Value) -> TensorSpec:
+    if not isinstance(value.type, ir.TensorType):
+        raise InputError(f'"{value.name}" is a sequence or a map. Only tensors are supported')
+    shape = (
+        dim
+        if isinstance(dim, int) and dim > 0
+        else getattr(dim, "value", "") or free_dim_name(axis)
+        for axis, dim in enumerate(value.shape or ())
+    )
+    return TensorSpec(name=str(value.name), dtype=_dtype(value), shape=tuple(shape))
+
+
+def _tensor(value: ir.Value) -> Tensor:
+    shape = value.shape
+    dims = None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
+    return Tensor(str(value.name), _dtype(value), dims, constant_of(value) is not None)
+
+
+def _op(node: ir.Node) -> Op:
+    kind = _KINDS.get(node.op_type, "other")
+    if kind == "conv" and node.attributes.get_int("group", 1) > 1:
+        weights = node.inputs[1]
+        if weights and weights.shape and weights.shape[1] == 1:
+            kind = "depthwise"
+    floor = constant_of(node.inputs[1]) if node.op_type == "Clip" and node.inputs[1:] else None
+    return Op(
+        name=node.name or "",
+        type=node.op_type,
+        kind=kind,
+        inputs=tuple(value.name for value in node.inputs if value and value.name),
+        outputs=tuple(value.name for value in node.outputs if value.name),
+        non_negative=node.op_type in ("Relu", "Sigmoid", "HardSigmoid", "Softmax")
+        or (floor is not None and floor.numpy().item() >= 0),
+    )

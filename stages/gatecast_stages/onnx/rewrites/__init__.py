@@ -1,0 +1,19 @@
+"""Exact rewrites of an ONNX graph, one family per file."""
+
+from collections.abc import Sequence
+
+from onnx_ir.passes import common as passes
+from onnxscript.rewriter import RewriteRule, RewriteRuleSet
+
+from gatecast_stages.onnx.model import read_for_editing, write
+from gatecast_stages.options import RewriteOptions
+from gatecast_stages.stage import Job, Product
+
+
+def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule]) -> Product:
+    model = read_for_editing(job.model.path)
+    if count := RewriteRuleSet(rules).apply_to_model(model):
+        passes.RemoveUnusedNodesPass()(model)
+        passes.NameFixPass()(model)
+        write(model, job.destination)
+    return Product(facts={"rewritten": count}, unchanged=not count)

@@ -1,0 +1,34 @@
+"""ReduceMean(x, all spatial axes) -> GlobalAveragePool(x), which has an int8 kernel."""
+
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
+
+from gatecast_stages.onnx.model import constant_of
+from gatecast_stages.onnx.rewrites import apply
+from gatecast_stages.options import RewriteOptions
+from gatecast_stages.stage import Job, Product
+
+
+class MeanAsPool(RewriteRuleClassBase):
+    def pattern(self, op: Any, x: Any) -> Any:
+        return op.ReduceMean(x, _allow_other_inputs=True, _outputs=["mean"])
+
+    def check(self, context: Any, x: ir.Value, mean: Any, **_: Any) -> MatchResult:
+        node, result = mean.producer(), MatchResult()
+        given = constant_of(node.inputs[1]) if node.inputs[1:] else None
+        axes = node.attributes.get_ints("axes", ()) if given is None else given.numpy()
+        if x.shape is None or x.shape.rank() != 4 or x.dtype != ir.DataType.FLOAT:
+            return result.fail("the input is not a float tensor of rank 4")
+        if sorted(axis % 4 for axis in axes) != [2, 3]:
+            return result.fail("the axes are not the spatial ones")
+        return result
+
+    def rewrite(self, op: Any, x: ir.Value, mean: Any) -> Any:
+        pooled = op.GlobalAveragePool(x)
+        return pooled if mean.producer().attributes.get_int("keepdims", 1) else op.Flatten(pooled)
+
+
+def run(job: Job[RewriteOptions]) -> Product:
+    return apply(job, [MeanAsPool.rule()])

@@ -1,0 +1,1 @@
+"""Decides how a model is quantized. The formats only apply the decisions."""

@@ -1,0 +1,1 @@
+"""Data for calibration and evaluation. `feed` and `listing` need no numpy."""

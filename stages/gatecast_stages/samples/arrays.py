@@ -1,0 +1,73 @@
+"""Reads `.npy` and `.npz` files one sample at a time, so that their size does not matter."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.runner import Array
+
+LABELS = "labels"
+
+
+class ArrayRows:
+    """The rows of one array. A memory map would count each page it touched against the process."""
+
+    def __init__(self, file: IO[bytes], where: str) -> None:
+        first_version = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        self.shape, self._by_column, self._dtype = header(file)
+        self._file = file
+        if self._dtype.kind not in "fiub":
+            raise InputError(f"{where} holds {self._dtype} values. Save plain numbers")
+        if not self.shape or not self.shape[0]:
+            raise InputError(f"{where} has no samples. Its first axis must count them")
+
+    def __iter__(self) -> Iterator[Array]:
+        if self._by_column:  # No row is contiguous on disk.
+            yield from self._read(self.shape[::-1]).T
+        else:
+            yield from (self._read(self.shape[1:]) for _ in range(self.shape[0]))
+
+    def _read(self, shape: tuple[int, ...]) -> Array:
+        data = self._file.read(math.prod(shape) * self._dtype.itemsize)
+        return np.frombuffer(data, self._dtype).reshape(shape)
+
+
+@contextmanager
+def open_arrays(path: Path, names: Sequence[str]) -> Iterator[dict[str, ArrayRows]]:
+    """The array of each named input, and the labels if there are any."""
+    try:
+        with ExitStack() as stack:
+            if path.suffix.lower() == ".npy":
+                files: dict[str, IO[bytes]] = {"": stack.enter_context(path.open("rb"))}
+            else:
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                files = {n.removesuffix(".npy"): archive.open(n) for n in archive.namelist()}
+            members = _members(path, list(files), names)
+            arrays = {name: ArrayRows(files[m], f"{path} {m}".strip()) for name, m in members}
+            if len({array.shape[0] for array in arrays.values()}) > 1:
+                counts = ", ".join(f"{name} has {a.shape[0]}" for name, a in arrays.items())
+                raise InputError(f"the arrays in {path} differ in their samples: {counts}")
+            yield arrays
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged or is not a NumPy file: {error}") from None
+
+
+def _members(path: Path, found: list[str], names: Sequence[str]) -> list[tuple[str, str]]:
+    labels = [(LABELS, LABELS)] if LABELS in found and LABELS not in names else []
+    others = [member for member in found if (member, member) not in labels]
+    if len(names) == 1 == len(others):
+        return [(names[0], others[0]), *labels]
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{path} has no array for the input {', '.join(missing)}. "
+            f"Save an .npz file with one array for each of: {', '.join(names)}"
+        )
+    return [*((name, name) for name in names), *labels]

@@ -1,0 +1,25 @@
+"""All that a worker needs in order to read a set of samples."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from gatecast_stages.artifact import ImageSteps, TensorSpec
+from gatecast_stages.frozen import Frozen
+
+
+class Feed(Frozen):
+    inputs: tuple[TensorSpec, ...]
+    """The source model's inputs. Every sample is in their terms."""
+    path: Path | None = None
+    """None stands for generated inputs."""
+    digest: str = ""
+    image: ImageSteps = Field(default_factory=ImageSteps)
+    labelled: bool = False
+    dims: dict[str, int] = Field(default_factory=dict)
+    """The size of each free dimension in generated inputs."""
+
+    @property
+    def identity(self) -> str:
+        """What a store key takes from the data. It does not depend on where the data is."""
+        return self.model_dump_json(exclude={"path", "dims"} if self.path else None)

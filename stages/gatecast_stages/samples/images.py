@@ -1,0 +1,91 @@
+"""Turns a picture into a model's input."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from gatecast_stages.artifact import ImageSteps, TensorSpec
+from gatecast_stages.errors import InputError
+from gatecast_stages.runner import Array
+
+_MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class ImageReader:
+    def __init__(self, inputs: Sequence[TensorSpec], steps: ImageSteps) -> None:
+        if len(inputs) != 1 or len(inputs[0].shape) not in (3, 4):
+            raise InputError(
+                f"pictures cannot feed a model that takes {'; '.join(map(str, inputs))}. "
+                "Give the data as an .npz file, with one array per input"
+            )
+        self._spec, self._steps = inputs[0], steps
+        first, middle, last = self._spec.shape[-3:]
+        self._channels_last = last in _MODES and first not in (3, 4)
+        channels = last if self._channels_last else first
+        if channels not in _MODES:
+            raise InputError(f"the input {self._spec} has no axis of 1, 3 or 4 colour channels")
+        self._mode = _MODES[channels]
+        self._crop = self._crop_size(*((first, middle) if self._channels_last else (middle, last)))
+        self._table = self._pixel_table(int(channels))
+
+    def read(self, path: str) -> Array:
+        """One picture, without the batch axis."""
+        try:
+            with Image.open(path) as file:
+                ImageOps.exif_transpose(file, in_place=True)
+                picture = self._resized(self._in_mode(file))
+                bands = [np.asarray(band) for band in picture.split()]
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"{path} is not a readable picture: {error}") from None
+        if self._steps.channels == "bgr":
+            bands[:3] = bands[2::-1]
+        planes = [table.take(band) for table, band in zip(self._table, bands, strict=True)]
+        return np.stack(planes, axis=-1 if self._channels_last else 0)
+
+    def _crop_size(self, height: int | str, width: int | str) -> tuple[int, int] | None:
+        crop = self._steps.crop
+        size = (crop, crop) if isinstance(crop, int) else crop
+        if isinstance(height, str) or isinstance(width, str):
+            return size
+        if size and size != (height, width):
+            raise InputError(
+                f"data.image crops to {size[0]} x {size[1]}, but the input is {self._spec}"
+            )
+        return height, width
+
+    def _pixel_table(self, channels: int) -> Array:
+        """The input's value for each channel and each of the 256 pixel values."""
+        steps, dtype = self._steps, np.dtype(self._spec.dtype)
+        mean, std = np.reshape(steps.mean, (-1, 1)), np.reshape(steps.std, (-1, 1))
+        if {len(mean), len(std)} - {1, channels}:
+            raise InputError(f"data.image needs 1 or {channels} values in mean and in std")
+        scale = steps.scale or (1 / 255 if dtype.kind == "f" else 1)
+        table = np.broadcast_to((np.arange(256) * scale - mean) / std, (channels, 256))
+        if dtype.kind != "f":
+            table = np.rint(table)
+            if table.min() < np.iinfo(dtype).min or table.max() > np.iinfo(dtype).max:
+                raise InputError(f"data.image gives values that do not fit the input {self._spec}")
+        return table.astype(dtype)
+
+    def _in_mode(self, picture: Image.Image) -> Image.Image:
+        if picture.mode.startswith("I"):  # Pillow clips 16-bit values, where they need scaling.
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        if picture.has_transparency_data and self._mode != "RGBA":
+            white = Image.new("RGBA", picture.size, "white")
+            picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        return picture if picture.mode == self._mode else picture.convert(self._mode)
+
+    def _resized(self, picture: Image.Image) -> Image.Image:
+        resize = self._steps.resize or self._steps.crop or self._crop
+        if isinstance(resize, int):
+            short = min(picture.size)
+            resize = (picture.height * resize // short, picture.width * resize // short)
+        if resize:
+            method = Image.Resampling[self._steps.interpolation.upper()]
+            picture = picture.resize((resize[1], resize[0]), method)
+        if self._crop:
+            height, width = self._crop
+            top, left = round((picture.height - height) / 2), round((picture.width - width) / 2)
+            picture = picture.crop((left, top, left + width, top + height))
+        return picture

@@ -1,0 +1,114 @@
+"""A toolchain's long-lived process, and the disposable children that do its work.
+
+The worker imports the frameworks once and never runs a model, which keeps it safe to fork. Each
+stage and each measurement gets a child of its own: a crash, a hang or a leak ends with that child,
+and cold start and peak memory are real, yet nobody pays for an import twice.
+"""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from typing import Any, NoReturn
+
+from pydantic import validate_call
+
+from gatecast_stages.catalog import resolve
+from gatecast_stages.channel import Channel
+from gatecast_stages.errors import GatecastError
+
+MAX_MESSAGE = 400
+
+_caller: Channel | None = None
+
+
+def report_progress(done: int, total: int) -> None:
+    if _caller:
+        _caller.send(progress=[done, total])
+
+
+def serve(descriptor: int) -> NoReturn:
+    """Answer the orchestrator until it goes away, and then take every child along."""
+    channel = Channel(descriptor)
+    children: set[int] = set()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request = channel.receive()
+            if "preload" in request:
+                _preload(request["preload"])
+                channel.send()
+            elif "fork" in request:
+                children.add(pid := _fork(channel, request["fork"]))
+                channel.send(pid=pid)
+            else:
+                children.discard(request["end"])
+                channel.send(status=_end(request["end"]))
+    for pid in children:
+        _end(pid)
+    os._exit(0)
+
+
+def _preload(modules: list[str]) -> None:
+    gc.disable()  # Collections take a fifth of PyTorch's import, and free next to nothing.
+    for module in modules:
+        try:
+            import_module(module)
+        except Exception:
+            traceback.print_exc()  # The child that needs the module meets the error again.
+    gc.freeze()
+    gc.enable()
+
+
+def _fork(channel: Channel, log: str) -> int:
+    descriptor = channel.receive_descriptor()
+    if pid := os.fork():
+        os.close(descriptor)
+        os.setpgid(pid, pid)
+        return pid
+    try:
+        channel.close()
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        _answer_calls(Channel(descriptor))
+    finally:
+        os._exit(0)
+
+
+def _end(pid: int) -> int:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _answer_calls(channel: Channel) -> None:
+    global _caller
+    _caller = channel
+    while True:
+        request = channel.receive()
+        try:
+            channel.send(result=_function(request["call"])(**request["arguments"]))
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            sys.stderr.flush()
+            ours = type(error).__module__ == GatecastError.__module__
+            channel.send(error=_summary(error), kind=type(error).__name__ if ours else "StageError")
+
+
+@cache
+def _function(name: str) -> Any:
+    return validate_call(resolve(name))
+
+
+def _summary(error: BaseException) -> str:
+    """One short line. Converters wrap the telling error in pages of advice, so take the root."""
+    if isinstance(error, GatecastError):
+        return str(error)
+    while error.__cause__:
+        error = error.__cause__
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:MAX_MESSAGE]}{'...' if text[MAX_MESSAGE:] else ''}"
