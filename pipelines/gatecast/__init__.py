@@ -1,0 +1,17 @@
+"""Converts and quantizes trained models, with a benchmark gate after every stage."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gatecast.runs import run
+
+__all__ = ["run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `gatecast --help` does not pay for it."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from gatecast import runs
+
+    return getattr(runs, name)

@@ -1,0 +1,3 @@
+from gatecast.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""Writes that a reader sees whole or not at all."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def temporary_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+
+
+def write_text(path: Path, text: str) -> None:
+    partial = temporary_beside(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def point_link(link: Path, target: str) -> None:
+    partial = temporary_beside(link)
+    partial.symlink_to(target, target_is_directory=True)
+    os.replace(partial, link)

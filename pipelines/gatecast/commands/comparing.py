@@ -1,0 +1,5 @@
+"""The gate alone, on two model files."""
+
+import typer
+
+app = typer.Typer()

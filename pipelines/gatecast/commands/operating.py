@@ -1,0 +1,5 @@
+"""The commands for builds over time."""
+
+import typer
+
+app = typer.Typer()

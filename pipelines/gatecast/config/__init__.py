@@ -1,0 +1,1 @@
+"""A config file: its YAML, its keys, and the overrides from the command line."""

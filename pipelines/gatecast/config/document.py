@@ -1,0 +1,120 @@
+"""Parsed YAML that remembers where each value was written."""
+
+import typing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from gatecast_stages.errors import InputError, suggest
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+Keys = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@dataclass
+class Document:
+    name: str
+    data: Any = None
+    origins: dict[Keys, str] = field(default_factory=dict)
+    """`file:line`, or the `--set` that gave the value."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{path} is over 1 MB, which is too large for a config")
+            return cls.parse(path.read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+
+    @classmethod
+    def parse(cls, text: bytes | str, name: str) -> "Document":
+        """As YAML 1.2, in which `no` is a word, `1e-3` a number, and a repeated key an error."""
+        document = cls(name)
+        try:
+            document.data = document._plain(YAML().load(text), ())
+        except YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+            remedy = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
+            raise InputError(f"{name}:{mark.line + 1 if mark else 1}: {problem}{remedy}") from None
+        except RecursionError:
+            raise InputError(f"{name}:1: values are nested over {MAX_DEPTH} deep") from None
+        return document
+
+    def where(self, keys: Keys) -> str:
+        prefixes = (keys[:length] for length in range(len(keys), 0, -1))
+        return next((self.origins[p] for p in prefixes if p in self.origins), f"{self.name}:1")
+
+    def error(self, keys: Keys, message: str) -> InputError:
+        return InputError(f"{self.where(keys)}: {message}")
+
+    def validate(self, kind: type[Model], value: object, keys: Keys = ()) -> Model:
+        try:
+            return kind.model_validate(value)
+        except ValidationError as error:
+            # A misspelt key also shows up as a missing one, and is the better thing to hear of.
+            first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+            raise self.error((*keys, *first["loc"]), _explain(kind, first, value)) from None
+
+    def _plain(self, value: Any, keys: Keys) -> Any:
+        if len(keys) > MAX_DEPTH:
+            raise RecursionError
+        if len(self.origins) > MAX_VALUES:
+            raise self.error(keys, f"aliases expand this config to over {MAX_VALUES} values")
+        if not isinstance(value, dict | list):
+            kinds = (bool, int, float, str)
+            return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
+        lines = getattr(value, "lc").data or {}  # noqa: B009
+        items = {}
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            place = (*keys, str(key) if isinstance(value, dict) else key)
+            line = lines.get(key)  # A merged key has none of its own.
+            self.origins[place] = f"{self.name}:{line[0] + 1}" if line else self.where(keys)
+            items[place[-1]] = self._plain(item, place)
+        return items if isinstance(value, dict) else list(items.values())
+
+
+def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
+    path = []
+    for part in error["loc"]:  # The rest names a member of a union.
+        if isinstance(value, dict) and (part in value or error["type"] == "missing"):
+            path.append(str(part))
+            value = value.get(part)
+        elif isinstance(value, list) and isinstance(part, int) and part < len(value):
+            value = value[part]
+    key, found = path[-1] if path else "", error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            return f'unknown key "{key}". {suggest(key, _keys_at(kind, path[:-1]))}'
+        case "missing" if key and isinstance(error["loc"][-1], str):
+            return f'"{key}" is missing. Add it'
+        case "literal_error":
+            choices = error["ctx"]["expected"].split("'")[1::2]
+            return f'unknown {key} "{found}". {suggest(str(found), choices)}'
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "string_pattern_mismatch":
+            return f'{key} "{found}" must start with a letter or digit, and hold no slash or sign'
+        case "model_type" | "dict_type":
+            return f"{key or 'this'} needs keys and values, as in {{key: value}}, not {found!r}"
+        case "tuple_type" | "list_type":
+            return f"{key} needs a list, as in [{found}]"
+    return f"{key}{error['msg'].removeprefix('Input') if key else error['msg']}, not {found!r}"
+
+
+def _keys_at(annotation: Any, path: list[str]) -> list[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        return _keys_at(fields[path[0]].annotation, path[1:]) if path else list(fields)
+    rest = path[1:] if typing.get_origin(annotation) is dict else path
+    return [key for part in typing.get_args(annotation) for key in _keys_at(part, rest)]

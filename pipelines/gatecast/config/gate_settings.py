@@ -1,0 +1,43 @@
+"""The keys under `gate:`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from gatecast_stages.frozen import Frozen
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Sizes = Annotated[
+    tuple[PositiveInt, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
+]
+
+
+class GateSettings(Frozen):
+    """What a gate measures and allows. Set it for the flow, for a target or for one stage."""
+
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Threads for each of the two models."""
+    latency: Literal["enforce", "warn", "off"] = "enforce"
+    """`warn` measures but never rejects. `off` does not measure."""
+    outputs: Literal["enforce", "off"] = "enforce"
+    """Whether outputs are compared."""
+    repair: bool = True
+    """False turns off every rewrite and float exclusion of gatecast's own."""
+    repairs: tuple[str, ...] | None = None
+    """Apply exactly these repairs, and search for no others."""
+    dims: dict[str, Sizes] = Field(default_factory=dict)
+    """The sizes at which each free dimension is measured."""
+    max_ratio: PositiveFloat | None = None
+    """The output's latency over the input's. For the flow, one below 1 binds `quantize` alone."""
+    min_sqnr_db: float = 50.0
+    """The signal-to-noise ratio that a float conversion must keep in each output."""
+    min_agreement: Share = 0.97
+    """After quantization: a classifier's top-1 agreement, where the float model is confident."""
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] = 0.98
+    """After quantization: the mean cosine of any other output."""
+    samples: PositiveInt = 100
+    """The most calibration samples on which a quantized model's outputs are compared."""
+    time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600
+    """Seconds after which a stage is stopped."""

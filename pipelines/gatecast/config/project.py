@@ -1,0 +1,89 @@
+"""Loads a config file, and applies `--set`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gatecast.config.document import Document, Keys
+from gatecast.config.schema import Config
+from gatecast_stages.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Item:
+    """One entry of `targets` or `stages`, written as `name` or as `name: {options}`."""
+
+    name: str
+    options: dict[str, Any]
+    keys: Keys
+
+
+@dataclass(frozen=True)
+class Project:
+    config: Config
+    document: Document
+    folder: Path
+    """What the config's paths are relative to."""
+    stage_overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """From `--set`, by stage id. The planner applies them, since it gives out the ids."""
+
+    def path(self, written: str) -> Path:
+        return self.folder / Path(written.replace("\\", "/")).expanduser()
+
+
+def load(path: Path, overrides: Sequence[str] = ()) -> Project:
+    return project_of(Document.read(path), path.stem, path.absolute().parent, overrides)
+
+
+def project_of(
+    document: Document, name: str, folder: Path, overrides: Sequence[str] = ()
+) -> Project:
+    if not isinstance(document.data, dict):
+        raise document.error((), "a config needs at least `model:` and `targets:`")
+    document.data.setdefault("name", name)
+    stage_overrides: dict[str, dict[str, Any]] = {}
+    for override in overrides:
+        _apply(document, override, stage_overrides)
+    return Project(document.validate(Config, document.data), document, folder, stage_overrides)
+
+
+def items_of(document: Document, section: str) -> list[Item]:
+    items = []
+    for number, entry in enumerate(document.data[section]):
+        pairs = list(entry.items()) if isinstance(entry, dict) else [(entry, None)]
+        name, options = pairs[0] if len(pairs) == 1 else (None, None)
+        if not isinstance(name, str) or not isinstance(options, dict | None):
+            message = f"write each of the {section} as `- name` or as `- name: {{key: value}}`"
+            raise document.error((section, number), message)
+        items.append(Item(name, options or {}, (section, number, name)))
+    return items
+
+
+def _apply(document: Document, override: str, by_stage: dict[str, dict[str, Any]]) -> None:
+    origin = f"--set {override}"
+    dotted, equals, text = override.partition("=")
+    keys: list[Any] = dotted.strip().split(".")
+    if not equals or not all(keys):
+        raise InputError(f"{origin}: write it as KEY=VALUE, such as gate.threads=2")
+    tree, prefix = document.data, list[Any]()
+    if keys[1:] and (keys[0] == "stages" or keys[0] not in Config.model_fields):
+        tree, prefix, keys = by_stage, ["--set"], keys[keys[0] == "stages" :]
+        if not keys[1:]:
+            raise InputError(f"{origin}: name an option too, as in stages.quantize.mode=dynamic")
+    elif keys[1:] and keys[0] == "targets" and isinstance(tree.get("targets"), list):
+        items = {item.name: item for item in items_of(document, "targets")}
+        if keys[1] not in items:
+            raise InputError(f'{origin}: no target "{keys[1]}". {suggest(keys[1], items)}')
+        item = items[keys[1]]
+        tree = tree["targets"][item.keys[1]] = {item.name: item.options}
+        prefix, keys = list(item.keys[:2]), keys[1:]
+    for depth, key in enumerate(keys[:-1], 1):
+        if not isinstance(tree.get(key), dict):
+            tree[key] = {}
+            document.origins[(*prefix, *keys[:depth])] = origin
+        tree = tree[key]
+    tree[keys[-1]] = Document.parse(text, origin).data
+    place = (*prefix, *keys)
+    document.origins = {k: v for k, v in document.origins.items() if k[: len(place)] != place}
+    document.origins[place] = origin

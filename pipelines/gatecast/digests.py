@@ -1,0 +1,89 @@
+"""Content hashes of files, folders and our own code."""
+
+import ast
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from gatecast import atomic
+from gatecast.home import home
+from gatecast_stages.catalog import package_roots
+
+_SETTLED_NS = 50_000_000
+_COARSE_SETTLED_NS = 2_000_000_000
+"""A file can change again within one tick of its file system's clock, with no sign in its times."""
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def digest_files(paths: Sequence[str | Path]) -> str:
+    """Of the contents, in order. Files whose size, times and inode are known are not read again."""
+    stats = [os.stat(path) for path in paths]
+    seen = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
+    memo = home() / "digests" / digest_of(seen)
+    if memo.exists() and (known := memo.read_text()):
+        return known
+    changed = max((stat.st_ctime_ns for stat in stats), default=0)
+    settled = time.time_ns() - changed > (_SETTLED_NS if changed % 10**7 else _COARSE_SETTLED_NS)
+    digest = digest_of([_digest_file(path) for path in paths])
+    if settled:
+        atomic.write_text(memo, digest)
+    return digest
+
+
+def files_in(path: Path) -> list[Path]:
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def digest_path(path: Path) -> str:
+    """Of a file's content, or of the names and contents in a folder."""
+    files = files_in(path)
+    return digest_of([file.relative_to(path).as_posix() for file in files], digest_files(files))
+
+
+def digest_code(names: Iterable[str]) -> str:
+    """Of these modules and of all that they import from gatecast or a plugin."""
+    found: dict[str, str] = {}
+    pending = [name.partition(":")[0] for name in names]
+    while pending:
+        if (name := pending.pop()) not in found and (module := _read_module(name)):
+            found[name], imports = module
+            pending += imports
+    return digest_of(found)
+
+
+def _digest_file(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def _read_module(name: str) -> tuple[str, list[str]] | None:
+    roots = {**package_roots(), "gatecast": str(Path(__file__).parents[1])}
+    if not (root := roots.get(name.partition(".")[0])):
+        return None
+    stem = Path(root, *name.split("."))
+    file = next((f for f in (stem.with_suffix(".py"), stem / "__init__.py") if f.is_file()), None)
+    if not file:
+        return None
+    source = file.read_bytes()
+    package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
+    imports: list[str] = []
+    pending: list[ast.AST] = [ast.parse(source)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Import):
+            imports += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package[: len(package) - node.level + 1] if node.level else []
+            module = ".".join([*parents, *filter(None, [node.module])])
+            imports += (module, *(f"{module}.{alias.name}" for alias in node.names))
+        elif not isinstance(node, ast.expr):
+            pending += ast.iter_child_nodes(node)
+    return hashlib.sha256(source).hexdigest(), imports

@@ -1,0 +1,60 @@
+"""What a step's output may cost, against the model it is compared with."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from gatecast.config.gate_settings import GateSettings
+from gatecast.planning.steps import Step
+from gatecast_stages.artifact import Artifact
+from gatecast_stages.frozen import Frozen
+from gatecast_stages.verification import VerifyOptions
+
+SAME_RUNTIME = 1.10
+OTHER_RUNTIME = 2.0
+OTHER_RUNTIME_SLACK_MS = 1.0
+STATIC = 0.90
+SMALLER = 1.15
+"""The other quantization modes are often chosen for size."""
+
+
+class Budget(Frozen):
+    settings: GateSettings
+    latency: Literal["enforce", "warn", "report", "off"]
+    max_ratio: float
+    slack_ms: float = 0.0
+    lossy: bool = False
+    """Whether outputs are held to a quantization's standard, and not a float conversion's."""
+    classifier: bool | None = None
+    verify: VerifyOptions | None = None
+
+    def ratio_limit(self, baseline_seconds: float) -> float:
+        return self.max_ratio + self.slack_ms / (1000 * baseline_seconds)
+
+
+def budget_for(
+    step: Step,
+    earlier: Sequence[Step],
+    baseline: Artifact,
+    candidate: Artifact,
+    classifier: bool | None,
+) -> Budget:
+    verify = step.options if isinstance(step.options, VerifyOptions) else None
+    converted = baseline.format != candidate.format
+    quantized = bool(step.mode) or bool(verify and any(other.mode for other in earlier))
+    if converted:
+        ratio = OTHER_RUNTIME
+    else:
+        ratio = STATIC if step.mode == "static" else SMALLER if quantized else SAME_RUNTIME
+    if verify:  # A slowdown that the config allowed at its stage is no news at the end.
+        ratio = max([ratio, *(ratio * (other.gate.max_ratio or 1) for other in earlier)])
+    latency = step.gate.latency
+    return Budget(
+        settings=step.gate.model_copy(update={"repair": True, "repairs": None}),
+        latency="report" if step.serves and latency != "off" else latency,
+        max_ratio=step.gate.max_ratio or ratio,
+        slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not step.gate.max_ratio else 0,
+        # Two runtimes round the same integer graph differently.
+        lossy=quantized or (converted and baseline.quantized),
+        classifier=classifier,
+        verify=verify,
+    )

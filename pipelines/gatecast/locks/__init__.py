@@ -1,0 +1,1 @@
+"""Each toolchain's wishes (`NAME.in`) and its pinned versions (`NAME.txt`)."""

@@ -1,0 +1,1 @@
+"""From a config to one chain of steps per target. Nothing is installed or run."""

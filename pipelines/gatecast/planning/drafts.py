@@ -1,0 +1,135 @@
+"""Turns an entry of `targets`, or the list of `stages`, into stages with unchecked options."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gatecast.config.document import Document, Keys
+from gatecast.config.project import Item
+from gatecast.planning.routes import routes
+from gatecast.planning.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
+from gatecast.planning.targets import built_in_targets
+from gatecast_stages.catalog import declared
+from gatecast_stages.errors import suggest
+from gatecast_stages.stage import Format, Stage
+
+
+@dataclass
+class Draft:
+    stage: Stage
+    keys: Keys
+    """Where the config asks for this stage."""
+    id: str = ""
+    pinned_via: bool = False
+    layers: list[tuple[dict[str, Any], Keys]] = field(default_factory=list)
+    """Options, each with the place that gave them. Later ones win."""
+
+
+def from_stages(document: Document, items: list[Item], format: str) -> list[Draft]:
+    drafts: list[Draft] = []
+    for item in items:
+        drafts += _drafts(document, item, format)
+        format = drafts[-1].stage.gives or format
+    return _with_ids(document, drafts)
+
+
+def from_target(document: Document, item: Item, format: str) -> list[Draft]:
+    targets = built_in_targets()
+    if item.name not in targets:
+        message = f'unknown target "{item.name}". {suggest(item.name, targets)}'
+        raise document.error(item.keys, message)
+    target, via = targets[item.name], item.options.get("via")
+    route = _route(document, item, format, target.format, via)
+    drafts = [Draft(stage, item.keys, pinned_via=via is not None) for stage in route]
+    for stage in target.stages:
+        drafts += _drafts(document, Item(stage.name, stage.options, item.keys), target.format)
+    drafts = _with_ids(document, drafts)
+    by_id = {draft.id: draft for draft in drafts}
+    for key, value in item.options.items():
+        owners = [draft for draft in drafts if key in draft.stage.options.model_fields]
+        for draft in owners:
+            draft.layers.append(({key: value}, item.keys))
+        if key in by_id and isinstance(value, dict):
+            by_id[key].layers.append((value, (*item.keys, key)))
+        elif not owners and key not in ("gate", "via"):
+            known = ["gate", "via", *(k for d in drafts for k in d.stage.options.model_fields)]
+            message = f'unknown key "{key}" for {item.name}. {suggest(key, known)}'
+            raise document.error((*item.keys, key), message)
+    return drafts
+
+
+def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
+    if item.name not in (*options_by_kind(), *CONVERSIONS):
+        message = f'unknown stage "{item.name}". {suggest(item.name, options_by_kind())}'
+        raise document.error(item.keys, message)
+    given = {key: value for key, value in item.options.items() if key in StepHead.model_fields}
+    head = document.validate(StepHead, given, item.keys)
+    if item.name in CONVERSIONS:
+        stages = _conversions(document, item, format, head)
+    elif head.to:
+        raise document.error((*item.keys, "to"), '"to" belongs to export and convert. Remove it')
+    else:
+        stages = (_stage(document, item, format, head.via),)
+    options = {key: value for key, value in item.options.items() if key not in ("id", "to", "via")}
+    drafts = [Draft(stage, item.keys, pinned_via=bool(head.via)) for stage in stages]
+    for draft in drafts:
+        draft.layers.append((options if draft is drafts[-1] else _only_gate(options), item.keys))
+    drafts[-1].id = head.id or ""
+    return drafts
+
+
+def _only_gate(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key == "gate"}
+
+
+def _stage(document: Document, item: Item, format: str, via: str | None) -> Stage:
+    of_kind = [stage for stage in all_stages() if stage.kind == item.name]
+    fitting = [stage for stage in of_kind if stage.takes == format]
+    if not fitting:
+        formats = " or ".join(dict.fromkeys(stage.takes for stage in of_kind))
+        verb = "export" if format == "pytorch" else "convert"
+        raise document.error(
+            item.keys,
+            f"{item.name} takes {formats}, but the model is {format} here. "
+            f"Put `- {verb}: {{to: {of_kind[0].takes}}}` before it",
+        )
+    if chosen := next((stage for stage in fitting if via in (None, stage.via)), None):
+        return chosen
+    raise document.error((*item.keys, "via"), _unknown_via(str(via), fitting))
+
+
+def _conversions(document: Document, item: Item, format: str, head: StepHead) -> tuple[Stage, ...]:
+    formats = [f.name for f in declared(Format) if f.name not in (format, "pytorch")]
+    if item.name == "export" and format != "pytorch":
+        message = f"export takes a PyTorch model, but this one is {format}. Use convert"
+        raise document.error(item.keys, message)
+    if head.to not in formats:
+        problem = f'cannot {item.name} {format} to "{head.to}"' if head.to else '"to" is missing'
+        raise document.error((*item.keys, "to"), f"{problem}. {suggest(head.to or '', formats)}")
+    return _route(document, item, format, str(head.to), head.via)
+
+
+def _route(document: Document, item: Item, start: str, goal: str, via: Any) -> tuple[Stage, ...]:
+    found = list(routes(start, goal))
+    for route in found:
+        if via is None or via in (stage.via for stage in route):
+            return route
+    if found:
+        stages = (stage for route in found for stage in route)
+        raise document.error((*item.keys, "via"), _unknown_via(str(via), stages))
+    message = f"no converter leads from {start} to {goal}. Start from the model's source"
+    raise document.error(item.keys, message)
+
+
+def _unknown_via(via: str, stages: Iterable[Stage]) -> str:
+    return f'unknown via "{via}". {suggest(via, (stage.via for stage in stages if stage.via))}'
+
+
+def _with_ids(document: Document, drafts: list[Draft]) -> list[Draft]:
+    taken = {"load"}
+    for draft in sorted(drafts, key=lambda draft: not draft.id):
+        if draft.id in taken:
+            raise document.error((*draft.keys, "id"), f'the id "{draft.id}" is taken. Rename it')
+        draft.id = draft.id or fresh_id(draft.stage.kind, taken)
+        taken.add(draft.id)
+    return drafts

@@ -1,0 +1,153 @@
+"""Checks every option, joins the gate settings, and refuses a chain that cannot work."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gatecast.config.document import Document, Keys
+from gatecast.config.gate_settings import GateSettings
+from gatecast.config.project import Project, items_of
+from gatecast.planning.drafts import Draft, from_stages, from_target
+from gatecast.planning.sources import check_function, load_step
+from gatecast.planning.steps import Chain, Step, Steps, fresh_id
+from gatecast.repairs import all_repairs, with_pinned_repairs
+from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.samples.listing import Listing, list_data
+
+_KEPT_BY_VERIFY = {"latency", "outputs", "min_agreement", "min_cosine"}
+"""What a config allows `quantize`, `verify` must not then refuse."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    project: Project
+    load: Step
+    chains: tuple[Chain, ...]
+    calibration: Listing | None
+    evaluation: Listing | None
+
+
+def make_plan(project: Project) -> Plan:
+    config, document = project.config, project.document
+    load = load_step(project)
+    format = str(load.stage.gives)
+    if config.interpreter and not project.path(config.interpreter).is_file():
+        raise document.error(("interpreter",), f"{project.path(config.interpreter)} does not exist")
+    flow = _gate(document, document.data, ())
+    chains: dict[str, Chain] = {}
+    if config.stages:
+        drafts = from_stages(document, items_of(document, "stages"), format)
+        chains["custom"] = Chain("custom", _steps(project, drafts, flow))
+    for item in items_of(document, "targets") if config.targets else ():
+        if item.name in chains:
+            raise document.error(item.keys, f"{item.name} is listed twice. Remove one")
+        drafts = from_target(document, item, format)
+        gate = flow.overlaid(_gate(document, item.options, item.keys))
+        chains[item.name] = Chain(item.name, _steps(project, drafts, gate))
+    ids = {step.id for chain in chains.values() for step in chain.steps}
+    for id in project.stage_overrides.keys() - ids:
+        message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
+        raise document.error(("--set", id), message)
+    listings = (_listing(project, role) for role in ("calibration", "evaluation"))
+    return Plan(project, load, tuple(chains.values()), *listings)
+
+
+def _listing(project: Project, role: str) -> Listing | None:
+    if not (written := getattr(project.config.data, role)):
+        return None
+    try:
+        return list_data(project.path(written), labels=role == "evaluation")
+    except InputError as error:
+        raise project.document.error(("data", role), str(error)) from None
+
+
+def _gate(document: Document, holder: dict[str, Any], keys: Keys) -> GateSettings:
+    gate = document.validate(GateSettings, holder.get("gate", {}), (*keys, "gate"))
+    known = [repair.name for repair in all_repairs()]
+    for name in gate.repairs or ():
+        if name not in known:
+            message = f'unknown repair "{name}". {suggest(name, known)}'
+            raise document.error((*keys, "gate", "repairs"), message)
+    return gate
+
+
+def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
+    giving = [draft for draft in drafts if draft.stage.gives]
+    decisive = next(
+        (d for d in giving if d.stage.kind == "quantize"), giving[-1] if giving else None
+    )
+    steps: list[Step] = []
+    for draft in drafts:
+        gate = flow
+        if flow.max_ratio and flow.max_ratio < 1 and draft is not decisive:
+            gate = flow.model_copy(update={"max_ratio": None})  # No other stage means to speed up.
+        if draft.stage.kind == "verify":
+            gate = _allowing(gate, steps)
+        step = _step(project, draft, gate)
+        if step.kind == "quantize" and any(earlier.mode for earlier in steps):
+            raise project.document.error(draft.keys, "the model is already quantized. Remove one")
+        if not project.config.data.calibration and (
+            step.kind == "calibrate" or step.mode == "static"
+        ):
+            raise project.document.error(
+                draft.keys,
+                "static quantization needs samples. Add `data: {calibration: FOLDER}`, "
+                "or quantize dynamically, which needs none",
+            )
+        if step.mode == "static":
+            steps = _calibrated_for(step, steps, project.document, drafts, draft.keys)
+        steps.append(step)
+    return with_pinned_repairs(tuple(steps))
+
+
+def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
+    document, kind = project.document, draft.stage.options
+    merged: dict[str, Any] = {}
+    if "hardware" in kind.model_fields:
+        merged["hardware"] = project.config.hardware
+    view = replace(document, origins={("stage",): document.where(draft.keys)})
+    for given, keys in (
+        *draft.layers,
+        (project.stage_overrides.get(draft.id, {}), ("--set", draft.id)),
+    ):
+        gate = gate.overlaid(_gate(document, given, keys))
+        merged |= {key: value for key, value in given.items() if key != "gate"}
+        view.origins |= {("stage", key): document.where((*keys, key)) for key in given}
+    options = view.validate(kind, merged, ("stage",))
+    for name in kind.code_fields:
+        if reference := getattr(options, name):
+            check_function(replace(project, document=view), reference, ("stage", name))
+    return Step(draft.id, draft.stage, options, gate, draft.pinned_via)
+
+
+def _allowing(gate: GateSettings, earlier: list[Step]) -> GateSettings:
+    """The settings for `verify`, loosened as far as the config has loosened an earlier stage's."""
+    update: dict[str, Any] = {}
+    for step in earlier:
+        keys = step.gate.model_fields_set & _KEPT_BY_VERIFY
+        update |= {
+            k: getattr(step.gate, k) for k in keys if getattr(step.gate, k) != getattr(gate, k)
+        }
+        update["min_sqnr_db"] = min(
+            step.gate.min_sqnr_db, update.get("min_sqnr_db", gate.min_sqnr_db)
+        )
+    return gate.model_copy(update=update)
+
+
+def _calibrated_for(
+    step: Step, earlier: list[Step], document: Document, drafts: list[Draft], keys: Keys
+) -> list[Step]:
+    """The earlier steps, ending in a calibration of the very model that `step` will get."""
+    assert isinstance(step.options, QuantizeOptions)
+    calibrations = [
+        s for s in earlier if s.kind == "calibrate" and s.stage.takes == step.stage.takes
+    ]
+    if not calibrations:
+        raise document.error(keys, "static quantization needs ranges. Put `- calibrate` before it")
+    last = calibrations[-1]
+    index = earlier.index(last)
+    if step.options.needs_histograms:
+        last = last.with_options(histograms=True)
+    if any(between.stage.gives for between in earlier[index:]):
+        return [*earlier, replace(last, id=fresh_id("calibrate", {d.id for d in drafts}))]
+    return [*earlier[:index], last, *earlier[index + 1 :]]

@@ -1,0 +1,56 @@
+"""Works out what kind of model a config names."""
+
+from pathlib import Path
+
+from gatecast.config.document import Keys
+from gatecast.config.project import Project
+from gatecast.planning.steps import Step
+from gatecast_stages.catalog import declared
+from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.source_options import LoadOptions, SourceKeys
+from gatecast_stages.stage import Source
+from gatecast_stages.user_code import split_reference
+
+
+def load_step(project: Project) -> Step:
+    written = project.config.model
+    sources = declared(Source)
+    source = next((s for s in sources if s.prefix and written.startswith(s.prefix)), None)
+    if source and source.prefix:
+        model = written.removeprefix(source.prefix).strip()
+        if source.name == "python":
+            check_function(project, model, ("model",))
+    else:
+        source, model = _by_path(project, written), str(project.path(written))
+    keys = {key: getattr(project.config, key) for key in SourceKeys.model_fields}
+    options = LoadOptions(**keys | {"model": model, "is_path": not source.prefix})
+    return Step("load", source.stage, options, project.config.gate)
+
+
+def check_function(project: Project, reference: str, keys: Keys) -> None:
+    try:
+        file, _ = split_reference(reference)
+    except InputError as error:
+        raise project.document.error(keys, str(error)) from None
+    if not project.path(file).is_file():
+        raise project.document.error(keys, _missing(project.path(file)))
+
+
+def _by_path(project: Project, written: str) -> Source:
+    path, sources = project.path(written), declared(Source)
+    if not path.exists():
+        word, colon, _ = written.partition(":")
+        prefixes = [source.prefix for source in sources if source.prefix]
+        unknown = f'unknown source "{word}:". {suggest(word + colon, prefixes)}'
+        raise project.document.error(("model",), unknown if colon else _missing(path))
+    for source in sources:
+        if path.is_dir() and source.marker and (path / source.marker).exists():
+            return source
+        if path.is_file() and path.suffix.lower() in source.suffixes:
+            return source
+    known = ", ".join(kind for s in sources for kind in (*s.suffixes, s.marker) if kind)
+    raise project.document.error(("model",), f"{path.name} is no kind of model we read: {known}")
+
+
+def _missing(path: Path) -> str:
+    return f"{path} does not exist. Paths are relative to the config file"

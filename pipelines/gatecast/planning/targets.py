@@ -1,0 +1,36 @@
+"""The built-in targets: declarative flows, shipped as YAML."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from gatecast.config.document import Document
+from gatecast.config.project import Item, items_of
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+
+    @cached_property
+    def _document(self) -> Document:
+        return Document.read(self.path)
+
+    @property
+    def format(self) -> str:
+        return str(self._document.data["format"])
+
+    @property
+    def stages(self) -> list[Item]:
+        """What follows once the planner has reached the format."""
+        return items_of(self._document, "stages")
+
+    @property
+    def kinds(self) -> list[str]:
+        return [item.name for item in self.stages]
+
+
+@cache
+def built_in_targets() -> dict[str, Target]:
+    paths = (Path(__file__).parents[1] / "targets").glob("*.yaml")
+    return {path.stem: Target(path) for path in sorted(paths, key=lambda path: path.stem)}

@@ -1,0 +1,165 @@
+"""Gets a stage's output: from the store if nothing has changed, and otherwise from a worker."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gatecast import machine
+from gatecast.digests import digest_code, digest_of, digest_path, files_in
+from gatecast.planning.steps import Step
+from gatecast.workspace import Workspace
+from gatecast_stages.artifact import Artifact, Description
+from gatecast_stages.catalog import format_named
+from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.frozen import Frozen
+from gatecast_stages.samples.feed import Feed
+from gatecast_stages.source_options import LoadOptions
+from gatecast_stages.stage import Product, Receipt
+
+EXECUTE = "gatecast_stages.execute"
+
+
+class StageRecord(Frozen):
+    product: Product
+    seconds: float
+    digest: str | None
+    """The object that the stage wrote, unless it changed nothing."""
+    description: Description | None
+    size_bytes: int
+    reads: dict[str, str]
+    """The digests of files outside the store. Those in the project go by their relative paths."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """A step with all that it is given."""
+
+    step: Step
+    model: Artifact | None = None
+    feed: Feed | None = None
+    sides: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Produced:
+    record: StageRecord
+    model: Artifact | None
+    cached: bool
+
+
+def modules_for(step: Step) -> tuple[str, ...]:
+    return (EXECUTE, step.stage.run, *step.stage.preload)
+
+
+def produce(
+    workspace: Workspace, work: Work, log: Path, on_miss: Callable[[], None] = lambda: None
+) -> Produced:
+    key = _key(workspace, work)
+    reuse = workspace.reuse and not getattr(work.step.options, "refresh", False)
+    stored = workspace.store.read("stages", key, StageRecord) if reuse else None
+    if stored and _still_holds(workspace, stored):
+        return Produced(stored, _model(workspace, work, stored), cached=True)
+    on_miss()
+    with machine.working():
+        record = _run(workspace, work, log)
+    workspace.store.write("stages", key, record)
+    return Produced(record, _model(workspace, work, record), cached=False)
+
+
+def _key(workspace: Workspace, work: Work) -> str:
+    stage, options = work.step.stage, work.step.options
+    if isinstance(options, LoadOptions):
+        path = Path(options.model)
+        model = digest_path(path) if options.is_path else options.model
+        options = options.model_copy(update={"model": model, "refresh": False})
+    readers = [format_named(stage.gives).describe] if stage.gives else []
+    return digest_of(
+        stage.run,
+        options.model_dump_json(),
+        digest_code([*modules_for(work.step), *readers]),
+        workspace.toolchain(stage.toolchain).digest,
+        work.model and work.model.identity,
+        work.feed and work.feed.identity,
+        dict(work.sides or {}),
+    )
+
+
+def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
+    reads = ((workspace.folder / name, digest) for name, digest in record.reads.items())
+    return all(path.exists() and digest_path(path) == digest for path, digest in reads) and (
+        not record.digest or workspace.store.holds(record.digest)
+    )
+
+
+def _run(workspace: Workspace, work: Work, log: Path) -> StageRecord:
+    step, stage = work.step, work.step.stage
+    root = Path(tempfile.mkdtemp(dir=workspace.scratch))
+    output, scratch = root / "output", root / "scratch"
+    output.mkdir()
+    scratch.mkdir()
+    destination = output / (format_named(stage.gives).filename if stage.gives else stage.kind)
+    worker = workspace.workers[workspace.toolchain(stage.toolchain)]
+    with worker.child(modules_for(step), log) as child:
+        reply = child.call(
+            f"{EXECUTE}:run_stage",
+            step.gate.time_limit,
+            run=stage.run,
+            options_type=f"{stage.options.__module__}:{stage.options.__qualname__}",
+            options=step.options,
+            destination=destination,
+            scratch=scratch,
+            model=work.model,
+            feed=work.feed,
+            sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
+        )
+    receipt = Receipt.model_validate(reply)
+    wrote = not receipt.product.unchanged
+    record = StageRecord(
+        product=receipt.product,
+        seconds=receipt.seconds,
+        description=_describe(workspace, step, destination, log) if stage.gives and wrote else None,
+        size_bytes=sum(file.stat().st_size for file in files_in(output)),
+        digest=workspace.store.add(output) if wrote else None,
+        reads={_portable(path, workspace.folder): digest_path(path) for path in receipt.reads},
+    )
+    shutil.rmtree(root)
+    return record
+
+
+def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Description:
+    format = format_named(str(step.stage.gives))
+    worker = workspace.workers[workspace.toolchain(format.toolchain)]
+    with worker.child([EXECUTE, format.describe], log) as child:
+        try:
+            reply = child.call(
+                f"{EXECUTE}:describe", step.gate.time_limit, reader=format.describe, path=path
+            )
+        except InputError as error:
+            if step.kind == "load":
+                raise
+            raise StageError(f"it wrote a model that cannot be read: {error}") from None
+    return Description.model_validate(reply)
+
+
+def _portable(path: Path, folder: Path) -> str:
+    """Relative wherever the file could move with the project, so that a copy checks its own."""
+    shared = Path(os.path.commonpath([path, folder.resolve()]))
+    fixed = shared == Path(shared.anchor) or path.is_relative_to(Path.home() / ".cache")
+    return str(path) if fixed else os.path.relpath(path, folder.resolve())
+
+
+def _model(workspace: Workspace, work: Work, record: StageRecord) -> Artifact | None:
+    if not (format := work.step.stage.gives):
+        return None
+    if not record.digest or not record.description:
+        return work.model
+    return Artifact(
+        **dict(record.description),
+        format=format,
+        path=workspace.store.folder(record.digest) / format_named(format).filename,
+        digest=record.digest,
+        size_bytes=record.size_bytes,
+    )

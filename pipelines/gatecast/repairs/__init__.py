@@ -1,0 +1,22 @@
+"""Repairs: each a symptom, a change to the plan, and the reason."""
+
+from functools import cache
+
+from gatecast.planning.steps import Steps
+from gatecast.repairs import exporting, litert, onnx, tensorflow, transformers
+from gatecast.repairs.repair import Repair
+from gatecast_stages.catalog import declared
+
+
+@cache
+def all_repairs() -> tuple[Repair, ...]:
+    modules = (exporting, tensorflow, transformers, litert, onnx)
+    return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))
+
+
+def with_pinned_repairs(steps: Steps) -> Steps:
+    for step in steps:
+        for repair in all_repairs():
+            if step.gate.repair and repair.name in (step.gate.repairs or ()) and repair.fits(step):
+                steps = repair.apply(steps, step.id)
+    return steps

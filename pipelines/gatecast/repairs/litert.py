@@ -1,0 +1,20 @@
+"""Keeps a quantized LiteRT model inside XNNPACK."""
+
+from gatecast.repairs.repair import Repair, inserting_rewrite, keeping_float, quantizes
+
+REPAIRS = (
+    Repair(
+        name="keep-depthwise-float",
+        reason="XNNPACK has no dynamic-range depthwise convolution, and its float one is fast",
+        fits=quantizes("litert", "dynamic"),
+        symptom=lambda evidence: "DEPTHWISE_CONV_2D" in evidence.outside_delegate,
+        change=keeping_float("depthwise"),
+    ),
+    Repair(
+        name="decompose-hard-swish",
+        reason="XNNPACK has no int8 HARD_SWISH, but has the ADD and MUL that make it up",
+        fits=quantizes("litert", "static"),
+        symptom=lambda evidence: "HARD_SWISH" in evidence.outside_delegate,
+        change=inserting_rewrite("decompose-hard-swish"),
+    ),
+)

@@ -1,0 +1,88 @@
+"""What a repair is, and the changes to a plan that it can make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gatecast.gate.report import GateReport
+from gatecast.planning.steps import Step, Steps, all_stages, position
+from gatecast_stages.artifact import Artifact
+
+Change = Callable[[Steps, int], Steps]
+"""From a chain and the position of the step in question to a new chain."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a step that has been tried."""
+
+    model: Artifact
+    """The step's input."""
+    report: GateReport | None
+    """None where the stage itself broke."""
+
+    @property
+    def outside_delegate(self) -> dict[str, int]:
+        return self.report.execution.outside if self.report and self.report.execution else {}
+
+    def failed(self, check: str) -> bool:
+        return self.report is not None and check in self.report.failures
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    reason: str
+    fits: Callable[[Step], bool]
+    """Whether this is the kind of step that it can help."""
+    change: Change
+    symptom: Callable[[Evidence], bool] = lambda _: False
+    """Whether to try it, once the gate has measured the step without it."""
+    foreseen: Callable[[Artifact], bool] = lambda _: False
+    """Whether the step's input makes it so sure a win that the step is first tried with it."""
+
+    def apply(self, steps: Steps, id: str) -> Steps:
+        steps = self.change(steps, position(steps, id))
+        return tuple(
+            replace(s, repairs=(*s.repairs, self.name)) if s.id == id else s for s in steps
+        )
+
+
+def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
+    return lambda step: step.stage.takes == format and step.mode == mode
+
+
+def editing_step(edit: Callable[[Step], Step]) -> Change:
+    return lambda steps, index: (*steps[:index], edit(steps[index]), *steps[index + 1 :])
+
+
+def keeping_float(*kinds: str) -> Change:
+    def edit(step: Any) -> Step:
+        changed: Step = step.with_options(keep_float=(*step.options.keep_float, *kinds))
+        return changed
+
+    return editing_step(edit)
+
+
+def inserting_rewrite(name: str) -> Change:
+    """Before the step, and before its calibration, which has to see the rewritten graph."""
+
+    def change(steps: Steps, index: int) -> Steps:
+        step = steps[index]
+        stage = next(s for s in all_stages() if s.via == name and s.takes == step.stage.takes)
+        while index and not steps[index - 1].stage.gives and steps[index - 1].kind != "verify":
+            index -= 1
+        rewrite = Step(name, stage, stage.options(), step.gate, serves=step.id)
+        return (*steps[:index], rewrite, *steps[index:])
+
+    return change
+
+
+def switching_to(via: str) -> Change:
+    def edit(step: Step) -> Step:
+        same = (
+            s for s in all_stages() if (s.takes, s.gives) == (step.stage.takes, step.stage.gives)
+        )
+        return replace(step, stage=next(stage for stage in same if stage.via == via))
+
+    return editing_step(edit)

@@ -1,0 +1,3 @@
+"""Repairs on the way to and from TensorFlow."""
+
+REPAIRS = ()

@@ -1,0 +1,3 @@
+"""Repairs for attention models."""
+
+REPAIRS = ()

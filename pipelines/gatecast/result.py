@@ -1,0 +1,96 @@
+"""What a run returns, and what `--json` prints."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from gatecast_stages.frozen import Frozen
+
+Status = Literal["passed", "rejected", "inconclusive", "error"]
+Verdict = Literal["pass", "repaired", "fail", "inconclusive", "error"]
+
+EXIT_STATUS: dict[Status, int] = {"error": 1, "rejected": 3, "inconclusive": 4, "passed": 0}
+"""Worst first."""
+BAD_INPUT = 2
+STATUS_OF: dict[Verdict, Status] = {
+    "pass": "passed",
+    "repaired": "passed",
+    "fail": "rejected",
+    "inconclusive": "inconclusive",
+    "error": "error",
+}
+
+
+class Attempt(Frozen):
+    """One try of a stage during the search for repairs."""
+
+    repairs: tuple[str, ...]
+    verdict: Verdict
+    ratio: float | None
+    size_bytes: int | None
+    cause: str | None
+
+
+class StageResult(Frozen):
+    model_config = ConfigDict(ser_json_inf_nan="null")
+
+    id: str
+    verdict: Verdict
+    cached: bool = False
+    seconds: float = 0.0
+    latency_ms: float | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    size_bytes: int | None = None
+    fidelity: dict[str, Any] = Field(default_factory=dict)
+    failed_checks: tuple[str, ...] = ()
+    cause: str | None = None
+    repairs: tuple[str, ...] = ()
+    timing_cached: bool = False
+    facts: dict[str, Any] = Field(default_factory=dict)
+    attempts: tuple[Attempt, ...] = ()
+    bad_input: bool = False
+    """For an error: whether the config, the model or the data is at fault."""
+    log: Path | None = None
+
+
+class BuildResult(Frozen):
+    target: str
+    status: Status
+    artifact: Path | None = None
+    candidate: Path | None = None
+    stopped_at: str | None = None
+    warnings: tuple[str, ...] = ()
+    stages: tuple[StageResult, ...] = ()
+
+    @property
+    def message(self) -> str:
+        """One line that names the stage at which the build stopped, and why."""
+        if not self.stopped_at:
+            return f"{self.target}: passed"
+        word = "failed" if self.status == "error" else self.status
+        return f"{self.target}: {word} at {self.stopped_at}: {self.stages[-1].cause}"
+
+
+class Machine(Frozen):
+    cpu: str
+    runtimes: dict[str, str]
+
+
+class Result(Frozen):
+    name: str
+    status: Status
+    report: Path | None = None
+    machine: Machine
+    builds: tuple[BuildResult, ...]
+
+    @property
+    def exit_status(self) -> int:
+        bad_input = any(stage.bad_input for build in self.builds for stage in build.stages)
+        return BAD_INPUT if bad_input else EXIT_STATUS[self.status]
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=list(EXIT_STATUS).index)

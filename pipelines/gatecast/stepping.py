@@ -1,0 +1,119 @@
+"""Takes a model through a chain: each step's stage, and then its gate."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from gatecast import producing
+from gatecast.digests import digest_of
+from gatecast.feeds import Feeds
+from gatecast.gate import subject
+from gatecast.gate.budget import budget_for
+from gatecast.gate.measure import Comparison, run_gate
+from gatecast.outcome import Outcome, State
+from gatecast.planning.plan import Plan
+from gatecast.planning.steps import Step, Steps
+from gatecast.producing import Work, produce
+from gatecast.workspace import Workspace
+from gatecast_stages.artifact import Traits
+from gatecast_stages.catalog import format_named
+from gatecast_stages.errors import GatecastError
+
+
+class Stepper:
+    """Remembers each outcome, so that targets and repair attempts share their common steps."""
+
+    def __init__(self, plan: Plan, workspace: Workspace, refresh: bool = False) -> None:
+        """Loads the source model."""
+        self._plan, self._workspace = plan, workspace
+        self._outcomes: dict[str, Outcome] = {}
+        load = plan.load.with_options(refresh=refresh)
+        early = partial(self._start_workers, load)
+        work = partial(produce, workspace, Work(load), log_of(workspace, load), early)
+        produced = workspace.monitor.perform(load.id, work)
+        assert produced.model
+        signature = produced.record.product.signature or produced.model.signature
+        self.source = produced.model.model_copy(update={"signature": signature})
+        self.traits = produced.record.product.traits or Traits()
+        self.feeds = Feeds(plan, workspace, self.source, self.traits)
+
+    def attempt(self, target: str, steps: Steps) -> list[Outcome]:
+        """The outcomes up to the first one that does not pass."""
+        outcomes: list[Outcome] = []
+        state, key = State(self.source, self.source), ""
+        for index, step in enumerate(steps):
+            key = digest_of(key, repr(replace(step, repairs=())))
+            if key not in self._outcomes:
+                self._outcomes[key] = self._take(target, step, steps[:index], state)
+            outcomes.append(replace(self._outcomes[key], step=step))
+            if outcomes[-1].verdict != "pass":
+                break
+            state = outcomes[-1].after
+        return outcomes
+
+    def _take(self, target: str, step: Step, earlier: Steps, state: State) -> Outcome:
+        monitor, name = self._workspace.monitor, f"{target}: {step.id}"
+        outcome = Outcome(step, state, state, log_of(self._workspace, step, target))
+        try:
+            if step.stage.run:
+                outcome = monitor.perform(name, partial(self._stage, outcome))
+            return monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
+        except GatecastError as error:
+            return replace(outcome, error=error)
+
+    def _stage(self, outcome: Outcome) -> Outcome:
+        step, state = outcome.step, outcome.before
+        feed = self.feeds.calibration if step.options.reads_data else None
+        work = Work(step, state.model, feed, state.sides)
+        produced = produce(self._workspace, work, outcome.log, partial(self._start_workers, step))
+        if produced.model is None:
+            state = replace(state, sides={**state.sides, step.kind: str(produced.record.digest)})
+        elif produced.model.digest != state.model.digest:
+            state = State(produced.model, state.baseline)
+        return replace(outcome, produced=produced, after=state)
+
+    def _gate(self, outcome: Outcome, earlier: Steps) -> Outcome:
+        step, before, model = outcome.step, outcome.before, outcome.after.model
+        verify = step.kind == "verify"
+        baseline = self.source if verify else before.model if step.serves else before.baseline
+        asked = outcome.produced.record.product.signature if outcome.produced else None
+        if not verify and (not step.stage.gives or model.digest == baseline.digest):
+            return outcome
+        evaluation = self.feeds.evaluation if verify else None
+        expected = asked or before.model.signature
+        comparison = Comparison(
+            baseline,
+            model,
+            expected,
+            budget_for(step, earlier, baseline, model, self.traits.classifier),
+            evaluation or self.feeds.calibration,
+            evaluation=bool(evaluation),
+        )
+        report, cached = run_gate(self._workspace, comparison, outcome.log)
+        # Formats lose the names of free dimensions, and none of them holds an encoding.
+        model = model.model_copy(update={"signature": expected})
+        after = State(
+            model,
+            before.baseline if step.serves else model,
+            outcome.after.sides,
+            report.timings[0].candidate_ms if report.timings else None,
+        )
+        return replace(outcome, after=after, report=report, timing_cached=cached)
+
+    def _start_workers(self, current: Step) -> None:
+        """While one toolchain works, the others that the plan needs make their imports."""
+        wanted: dict[str, list[str]] = {}
+        for chain in self._plan.chains:
+            ids = [step.id for step in chain.steps]
+            for step in chain.steps[ids.index(current.id) if current.id in ids else 0 :]:
+                if step.stage.run:
+                    wanted.setdefault(step.stage.toolchain, []).extend(producing.modules_for(step))
+                if step.stage.gives:
+                    toolchain = format_named(step.stage.gives).toolchain
+                    wanted.setdefault(toolchain, []).extend(subject.modules_for(step.stage.gives))
+        for name in wanted.keys() - {current.stage.toolchain}:
+            self._workspace.workers.start_early(self._workspace.toolchain(name), wanted[name])
+
+
+def log_of(workspace: Workspace, step: Step, target: str = "source") -> Path:
+    return workspace.logs / f"{target}-{step.id}.log"

@@ -1,0 +1,6 @@
+# LiteRT with int8 weights. Activations are quantized at run time, so no data is needed.
+format: litert
+stages:
+  - optimize
+  - quantize: {mode: dynamic}
+  - verify

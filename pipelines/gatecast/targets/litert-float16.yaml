@@ -1,0 +1,6 @@
+# LiteRT with float16 weights: half the size.
+format: litert
+stages:
+  - optimize
+  - quantize: {mode: float16}
+  - verify

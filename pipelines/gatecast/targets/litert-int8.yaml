@@ -1,0 +1,7 @@
+# LiteRT with int8 weights and activations, whose ranges come from calibration.
+format: litert
+stages:
+  - optimize
+  - calibrate
+  - quantize: {mode: static}
+  - verify

@@ -1,0 +1,6 @@
+# LiteRT with int8 or int4 weights and float arithmetic: smaller, and seldom faster.
+format: litert
+stages:
+  - optimize
+  - quantize: {mode: weight-only}
+  - verify

@@ -1,0 +1,5 @@
+# A float LiteRT model.
+format: litert
+stages:
+  - optimize
+  - verify

@@ -1,0 +1,6 @@
+# ONNX with int8 weights. Activations are quantized at run time, so no data is needed.
+format: onnx
+stages:
+  - optimize
+  - quantize: {mode: dynamic}
+  - verify

@@ -1,0 +1,6 @@
+# ONNX with int8 or int4 weights and float arithmetic: smaller, and seldom faster.
+format: onnx
+stages:
+  - optimize
+  - quantize: {mode: weight-only}
+  - verify

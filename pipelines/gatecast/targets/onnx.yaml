@@ -1,0 +1,5 @@
+# A float ONNX model.
+format: onnx
+stages:
+  - optimize
+  - verify
