@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,8 @@ Kind = Literal[
     "conv", "depthwise", "matmul", "reshape", "transpose", "pad", "relu", "sigmoid",
     "hard-swish", "add", "mul", "mean", "pool", "concat", "quantize", "dequantize", "other",
 ]  # fmt: skip
+
+WEIGHTED = ("conv", "depthwise", "matmul")
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,13 @@ class Graph:
         return tuple(t.name for t in tensors if t.dtype == "float32" and not t.constant)
 
     def describe(self, signature: Signature) -> Description:
-        weighted = (op for op in self.ops if op.kind in ("conv", "depthwise", "matmul"))
+        weights = (t for t in self.tensors.values() if t.constant and len(t.shape or ()) > 1)
         return Description(
             signature=signature,
             ops=Counter(op.type for op in self.ops),
             kinds=Counter(op.kind for op in self.ops),
             quantized=any(op.kind in ("quantize", "dequantize") for op in self.ops)
-            or any(
-                self.tensors[name].dtype in ("int4", "int8", "uint8", "float16")
-                for op in weighted
-                for name in op.inputs
-            ),
+            or any(weight.dtype in ("int4", "int8", "uint8", "float16") for weight in weights),
         )
 
 
@@ -97,6 +95,16 @@ class Recipe:
     float_ops: frozenset[str]
 
 
+@dataclass(frozen=True)
+class Quantized:
+    """What a recipe came to."""
+
+    float_ops: tuple[Op, ...] = ()
+    """In a static model: the ops that compute in float, conversions apart."""
+    interface: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    """The scale and zero point of each input or output that is no longer float, by tensor."""
+
+
 class Editor(ABC):
     """A loaded model, with the few edits that each format has to supply.
 
@@ -113,4 +121,4 @@ class Editor(ABC):
         """Write a model with the same inputs, and one output for each probe."""
 
     @abstractmethod
-    def quantize(self, recipe: Recipe, destination: Path) -> None: ...
+    def quantize(self, recipe: Recipe, destination: Path) -> Quantized: ...

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.graph import Editor, Probe, Recipe
+from gatecast_stages.graph import Editor, Probe, Quantized, Recipe
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import graph_of
 
@@ -47,7 +47,7 @@ class LiteRtEditor(Editor):
         model.prune()
         model.write(destination)
 
-    def quantize(self, recipe: Recipe, destination: Path) -> None:
+    def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
         from gatecast_stages.litert.quantize import quantize
 
-        quantize(self.model, recipe).write(destination)
+        return quantize(self.model, recipe, destination)

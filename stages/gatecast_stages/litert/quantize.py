@@ -1,6 +1,9 @@
 """Applies a recipe with ai-edge-quantizer, on our ranges."""
 
+import math
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.tools import flatbuffer_utils
@@ -8,40 +11,75 @@ from ai_edge_quantizer import algorithm_manager, model_modifier, params_generato
 from ai_edge_quantizer.qtyping import TFLOperationName
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 
-from gatecast_stages.graph import Recipe
-from gatecast_stages.litert.flatbuffer import Flatbuffer
-from gatecast_stages.litert.model import op_name
+from gatecast_stages.errors import InputError
+from gatecast_stages.graph import Quantized, Recipe
+from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.integer_io import set_integer_io
+from gatecast_stages.litert.model import graph_of, op_name
+
+BLOCK = 32
 
 _ALL = TFLOperationName.ALL_SUPPORTED
 _NO_QUANTIZE = algorithm_manager.AlgorithmName.NO_QUANTIZE
 
 
-def quantize(original: Flatbuffer, recipe: Recipe) -> Flatbuffer:
+def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantized:
     model = original.copy()
-    rules = recipe_manager.RecipeManager()
-    if recipe.options.mode == "static":
-        rules.add_static_config(".*", _ALL, activation_num_bits=8, weight_num_bits=8)
-        for boundary in (TFLOperationName.INPUT, TFLOperationName.OUTPUT):
-            rules.add_quantization_config(".*", boundary, algorithm_key=_NO_QUANTIZE)
-    else:
-        rules.add_dynamic_config(".*", _ALL, num_bits=8)
-    if scopes := _float_scopes(model, recipe):
-        pattern = f"^(?:{'|'.join(map(re.escape, scopes))})$"
-        rules.add_quantization_config(pattern, _ALL, algorithm_key=_NO_QUANTIZE)
-    ranges = {
-        name: {"min": np.full(shape, low, np.float32), "max": np.full(shape, high, np.float32)}
-        for index in range(len(model.tensors))
-        if (name := model.name(index)) in recipe.ranges
-        for low, high in [recipe.ranges[name]]
-        for shape in [(1,) * len(model.shape(index))]
-    }
+    ranges = {}
+    for index in range(len(model.tensors)):
+        if limits := recipe.ranges.get(model.name(index)):
+            low, high = np.array(limits, np.float32).reshape(2, *(1,) * len(model.shape(index)))
+            ranges[model.name(index)] = {"min": low, "max": high}
     # The `Quantizer` front end would pack and parse the model twice more, and load it once.
     generator = params_generator.ParamsGenerator(model.model)
-    parameters = generator.generate_quantization_parameters(rules, ranges, False)
+    parameters = generator.generate_quantization_parameters(_rules(model, recipe), ranges, False)
     packed = model_modifier.ModelModifier(model.model).modify_model(parameters, None, False)
     quantized = Flatbuffer(flatbuffer_utils.read_model_from_bytearray(bytes(packed)))
-    _restore_interface(quantized, original)
-    return quantized
+    interface = set_integer_io(quantized, original, recipe.options.io)
+    _restore_names(quantized, original)
+    quantized.prune()
+    quantized.write(destination)
+    graph = graph_of(quantized)
+    floats = set(graph.activations)
+    arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
+    return Quantized(
+        tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs))), interface
+    )
+
+
+def _rules(model: Flatbuffer, recipe: Recipe) -> recipe_manager.RecipeManager:
+    options, rules = recipe.options, recipe_manager.RecipeManager()
+    if options.mode == "static":
+        rules.add_static_config(".*", _ALL, 16 if options.activations == "int16" else 8, 8)
+        for boundary in (TFLOperationName.INPUT, TFLOperationName.OUTPUT):
+            rules.add_quantization_config(".*", boundary, algorithm_key=_NO_QUANTIZE)
+    elif options.mode == "dynamic":
+        rules.add_dynamic_config(".*", _ALL, 8)
+    elif options.mode == "weight-only":
+        rules.add_weight_only_config(".*", _ALL, 8)
+        if options.weights == "int4":
+            dense = [op for op in model.ops if _fills_blocks(model, op)]
+            rules.add_weight_only_config(
+                _pattern(get_op_scope(op, model.tensors) for op in dense), _ALL, 4
+            )
+    elif options.activations:
+        raise InputError("LiteRT's CPU kernels do not compute in float16. Remove `activations`")
+    else:
+        casting = algorithm_manager.AlgorithmName.FLOAT_CASTING
+        rules.add_weight_only_config(".*", _ALL, 16, algorithm_key=casting)
+    if scopes := _float_scopes(model, recipe):
+        rules.add_quantization_config(_pattern(scopes), _ALL, algorithm_key=_NO_QUANTIZE)
+    return rules
+
+
+def _pattern(scopes: Iterable[str]) -> str:
+    return f"^(?:{'|'.join(map(re.escape, scopes))})$"
+
+
+def _fills_blocks(model: Flatbuffer, op: Operator) -> bool:
+    """The others, such as a stem or a depthwise filter, are too small and too touchy for 4 bits."""
+    weighted = model.type_of(op) in ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
+    return weighted and math.prod(model.tensors[op.inputs[1]].shape[1:]) % BLOCK == 0
 
 
 def _float_scopes(model: Flatbuffer, recipe: Recipe) -> list[str]:
@@ -58,12 +96,20 @@ def _float_scopes(model: Flatbuffer, recipe: Recipe) -> list[str]:
     ]
 
 
-def _restore_interface(quantized: Flatbuffer, original: Flatbuffer) -> None:
-    """The quantizer gives an output's name to the integer tensor before it."""
-    for new, old in zip(quantized.subgraph.outputs, original.subgraph.outputs, strict=True):
-        name = original.tensors[old].name
-        for tensor in quantized.tensors:
-            if tensor.name == name:
-                tensor.name = name + b"_quantized"
-        quantized.tensors[new].name = name
-        quantized.set_shape(new, original.shape(old))
+def _restore_names(quantized: Flatbuffer, original: Flatbuffer) -> None:
+    """The quantizer leaves an output's name, and its signature entry, on an inner tensor."""
+    for role in ("inputs", "outputs"):
+        moved = dict(
+            zip(getattr(original.subgraph, role), getattr(quantized.subgraph, role), strict=True)
+        )
+        for old, new in moved.items():
+            name = original.tensors[old].name
+            for tensor in quantized.tensors:
+                if tensor.name == name:
+                    tensor.name = name + b"_inner"
+            quantized.tensors[new].name = name
+            quantized.set_shape(new, original.shape(old))
+        if original.signature:
+            entries = (getattr(model.signature, role) for model in (original, quantized))
+            for before, after in zip(*entries, strict=True):
+                after.tensorIndex = moved[before.tensorIndex]

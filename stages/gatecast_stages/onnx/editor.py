@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.graph import Editor, Probe, Recipe
+from gatecast_stages.graph import Editor, Probe, Quantized, Recipe
 from gatecast_stages.onnx.model import graph_of, read_for_editing, write
 
 _OPS = {"min": "ReduceMin", "max": "ReduceMax", "values": "Identity"}
@@ -30,7 +30,7 @@ class OnnxEditor(Editor):
         passes.RemoveUnusedNodesPass()(model)
         write(model, destination)
 
-    def quantize(self, recipe: Recipe, destination: Path) -> None:
+    def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
         from gatecast_stages.onnx.quantize import quantize
 
-        quantize(self.model, self.graph, recipe, destination)
+        return quantize(self.model, self.graph, recipe, destination)

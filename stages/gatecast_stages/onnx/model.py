@@ -1,10 +1,11 @@
 """Reads and writes ONNX files, and presents one as a `Graph`."""
 
 from pathlib import Path
+from typing import Any
 
-import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.artifact import Description, Signature, TensorSpec
@@ -50,19 +51,23 @@ def read_for_editing(path: Path) -> ir.Model:
 
 
 def write(model: ir.Model, path: Path) -> None:
-    weights = [value.const_value for value in model.graph.initializers.values()]
-    if sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES:
+    if is_large(model):
         ir.save(model, path, external_data=f"{path.name}.data")
     else:
         ir.save(ir.external_data.load_to_model(model), path)
 
 
-def is_large(path: Path) -> bool:
-    return sum(file.stat().st_size for file in path.parent.iterdir()) > MAX_INLINE_BYTES
+def is_large(model: ir.Model) -> bool:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    return sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES
 
 
-def write_proto(model: onnx.ModelProto, path: Path, large: bool) -> None:
-    onnx.save(model, path, save_as_external_data=large, location=f"{path.name}.data")
+def add_constant(model: ir.Model, name: str, array: NDArray[Any]) -> ir.Value:
+    while name in model.graph.initializers:
+        name += "_"
+    value = ir.val(name, const_value=ir.tensor(array, name=name))
+    model.graph.register_initializer(value)
+    return value
 
 
 def describe(path: Path) -> Description:

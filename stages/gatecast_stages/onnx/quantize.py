@@ -5,14 +5,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes import common as passes
 from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_dynamic
 from onnxruntime.quantization.calibrate import TensorsData
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from gatecast_stages.graph import Graph, Recipe
-from gatecast_stages.onnx.model import write
+from gatecast_stages.graph import Graph, Op, Quantized, Recipe
+from gatecast_stages.onnx.integer_io import set_integer_io
+from gatecast_stages.onnx.model import graph_of, is_large, write
+from gatecast_stages.onnx.weights import compress_weights
 
 PER_CHANNEL_OPSET = 13
+SMALL_TYPES_OPSET = 21
 
 # Ops that have an integer kernel on the CPU. Quantizing around any other only adds conversions.
 _STATIC_OPS = [
@@ -20,16 +25,53 @@ _STATIC_OPS = [
     "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Split", "Slice", "Pad",
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
 ]  # fmt: skip
+_WITH_SETTINGS = ("Resize", "Pad", "Clip")
+"""Their later inputs are floats that set the op up, and are no data."""
+_NO_ARITHMETIC = ("QuantizeLinear", "DequantizeLinear", "Shape", "Identity")
 
 
-def quantize(model: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -> None:
+def quantize(model: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -> Quantized:
+    options = recipe.options
     proto = ir.to_proto(ir.external_data.load_to_model(model))
-    if model.opset_imports[""] < PER_CHANNEL_OPSET:
-        proto = onnx.version_converter.convert_version(proto, PER_CHANNEL_OPSET)
-    if recipe.options.mode == "static":
-        write(ir.from_proto(_static(proto, graph, recipe)), destination)
-    else:
-        _dynamic(proto, recipe, destination)
+    small_types = options.weights == "int4" or options.activations == "int16"
+    opset = SMALL_TYPES_OPSET if small_types else PER_CHANNEL_OPSET
+    if model.opset_imports[""] < opset:
+        proto = onnx.version_converter.convert_version(proto, opset)
+        proto.ir_version = max(
+            proto.ir_version, onnx.helper.find_min_ir_version_for(proto.opset_import, True)
+        )
+    if options.mode == "dynamic":
+        _dynamic(proto, recipe, destination, is_large(model))
+        return Quantized()
+    if options.activations == "float16":
+        blocked = sorted(recipe.float_ops)
+        proto = convert_float_to_float16(proto, keep_io_types=True, node_block_list=blocked)
+    result = ir.from_proto(_static(proto, graph, recipe) if options.mode == "static" else proto)
+    outcome = Quantized()
+    if options.mode == "static":
+        outcome = Quantized(_float_ops(graph_of(result)), set_integer_io(result, options.io))
+    elif not options.activations:
+        compress_weights(result, recipe)
+    passes.TopologicalSortPass()(result)
+    passes.RemoveUnusedNodesPass()(result)
+    write(result, destination)
+    return outcome
+
+
+def _float_ops(graph: Graph) -> tuple[Op, ...]:
+    """An op runs on integers if it has such a kernel, and every float input is dequantized."""
+
+    def is_float(name: str) -> bool:
+        producer = graph.producers.get(name)
+        dequantized = producer is not None and producer.kind == "dequantize"
+        return graph.tensors[name].dtype == "float32" and not dequantized
+
+    def computes_in_float(op: Op) -> bool:
+        if op.type in _STATIC_OPS:
+            return any(map(is_float, op.inputs[: 1 if op.type in _WITH_SETTINGS else None]))
+        return op.type not in _NO_ARITHMETIC and any(map(is_float, op.outputs))
+
+    return tuple(filter(computes_in_float, graph.ops))
 
 
 def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelProto:
@@ -39,7 +81,8 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
     }
     # Without VNNI, x86 adds two uint8 by int8 products in 16 bits, which 7-bit weights cannot
     # overflow. The depthwise kernels widen first, so their weights keep all 8 bits.
-    portable = recipe.options.hardware == "portable"
+    wide = recipe.options.activations == "int16"
+    portable = recipe.options.hardware == "portable" and not wide
     full_range = {
         op.inputs[1]: [{"axis": 0, "reduce_range": False}]
         for op in graph.ops
@@ -50,7 +93,8 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
         per_channel=True,
         reduce_range=portable,
         weight_qType=QuantType.QInt8,
-        activation_qType=QuantType.QUInt8,  # Signed activations leave many pairs unfused on x86.
+        # Signed activations leave many pairs unfused on x86.
+        activation_qType=QuantType.QUInt16 if wide else QuantType.QUInt8,
         tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
         nodes_to_quantize=[],
         nodes_to_exclude=sorted(recipe.float_ops),
@@ -58,12 +102,11 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
         extra_options={"TensorQuantOverrides": full_range},
     )
     quantizer.quantize_model()
-    quantizer.model.topological_sort()
     quantized: onnx.ModelProto = quantizer.model.model
     return quantized
 
 
-def _dynamic(proto: onnx.ModelProto, recipe: Recipe, destination: Path) -> None:
+def _dynamic(proto: onnx.ModelProto, recipe: Recipe, destination: Path, large: bool) -> None:
     # The quantizer first turns each Gemm into a MatMul with a new name.
     excluded = [name + suffix for name in sorted(recipe.float_ops) for suffix in ("", "_MatMul")]
     quantize_dynamic(
@@ -73,4 +116,5 @@ def _dynamic(proto: onnx.ModelProto, recipe: Recipe, destination: Path) -> None:
         per_channel=True,
         reduce_range=recipe.options.hardware == "portable",
         nodes_to_exclude=excluded,
+        use_external_data_format=large,
     )

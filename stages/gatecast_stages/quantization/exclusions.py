@@ -29,3 +29,10 @@ def without_range(graph: Graph, ranged: Container[str]) -> set[str]:
     """The ops that touch a tensor with infinities in it, such as an attention mask."""
     unusable = {name for name in graph.activations if name not in ranged}
     return {op.name for op in graph.ops if unusable.intersection((*op.inputs, *op.outputs))}
+
+
+def already_quantized(graph: Graph) -> set[str]:
+    """The ops that quantization-aware training gave ranges, which have to be kept."""
+    conversions = [op for op in graph.ops if op.kind in ("quantize", "dequantize")]
+    ranged = {name for op in conversions for name in (*op.inputs, *op.outputs)}
+    return {op.name for op in graph.ops if ranged.intersection((*op.inputs, *op.outputs))}

@@ -11,8 +11,16 @@ from gatecast_stages.options import Options
 class QuantizeOptions(Options):
     """Store weights, and perhaps activations, in fewer bits."""
 
-    mode: Literal["static", "dynamic"] = "static"
+    mode: Literal["static", "dynamic", "weight-only", "float16"] = "static"
     """`static` fixes the activations' ranges from calibration. `dynamic` finds them at run time."""
+    weights: Literal["int8", "int4"] = "int8"
+    """`int4` is for `weight-only`. Weights that do not divide into blocks of 32 stay int8."""
+    activations: Literal["int8", "int16", "float16"] | None = None
+    """For `static`: `int8`, the default, or `int16`. For `float16` on ONNX: compute in it too."""
+    io: Literal["float", "int8", "uint8"] = "float"
+    """The type that float inputs and outputs get. Their scales are in the manifest."""
+    integer_only: bool = False
+    """Fail, with a list, if any op would compute in float."""
     ranges: RangeMethod = "mean"
     """How an activation's range is chosen. `mean` averages each sample's extremes."""
     percentile: Annotated[float, Field(gt=50, le=100)] = 99.99
@@ -30,6 +38,22 @@ class QuantizeOptions(Options):
 
     @model_validator(mode="after")
     def _fit_the_mode(self) -> Self:
-        if self.mode != "static" and self.ranges != "mean":
-            raise ValueError('"ranges" applies to mode: static only. Remove it, or change the mode')
+        static_only = {
+            "ranges": self.ranges != "mean",
+            "io": self.io != "float",
+            "integer_only": self.integer_only,
+            "activations": self.activations in ("int8", "int16"),
+        }
+        for key, given, mode in (
+            *((key, given, "static") for key, given in static_only.items()),
+            ("weights", self.weights == "int4", "weight-only"),
+            ("activations", self.activations == "float16", "float16"),
+        ):
+            if given and self.mode != mode:
+                value = str(getattr(self, key)).lower()
+                raise ValueError(
+                    f'"{key}: {value}" needs mode: {mode}. Remove it, or set that mode'
+                )
+        if self.io != "float" and self.activations == "int16":
+            raise ValueError("8-bit inputs and outputs would undo 16-bit activations. Remove one")
         return self

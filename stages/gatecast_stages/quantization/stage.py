@@ -1,10 +1,15 @@
 """The `quantize` stage."""
 
-from gatecast_stages.calibration.ranges import choose_ranges
+from collections import Counter
+from collections.abc import Mapping
+
+from gatecast_stages.artifact import Encoding, Signature, TensorSpec
 from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.graph import Editor, Recipe
+from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Recipe
 from gatecast_stages.quantization import exclusions
+from gatecast_stages.quantization.activations import ranges_for
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.stage import Job, Product
 
@@ -12,11 +17,64 @@ from gatecast_stages.stage import Job, Product
 def run(job: Job[QuantizeOptions]) -> Product:
     options = job.options
     editor: Editor = resolve(str(format_named(job.model.format).editor))(job.model.path)
-    float_ops = exclusions.asked_for(editor.graph, options)
+    graph = editor.graph
+    float_ops = exclusions.asked_for(graph, options) | exclusions.already_quantized(graph)
+    if job.model.quantized and not _has_float_weights(graph):
+        _check_is_as_asked(graph, options)
+        if options.io == "float" and not options.integer_only:
+            return Product(unchanged=True, facts={"kept_ranges": True})
+        float_ops = {op.name for op in graph.ops}
     ranges = {}
     if options.mode == "static":
-        statistics = Statistics.load(job.sides["calibrate"])
-        ranges = choose_ranges(statistics, options.ranges, options.percentile)
-        float_ops |= exclusions.without_range(editor.graph, ranges)
-    editor.quantize(Recipe(options, ranges, frozenset(float_ops)), job.destination)
-    return Product(facts={"float_ops": len(float_ops)})
+        ranges = ranges_for(graph, Statistics.load(job.sides["calibrate"]), options)
+        float_ops |= exclusions.without_range(graph, ranges)
+    quantized = editor.quantize(Recipe(options, ranges, frozenset(float_ops)), job.destination)
+    if options.integer_only and quantized.float_ops:
+        raise StageError(_not_integer_only(quantized.float_ops))
+    signature = _with_integer_io(job.model.signature, graph, quantized.interface, options.io)
+    left = Counter(op.type for op in quantized.float_ops if options.mode == "static")
+    return Product(signature=signature, facts={"float_ops": dict(left)})
+
+
+def _has_float_weights(graph: Graph) -> bool:
+    weights = (graph.tensors[op.inputs[1]] for op in graph.ops if op.kind in WEIGHTED)
+    return any(weight.constant and weight.dtype == "float32" for weight in weights)
+
+
+def _check_is_as_asked(graph: Graph, options: QuantizeOptions) -> None:
+    """A model that arrives in static int8 is what `mode: static` asks for. No other is."""
+    computed = (graph.tensors[name] for op in graph.ops for name in op.outputs)
+    dynamic = any(op.type == "DynamicQuantizeLinear" for op in graph.ops)
+    static = not dynamic and any(tensor.dtype in ("int8", "uint8", "int16") for tensor in computed)
+    if not (static and options.mode == "static"):
+        raise InputError(
+            f"the model's weights are already quantized, so it cannot be made {options.mode}. "
+            "Start from the float model, or choose a float target to keep it as it is"
+        )
+
+
+def _not_integer_only(ops: tuple[Op, ...]) -> str:
+    examples = {op.type: op.name for op in reversed(ops)}
+    listed = ", ".join(
+        f'{count} {type} (such as "{examples[type][-60:]}")'
+        for type, count in Counter(op.type for op in ops).most_common()
+    )
+    return f"integer_only is set, but these ops have to compute in float: {listed}"
+
+
+def _with_integer_io(
+    signature: Signature, graph: Graph, interface: Mapping[str, tuple[float, int]], io: str
+) -> Signature:
+    def changed(spec: TensorSpec, tensor: str) -> TensorSpec:
+        if tensor not in interface:
+            return spec
+        (step, zero_point), old = interface[tensor], spec.encoding or Encoding()
+        scale = tuple(value / step for value in old.scale)
+        offset = tuple(value / step + zero_point for value in old.offset)
+        encoding = old.model_copy(update={"scale": scale, "offset": offset})
+        return spec.model_copy(update={"dtype": io, "encoding": encoding})
+
+    return Signature(
+        inputs=tuple(map(changed, signature.inputs, graph.inputs)),
+        outputs=tuple(map(changed, signature.outputs, graph.outputs)),
+    )

@@ -1,0 +1,62 @@
+"""Gives a quantized model integer inputs and outputs."""
+
+import numpy as np
+import onnx_ir as ir
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.onnx.model import add_constant, constant_of
+
+
+def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
+    """Moves the first QuantizeLinear and the last DequantizeLinear out to the caller."""
+    found: dict[str, tuple[float, int]] = {}
+    graph = model.graph
+    for value in [] if io == "float" else [*graph.inputs, *graph.outputs]:
+        if value.dtype != ir.DataType.FLOAT:
+            continue
+        name, is_input = str(value.name), value.is_graph_input()
+        readers = [node for node in value.consumers() if node.op_type != "Shape"]
+        nodes = readers if is_input else [value.producer()]
+        node = nodes[0] if len(nodes) == 1 else None
+        if not node or node.op_type != ("QuantizeLinear" if is_input else "DequantizeLinear"):
+            raise InputError(
+                f'io: {io} needs the op next to "{name}" to be quantized, and it is float. '
+                "Remove `io`, or stop excluding that op"
+            )
+        scale, zero = (constant_of(parameter) for parameter in node.inputs[1:])
+        assert scale is not None and zero is not None
+        own = zero.numpy()
+        zero_point = own.item() - np.iinfo(own.dtype).min + np.iinfo(io).min
+        found[name] = (scale.numpy().item(), zero_point)
+        outer = [node.inputs[1], add_constant(model, f"{name}_zero", np.array(zero_point, io))]
+        dtype = ir.DataType.from_numpy(np.dtype(io))
+        if is_input:
+            _take_integers(graph, value, node, outer, direct=own.dtype == io)
+            value.dtype = dtype
+        else:
+            result = _give_integers(graph, node, outer, direct=own.dtype == io)
+            value.name = f"{name}_float"
+            result.name, result.dtype, result.shape = name, dtype, value.shape
+            graph.outputs[list(graph.outputs).index(value)] = result
+    return found
+
+
+def _take_integers(
+    graph: ir.Graph, value: ir.Value, quantize: ir.Node, outer: list[ir.Value | None], direct: bool
+) -> None:
+    if direct:
+        quantize.outputs[0].replace_all_uses_with(value)
+    else:
+        graph.insert_before(quantize, node := ir.node("DequantizeLinear", [value, *outer]))
+        quantize.replace_input_with(0, node.outputs[0])
+
+
+def _give_integers(
+    graph: ir.Graph, dequantize: ir.Node, outer: list[ir.Value | None], direct: bool
+) -> ir.Value:
+    if direct:
+        node = ir.node("Identity", dequantize.inputs[:1])
+    else:
+        node = ir.node("QuantizeLinear", [dequantize.outputs[0], *outer])
+    graph.insert_after(dequantize, node)
+    return node.outputs[0]

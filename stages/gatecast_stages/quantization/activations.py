@@ -1,0 +1,26 @@
+"""The range of each activation, given what the graph does with it."""
+
+from gatecast_stages.calibration.ranges import Range, choose_ranges
+from gatecast_stages.calibration.statistics import Statistics
+from gatecast_stages.graph import WEIGHTED, Graph
+from gatecast_stages.quantization.options import QuantizeOptions
+
+
+def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -> dict[str, Range]:
+    levels = 65536 if options.activations == "int16" else 256
+    ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
+    whole = choose_ranges(statistics, "minmax")
+    # With 16 bits there are levels to spare. And an output's peaks are the model's answer.
+    unclipped = whole if levels > 256 and options.ranges == "mean" else answers(graph)
+    return ranges | {name: whole[name] for name in unclipped if name in whole}
+
+
+def answers(graph: Graph) -> set[str]:
+    """The outputs, and the tensors that reach one with no weights in between."""
+    found = set(graph.outputs)
+    for op in reversed(graph.ops):
+        if op.kind not in (*WEIGHTED, "pool", "mean", "add", "mul") and found.intersection(
+            op.outputs
+        ):
+            found.update(op.inputs)
+    return found
