@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from gatecast_stages.stage import Format
 
 ENTRY_POINT_GROUP = "gatecast.plugins"
-BUILT_IN = ("pytorch", "onnx", "litert", "tensorflow", "adapting")
+BUILT_IN = ("pytorch", "onnx", "litert", "tensorflow", "adapting", "calibration.devices")
 
 T = TypeVar("T")
 
