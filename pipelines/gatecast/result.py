@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from gatecast.gate.report import Check, Diagnosis, Timing
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.measurements import Execution
 
 Status = Literal["passed", "rejected", "inconclusive", "error"]
 Verdict = Literal["pass", "repaired", "fail", "inconclusive", "error"]
@@ -31,6 +33,7 @@ class Attempt(Frozen):
     ratio: float | None
     size_bytes: int | None
     cause: str | None
+    diagnosis: Diagnosis | None = None
 
 
 class StageResult(Frozen):
@@ -49,6 +52,11 @@ class StageResult(Frozen):
     cause: str | None = None
     repairs: tuple[str, ...] = ()
     timing_cached: bool = False
+    timings: tuple[Timing, ...] = ()
+    """One for each size and thread count, with both models' median and tail."""
+    checks: tuple[Check, ...] = ()
+    execution: Execution | None = None
+    diagnosis: Diagnosis | None = None
     facts: dict[str, Any] = Field(default_factory=dict)
     attempts: tuple[Attempt, ...] = ()
     bad_input: bool = False

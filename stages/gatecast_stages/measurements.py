@@ -1,12 +1,30 @@
 """What a measuring worker is told, and what it reports."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from gatecast_stages.frozen import Frozen
 
 
+class Android(Frozen):
+    """A device that adb can reach."""
+
+    benchmark_model: Path
+    """LiteRT's `benchmark_model` binary, built for the device."""
+    serial: str | None = None
+    """Which device, where several are attached."""
+    flags: tuple[str, ...] = ()
+    """More flags for `benchmark_model`, such as `--use_gpu=true`."""
+
+
 class RuntimeSettings(Frozen):
     threads: int = 1
+    provider: str | None = None
+    delegate: bool = True
+    library: Path | None = None
+    task: str | None = None
+    android: Android | None = None
 
 
 class Execution(Frozen):
@@ -17,8 +35,35 @@ class Execution(Frozen):
     partitions: int = 0
     outside: dict[str, int] = Field(default_factory=dict)
     """The ops that the delegate refused, by type."""
+    islands: dict[str, int] = Field(default_factory=dict)
+    """The ops that run in float between a dequantization and a quantization, by type."""
+    unfused_pairs: int = 0
+    """How often an activation is turned back into float and then quantized again."""
+
+
+class Layer(Frozen):
+    """One op as the runtime executes it, with its time in one inference."""
+
+    name: str
+    """The name in the model's `Graph`, wherever the runtime's own rewrites can be traced back."""
+    type: str
+    ms: float
+    grouped: bool = False
+    """Marks a depthwise or grouped convolution in a format that has no op type for it."""
 
 
 class Loaded(Frozen):
     runtime: str
     seconds: float
+    """Loading and the first call."""
+    peak_bytes: int | None = None
+
+
+class LayerError(Frozen):
+    """How far one layer's output is from the same tensor in the baseline."""
+
+    name: str
+    type: str
+    sqnr_db: float
+    lost_db: float
+    """How much worse the output is than the layer's worst input: the layer's own share."""

@@ -2,13 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gatecast_stages.measurements import Execution, RuntimeSettings
+from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
 
 Array = NDArray[Any]
 
@@ -32,6 +32,14 @@ class Runner(ABC):
         """What the runtime really executes, after its own rewrites."""
         return Execution()
 
+    def profile(self, inputs: Sequence[Array]) -> list[Layer]:
+        """The time of each layer, in order. Empty where the runtime cannot tell."""
+        return []
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        """The value of each activation as real numbers, by its name in the model's `Graph`."""
+        return {}
+
     def for_another_thread(self) -> Self:
         """A runner that may run at the same time as this one."""
         return self
@@ -44,3 +52,22 @@ class Runner(ABC):
             self.run(inputs)
             seconds.append(time.perf_counter() - start)
         return seconds
+
+
+def repeats(at_most: int, seconds: float) -> Iterator[int]:
+    """Counts runs of something that is being profiled: two, and more while there is time."""
+    deadline = time.perf_counter() + seconds
+    for count in range(at_most):
+        if count >= 2 and time.perf_counter() > deadline:
+            return
+        yield count
+
+
+def fastest(call: Callable[[], object]) -> float:
+    """The seconds of the best of a few calls."""
+    seconds = []
+    for _ in repeats(at_most=8, seconds=0.02):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)

@@ -1,6 +1,6 @@
 """The keys under `gate:`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
@@ -12,6 +12,7 @@ Sizes = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
 ]
+_ABSOLUTE = ("max_latency_ms", "max_size_mb", "max_memory_mb")
 
 
 class GateSettings(Frozen):
@@ -31,6 +32,12 @@ class GateSettings(Frozen):
     """The sizes at which each free dimension is measured."""
     max_ratio: PositiveFloat | None = None
     """The output's latency over the input's. For the flow, one below 1 binds `quantize` alone."""
+    max_latency_ms: PositiveFloat | None = None
+    """The median latency, at every size. For the flow or a target, it binds the final model."""
+    max_size_mb: PositiveFloat | None = None
+    """The size on disk. For the flow or a target, it binds the final model."""
+    max_memory_mb: PositiveFloat | None = None
+    """The peak memory of loading and running. For the flow or a target, of the final model."""
     min_sqnr_db: float = 50.0
     """The signal-to-noise ratio that a float conversion must keep in each output."""
     min_agreement: Share = 0.97
@@ -41,3 +48,11 @@ class GateSettings(Frozen):
     """The most calibration samples on which a quantized model's outputs are compared."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600
     """Seconds after which a stage is stopped."""
+
+    @property
+    def has_absolute_budgets(self) -> bool:
+        return any(getattr(self, key) for key in _ABSOLUTE)
+
+    def without_absolute_budgets(self) -> Self:
+        """For a model on the way to the final one, which may be as large and slow as it likes."""
+        return self.model_copy(update=dict.fromkeys(_ABSOLUTE))

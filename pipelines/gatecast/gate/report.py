@@ -1,27 +1,92 @@
 """What a gate found."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.measurements import Execution
+from gatecast_stages.measurements import Execution, LayerError
 from gatecast_stages.verification import Fidelity
 
 Decision = Literal["pass", "fail", "inconclusive"]
 
 
 class Timing(Frozen):
-    """Both models at one size of their free dimensions."""
+    """Both models at one thread count, and one size of their free dimensions."""
 
     dims: dict[str, int]
+    threads: int = 1
     baseline_ms: float
     candidate_ms: float
+    baseline_p95_ms: float | None = None
+    candidate_p95_ms: float | None = None
     ratio: float
     interval: tuple[float, float]
     max_ratio: float
     rounds: int
+    epochs: int = 1
+    """How many pairs of processes the rounds were spread over."""
     decision: Decision
+
+
+class Check(Frozen):
+    """One cost of the candidate, beside the baseline's and the budget."""
+
+    name: Literal["latency", "cold_start", "size", "memory"]
+    unit: Literal["ms", "s", "MB"]
+    baseline: float | None
+    candidate: float | None
+    """None where the model was stopped before it could be measured."""
+    limit: float | None = None
+
+    @property
+    def exceeded(self) -> bool:
+        return self.limit is not None and (self.candidate or 0) > self.limit
+
+
+class Cost(Frozen):
+    """The time of one layer, or of all the ops of one type, on one side of a gate."""
+
+    name: str
+    """For a layer: its name. For an op type: the same as `type`."""
+    type: str
+    count: int = 1
+    ms: float
+
+
+class Pair(Frozen):
+    """The same layer or op type in both models. A side is None where it has no counterpart."""
+
+    before: Cost | None = None
+    after: Cost | None = None
+
+    @property
+    def added_ms(self) -> float:
+        return (self.after.ms if self.after else 0) - (self.before.ms if self.before else 0)
+
+
+class Counterfactual(Frozen):
+    """The stage, repeated with one suspect removed."""
+
+    change: str
+    cured: bool
+    finding: str
+
+
+class Diagnosis(Frozen):
+    """The evidence behind a failure's cause."""
+
+    op_types: tuple[Pair, ...] = ()
+    """The most added time first."""
+    layers: tuple[Pair, ...] = ()
+    """Those that changed most, with the most added time first."""
+    findings: tuple[str, ...] = ()
+    """What changed in the graph that the runtime executes."""
+    layer_errors: tuple[LayerError, ...] = ()
+    """In running order."""
+    counterfactuals: tuple[Counterfactual, ...] = ()
+    reproducer: Path | None = None
 
 
 class GateReport(Frozen):
@@ -30,11 +95,13 @@ class GateReport(Frozen):
     inconclusive: str | None = None
     warnings: tuple[str, ...] = ()
     timings: tuple[Timing, ...] = ()
+    checks: tuple[Check, ...] = ()
     fidelity: Fidelity | None = None
     data: str | None = None
     """What the outputs were compared on."""
     execution: Execution | None = None
     """What the runtime really executes for the candidate."""
+    diagnosis: Diagnosis | None = None
     runtimes: tuple[str, ...] = ()
 
     @property

@@ -4,39 +4,80 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime as ort
 
-from gatecast_stages.measurements import Execution, RuntimeSettings
-from gatecast_stages.runner import Array, Runner
+from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.islands import Node, float_islands
+from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
+from gatecast_stages.onnx import introspection
+from gatecast_stages.runner import Array, Runner, repeats
+
+CPU = "CPUExecutionProvider"
 
 
 class OnnxRunner(Runner):
     def __init__(self, path: Path, settings: RuntimeSettings) -> None:
         super().__init__(path, settings)
+        self._provider = settings.provider or CPU
+        if self._provider not in (available := ort.get_available_providers()):
+            raise InputError(
+                f'gate.runtime: {self.runtime} has no provider "{self._provider}". '
+                + suggest(self._provider, available)
+            )
+        if self._provider != CPU and hasattr(ort, "preload_dlls"):
+            ort.preload_dlls()  # Finds the CUDA libraries that were installed as wheels.
         self._session = self._open(self._options())
+        if self._provider not in self._session.get_providers():
+            raise InputError(f"gate.runtime: {self._provider} did not start. Check its drivers")
         self._names = [value.name for value in self._session.get_inputs()]
 
     @property
     def runtime(self) -> str:
-        return f"onnxruntime {ort.__version__}"
+        provider = "" if self._provider == CPU else f" on {self._provider}"
+        return f"onnxruntime{provider} {ort.__version__}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))
+        return list(self._session.run(None, self._named(inputs)))
 
     def execution(self) -> Execution:
         with tempfile.TemporaryDirectory() as folder:
-            options = self._options()
-            options.optimized_model_filepath = f"{folder}/model.onnx"
-            options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "weights"
-            )
-            self._open(options)
-            graph = onnx.load(options.optimized_model_filepath, load_external_data=False).graph
-        return Execution(ops=Counter(node.op_type for node in graph.node))
+            self._open(options := self._saving_options(folder))
+            graph = introspection.skeleton(options.optimized_model_filepath)
+        nodes = [Node(node.op_type, node.input, node.output) for node in graph.node]
+        islands, pairs = float_islands(nodes, self._names, "QuantizeLinear", "DequantizeLinear")
+        ops = Counter(node.type for node in nodes)
+        return Execution(ops=ops, islands=islands, unfused_pairs=pairs)
 
-    def _options(self) -> ort.SessionOptions:
+    def profile(self, inputs: Sequence[Array]) -> list[Layer]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = self._saving_options(folder)
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            session = self._open(options)
+            for _ in repeats(at_most=12, seconds=0.3):
+                session.run(None, self._named(inputs))
+            return introspection.layers(
+                Path(session.end_profiling()),
+                executed=introspection.skeleton(options.optimized_model_filepath),
+                written=introspection.skeleton(self.path),
+            )
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        model = onnx.load(self.path)
+        stands_for = introspection.expose_activations(model.graph)
+        options = self._options()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = ort.InferenceSession(model.SerializeToString(), options, providers=[CPU])
+        values = session.run(list(stands_for.values()), self._named(inputs))
+        named = zip(stands_for, values, strict=True)
+        return {name: v for name, v in named if hasattr(v, "dtype") and v.dtype.kind == "f"}
+
+    def _named(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        return dict(zip(self._names, inputs, strict=True))
+
+    def _options(self) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.settings.threads
         options.inter_op_num_threads = 1
@@ -44,5 +85,15 @@ class OnnxRunner(Runner):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return options
 
-    def _open(self, options: ort.SessionOptions) -> ort.InferenceSession:
-        return ort.InferenceSession(self.path, options, providers=["CPUExecutionProvider"])
+    def _saving_options(self, folder: str) -> Any:
+        options = self._options()
+        options.log_severity_level = 3  # It warns that the saved graph suits this CPU only.
+        options.optimized_model_filepath = f"{folder}/model.onnx"
+        options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", "weights"
+        )
+        return options
+
+    def _open(self, options: Any) -> Any:
+        providers = list(dict.fromkeys([self._provider, CPU]))
+        return ort.InferenceSession(str(self.path), options, providers=providers)
