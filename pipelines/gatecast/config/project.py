@@ -76,7 +76,7 @@ def _apply(document: Document, override: str, by_stage: dict[str, dict[str, Any]
         if keys[1] not in items:
             raise InputError(f'{origin}: no target "{keys[1]}". {suggest(keys[1], items)}')
         item = items[keys[1]]
-        tree = tree["targets"][item.keys[1]] = {item.name: item.options}
+        tree = document.data["targets"][item.keys[1]] = {item.name: item.options}
         prefix, keys = list(item.keys[:2]), keys[1:]
     for depth, key in enumerate(keys[:-1], 1):
         if not isinstance(tree.get(key), dict):
