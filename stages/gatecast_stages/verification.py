@@ -1,20 +1,57 @@
 """What a comparison of outputs is asked, and what it finds."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
+from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
+
+METRICS = ("top1", "top5", "agreement", "cosine")
+_METRIC_SCHEMA: dict[str, Any] = {"anyOf": [{"enum": list(METRICS)}, {"pattern": r"^.+:\w+$"}]}
 
 
 class VerifyOptions(Options):
     """Compare the final model with the source."""
 
-    metric: Literal["top1", "top5"] = "top1"
-    """What is scored, where the evaluation data has labels."""
-    max_drop: Annotated[float, Field(ge=0, le=1)] = 0.02
+    metric: Annotated[str, Field(json_schema_extra=_METRIC_SCHEMA)] = "top1"
+    """`top1` or `top5` with labels, `agreement` or `cosine` without, or `file.py:function`."""
+    max_drop: NonNegativeFloat = 0.02
     """How much of the metric may be lost: 0.02 is two points."""
+    max_error: NonNegativeFloat | None = None
+    """The most by which any value of any output may differ from the source's."""
+
+    @property
+    def code_fields(self) -> tuple[str, ...]:  # type: ignore[override]
+        return () if self.metric in METRICS else ("metric",)
+
+    @field_validator("metric")
+    @classmethod
+    def _is_known(cls, metric: str) -> str:
+        if metric not in METRICS and ":" not in metric:
+            remedy = suggest(metric, [*METRICS, "file.py:function"])
+            raise ValueError(f'unknown metric "{metric}". {remedy}')
+        return metric
+
+    @model_validator(mode="after")
+    def _drop_is_a_share(self) -> Self:
+        if self.metric in METRICS and self.max_drop > 1:
+            points = self.max_drop
+            raise ValueError(f"max_drop is a share. For {points:g} points, write {points / 100:g}")
+        return self
+
+
+class FaintChannels(Frozen):
+    """A group of an output's channels whose scale is far below that of the rest."""
+
+    axis: int
+    count: int
+    first: int
+    peak: float
+    loud_peak: float
+    cosine: float
+    """Of these channels alone, over all samples."""
 
 
 class OutputFidelity(Frozen):
@@ -25,18 +62,26 @@ class OutputFidelity(Frozen):
     """False where the candidate gives NaN or infinity and the baseline does not."""
     cosine: float = 0.0
     """The mean over samples."""
+    cosine_error: float = 0.0
+    """Its standard error."""
     sqnr_db: float = 0.0
+    sqnr_error_db: float = 0.0
     max_error: float = 0.0
+    max_error_risk: float = 1.0
+    """The chance that one more sample like these has a larger error."""
     gain: float = 1.0
     """The candidate's norm over the baseline's, which a cosine cannot see."""
     agreement: float | None = None
     """For class scores: the share of confident samples with the same top class."""
+    agreement_interval: tuple[float, float] | None = None
+    """Wilson's 95% interval."""
     confident: int = 0
     """On how many samples the baseline's two best probabilities are over 0.2 apart."""
+    faint: FaintChannels | None = None
 
 
 class Score(Frozen):
-    """A metric of both models on the same labelled samples."""
+    """A metric of both models on the same samples."""
 
     baseline: float
     candidate: float
@@ -48,3 +93,7 @@ class Fidelity(Frozen):
     samples: int
     outputs: dict[str, OutputFidelity]
     scores: dict[str, Score] = Field(default_factory=dict)
+    chance: float | None = None
+    """The top-1 of guessing, where the baseline does no better on the labels."""
+    reads: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file that the user's metric read, by its path from the config."""

@@ -114,7 +114,7 @@ def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
         merged |= {key: value for key, value in given.items() if key != "gate"}
         view.origins |= {("stage", key): document.where((*keys, key)) for key in given}
     options = view.validate(kind, merged, ("stage",))
-    for name in kind.code_fields:
+    for name in options.code_fields:
         if reference := getattr(options, name):
             check_function(replace(project, document=view), reference, ("stage", name))
     return Step(draft.id, draft.stage, options, gate, draft.pinned_via)

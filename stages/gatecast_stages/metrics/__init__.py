@@ -1,0 +1,1 @@
+"""What `fidelity` measures beyond the closeness of whole tensors."""

@@ -1,0 +1,111 @@
+"""Metrics that score each model apart, sample by sample."""
+
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.runner import Array
+from gatecast_stages.user_code import load_function
+from gatecast_stages.verification import Score, VerifyOptions
+
+TOP_K = {"top1": 1, "top5": 5}
+CHANCE_ERRORS = 3
+CHANCE_SHARE = 0.2
+"""On few samples anything could be luck. A fifth of the way from chance to perfect is not."""
+
+Outputs = Mapping[str, Array]
+
+
+class Scorer:
+    """Labels and the built-in metrics are about the first output."""
+
+    def __init__(self, verify: VerifyOptions | None) -> None:
+        self._metric = verify.metric if verify else ""
+        self._own = load_function(self._metric) if verify and verify.code_fields else None
+        self._pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        self._classes = 0
+        self._labelled = False
+
+    def add(self, expected: Outputs, found: Outputs, label: int | None) -> None:
+        self._labelled |= label is not None
+        if self._labelled and label is None:
+            return  # The samples at other sizes, which follow the labelled ones.
+        if self._own:
+            pair = (self._call(expected, expected, label), self._call(found, expected, label))
+            self._pairs[self._metric].append(pair)
+            return
+        one, other = (next(iter(outputs.values())) for outputs in (expected, found))
+        if self._metric == "agreement":
+            same = first_row(one).argmax() == first_row(other).argmax()
+            self._pairs["agreement"].append((1, same))
+        elif self._metric == "cosine":
+            self._pairs["cosine"].append((1, cosine(one.ravel(), other.ravel())))
+        elif label is not None:
+            self._classes, ranks = first_row(one).size, (_rank(one, label), _rank(other, label))
+            for name, k in TOP_K.items():
+                self._pairs[name].append((ranks[0] < k, ranks[1] < k))
+
+    def scores(self) -> dict[str, Score]:
+        return {name: _score(np.array(pairs, float)) for name, pairs in self._pairs.items()}
+
+    def chance(self) -> float | None:
+        """The top-1 of guessing, if the baseline does no better than that."""
+        if not self._classes:
+            return None
+        hits, chance = [hit for hit, _ in self._pairs["top1"]], 1 / self._classes
+        luck = CHANCE_ERRORS * math.sqrt(chance * (1 - chance) / len(hits)) + 1 / len(hits)
+        return chance if np.mean(hits) <= chance + min(luck, CHANCE_SHARE * (1 - chance)) else None
+
+    def _call(self, outputs: Outputs, reference: Outputs, label: int | None) -> float:
+        assert self._own
+        copies = ({name: a.copy() for name, a in side.items()} for side in (outputs, reference))
+        try:
+            value: Any = self._own(*copies, label)
+        except Exception as error:
+            raise InputError(
+                f"the metric {self._metric} raised {type(error).__name__}: {error}. "
+                "It is called as function(outputs, reference, label)"
+            ) from None
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise InputError(
+                f"the metric {self._metric} returned {value!r:.60}. Return one finite number"
+            )
+        return float(value)
+
+
+def first_row(scores: Array) -> Array:
+    """A sample fills a fixed batch with copies of itself, so the first row speaks for it."""
+    return np.asarray(scores[0] if scores.ndim > 1 else scores, np.float64).ravel()
+
+
+def cosine(one: Array, other: Array) -> float:
+    """Of two vectors. Zero is like itself, and like nothing else."""
+    one, other = np.asarray(one, np.float64), np.asarray(other, np.float64)
+    signal, energy = float(one @ one), float(other @ other)
+    if not signal or not energy or not math.isfinite(signal + energy):
+        return float(np.array_equal(one, other, equal_nan=True))
+    return float(one @ other) / math.sqrt(signal) / math.sqrt(energy)
+
+
+def _rank(scores: Array, label: int) -> int:
+    """How many classes come before the right one. Ties go to the lower index, as in `argmax`."""
+    row = first_row(scores)
+    if not 0 <= label < len(row):
+        raise InputError(
+            f"the evaluation data has the label {label}, but the model has only {len(row)} "
+            "classes. Labels count from 0"
+        )
+    return int(np.argsort(-row, kind="stable").tolist().index(label))
+
+
+def _score(pairs: Array) -> Score:
+    baseline, candidate = pairs.mean(axis=0)
+    spread = (pairs[:, 0] - pairs[:, 1]).std(ddof=1) if len(pairs) > 1 else 0.0
+    return Score(baseline=baseline, candidate=candidate, error=spread / math.sqrt(len(pairs)))
