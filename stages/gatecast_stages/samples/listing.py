@@ -26,7 +26,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Listing:
-    kind: Literal["images", "arrays"]
+    kind: Literal["images", "arrays", "generator"]
     rows: list[Row]
 
     @property
