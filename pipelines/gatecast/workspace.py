@@ -20,7 +20,8 @@ class Workspace:
         """The working directory of the workers."""
         self.monitor = monitor
         self.reuse = reuse
-        """Whether stages and timings may come from the store."""
+        """Whether stages may come from the store."""
+        self.reuse_timings = reuse
         self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
         self.store = Store(home() / "store")
         self.logs = home() / "logs" / self.id
