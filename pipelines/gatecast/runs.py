@@ -1,11 +1,12 @@
 """One run of one config. The command line, Prefect and Python callers all come through here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gatecast import machine
 from gatecast.building import Built, build
-from gatecast.config.project import load
+from gatecast.config.project import load as load_project
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
 from gatecast.publishing import manifest_of, publish
@@ -13,7 +14,18 @@ from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.stepping import Stepper, log_of
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
-from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.errors import GatecastError, InputError, suggest
+
+
+def load(
+    config: str | Path, overrides: Sequence[str] = (), targets: Sequence[str] | None = None
+) -> Plan:
+    """Read and check a config, and keep only `targets`. A bad one raises `InputError`."""
+    plan = make_plan(load_project(Path(config), overrides))
+    known = [chain.target for chain in plan.chains]
+    for target in set(targets or ()) - set(known):
+        raise InputError(f'{config} has no target "{target}". {suggest(target, known)}')
+    return replace(plan, chains=tuple(c for c in plan.chains if c.target in (targets or known)))
 
 
 def run(
@@ -26,19 +38,22 @@ def run(
     monitor: Monitor | None = None,
 ) -> Result:
     """Build every target of a config. A config that cannot work raises `InputError`."""
-    plan = make_plan(load(Path(config), overrides))
+    plan = load(config, overrides)
     return run_plan(plan, Path(out), monitor or Monitor(), cache, refresh)
 
 
-def run_plan(plan: Plan, out: Path, monitor: Monitor, cache: bool, refresh: bool) -> Result:
-    name, out = plan.project.config.name, out.absolute()
+def run_plan(
+    plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool, nightly: bool = False
+) -> Result:
+    name, out = plan.project.config.name, Path(out).absolute()
     if blocked := next((p for p in (out / name, out, *out.parents) if p.is_file()), None):
         raise InputError(f"{blocked} is a file, where the output needs a folder. Change --out")
     builds: list[BuildResult] = []
     runtimes: dict[str, str] = {}
     with open_workspace(plan, monitor, cache) as workspace:
+        workspace.reuse_timings &= not nightly
         try:
-            stepper = Stepper(plan, workspace, refresh)
+            stepper = Stepper(plan, workspace, refresh or nightly)
         except GatecastError as error:
             builds = _unloaded(plan, workspace, error)
         else:

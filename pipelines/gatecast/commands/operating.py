@@ -2,4 +2,9 @@
 
 import typer
 
+from gatecast.commands import serving
+
 app = typer.Typer()
+
+for module in (serving,):
+    app.add_typer(module.app)

@@ -1,8 +1,73 @@
 """The keys that concern builds over time."""
 
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+
 from gatecast_stages.frozen import Frozen
 
 
+def checked_cron(line: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        if len(line.split()) != 5:
+            raise CronSimError("it needs five fields")
+        CronSim(line, datetime.now())
+    except CronSimError as error:
+        raise ValueError(
+            f'"{line}" is no cron line: {str(error).lower()}. For 02:00 daily, write "0 2 * * *"'
+        ) from None
+    return line
+
+
+def checked_timezone(name: str) -> str:
+    from zoneinfo import ZoneInfo
+
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'unknown time zone "{name}". Write it as in Europe/Berlin') from None
+    return name
+
+
+class Schedule(Frozen):
+    cron: Annotated[str, AfterValidator(checked_cron)]
+    """Minute, hour, day of the month, month and day of the week."""
+    timezone: Annotated[str, AfterValidator(checked_timezone)] = "UTC"
+    """An IANA name, such as Europe/Berlin."""
+
+
+class RegressionSettings(Frozen):
+    """What a new model may cost, against the published one and against the pinned baseline."""
+
+    mode: Literal["enforce", "warn", "off"] | None = None
+    """Default: `enforce` in a nightly build, and `warn` in any other."""
+    max_ratio: PositiveFloat = 1.10
+    """The new model's latency over the old one's."""
+    max_growth: PositiveFloat = 1.10
+    """The new model's size over the old one's."""
+    max_drop: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """How much of `verify`'s metric may be lost: 0.02 is two points."""
+
+
 class NightlyKeys(Frozen):
-    schedule: str | None = None
-    """When the nightly build runs, as a cron line."""
+    schedule: Annotated[
+        Schedule | None,
+        BeforeValidator(
+            lambda value: {"cron": value} if isinstance(value, str) else value,
+            json_schema_input_type=str | Schedule | None,
+        ),
+    ] = None
+    """When the nightly build runs: a cron line in UTC, or `{cron: ..., timezone: ...}`."""
+    regression: RegressionSettings = Field(default_factory=RegressionSettings)
+    """Budgets against earlier builds."""
+    keep: Annotated[int, Field(ge=1)] = 10
+    """How many versions of each target are kept, besides the published and the pinned one."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+    """How often a nightly build that broke or was inconclusive is tried again."""
+    retry_delay: NonNegativeFloat = 60
+    """Seconds before each retry."""
+    notify: tuple[str, ...] = ()
+    """Prefect notification blocks, as `slack-webhook/team`, that hear of a deployment's failure."""

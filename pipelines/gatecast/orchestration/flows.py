@@ -1,41 +1,168 @@
-"""A run as a Prefect flow, with one task for each stage and each gate."""
+"""The flows. They call the same functions as `gatecast run`."""
 
-from collections.abc import Callable
+import logging
+import time
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any
+from uuid import UUID
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import State, flow, get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext
+from prefect.runtime import deployment
+from prefect.states import Completed, Failed
+from pydantic import Field
 
+from gatecast import runs
+from gatecast.config.project import load
 from gatecast.monitor import Monitor
+from gatecast.orchestration import announcing, api_url, served, turns
+from gatecast.orchestration.tasks import TaskMonitor
 from gatecast.planning.plan import Plan
 from gatecast.result import Result
-from gatecast.runs import run_plan
+from gatecast_stages.errors import GatecastError, StageError
 
-T = TypeVar("T")
+Ratio = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
-
-class TaskMonitor(Monitor):
-    def __init__(self, inner: Monitor) -> None:
-        self._inner = inner
-
-    def perform(self, name: str, work: Callable[[], T]) -> T:
-        @task(name=name, cache_policy=NO_CACHE, persist_result=False)
-        def step() -> T:
-            return self._inner.perform(name, work)
-
-        return step()
-
-    def progress(self, done: int, total: int) -> None:
-        self._inner.progress(done, total)
-
-    def note(self, text: str) -> None:
-        self._inner.note(text)
+MAX_STARTS = 3
+"""How often a run may be started, when each time its process dies."""
+SKIPPED = "A later run of this schedule is already due."
+POLL_SECONDS = 2
+RECOVERY_SECONDS = 30
+"""A crashed run that the server has not scheduled again by then stays crashed."""
 
 
-def run_reported(plan: Plan, out: Path, monitor: Monitor, cache: bool, refresh: bool) -> Result:
+@flow(persist_result=False)
+def convert(
+    targets: list[str] | None = None,
+    max_ratio: Ratio | None = None,
+    max_drop: Share | None = None,
+    no_cache: bool = False,
+) -> State[Any]:
+    """Build a model, as `gatecast run` does.
+
+    Args:
+        targets: Some of the config's targets. Default: all of them.
+        max_ratio: In place of the config's `gate.max_ratio`.
+        max_drop: In place of `verify`'s `max_drop`.
+        no_cache: Rerun stages and timings.
+    """
+    return _deployed(targets, max_ratio, max_drop, cache=not no_cache)
+
+
+@flow(persist_result=False)
+def nightly(
+    targets: list[str] | None = None, max_ratio: Ratio | None = None, max_drop: Share | None = None
+) -> State[Any]:
+    """Build a model with fresh timings, and reject a regression.
+
+    Args:
+        targets: Some of the config's targets. Default: all of them.
+        max_ratio: In place of the config's `gate.max_ratio`.
+        max_drop: In place of `verify`'s `max_drop`.
+    """
+    return _deployed(targets, max_ratio, max_drop, nightly=True)
+
+
+@flow(persist_result=False)
+def nightly_all(models: list[str]) -> State[Any]:
+    """Start each model's nightly deployment, on whichever worker is free, and wait for them all."""
+    from prefect.deployments import run_deployment
+    from prefect.exceptions import ObjectNotFound
+
+    if turns.superseded(run := _this_run()):
+        return Completed(name="Skipped", message=SKIPPED)
+    started: dict[str, UUID] = {}
+    failures = []
+    for name in models:
+        try:  # With the key, a retry of this run finds the same children.
+            child: Any = run_deployment(
+                f"nightly/{name}", timeout=0, idempotency_key=f"{run.id}/{name}"
+            )
+            started[name] = child.id
+        except ObjectNotFound:
+            failures.append(f"{name}: there is no deployment nightly/{name}")
+    for name, id in started.items():
+        if not (state := _final_state(id)).is_completed():
+            failures.append(f"{name}: {state.message or state.name}")
+    tally = f"{len(models) - len(failures)} of {len(models)} models passed"
+    return Failed(message="\n".join([tally, *failures])) if failures else Completed(message=tally)
+
+
+def run_reported(
+    plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool
+) -> Result:
+    """`gatecast run` as a flow run. A server that is down does not stop the build."""
+    try:
+        check_server()
+    except StageError as error:
+        monitor.note(f"warning: {error}. This run is not reported to it")
+        return runs.run_plan(plan, out, monitor, cache, refresh)
+    results: list[Result] = []
+    for handler in logging.getLogger().handlers:
+        if handler.name == "console":  # The monitor already shows the run.
+            handler.setLevel(logging.CRITICAL)
+
     @flow(name="convert", flow_run_name=plan.project.config.name, persist_result=False)
-    def convert() -> Result:
-        return run_plan(plan, out, TaskMonitor(monitor), cache, refresh)
+    def reported() -> State[Any]:
+        results.append(runs.run_plan(plan, out, TaskMonitor(monitor), cache, refresh))
+        return announcing.conclude(results[0])
 
-    return convert()
+    state = reported(return_state=True)
+    if not results:
+        state.result()  # Raises what the run raised.
+    return results[0]
+
+
+def check_server() -> None:
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise StageError(f"the Prefect API at {api_url()} does not answer: {error}")
+
+
+def _deployed(
+    targets: list[str] | None,
+    max_ratio: float | None,
+    max_drop: float | None,
+    cache: bool = True,
+    nightly: bool = False,
+) -> State[Any]:
+    name, run = deployment.name, _this_run()
+    budgets = {"gate.max_ratio": max_ratio, "stages.verify.max_drop": max_drop}
+    overrides = [f"{key}={float(value)}" for key, value in budgets.items() if value is not None]
+    listeners: tuple[str, ...] = ()
+    try:
+        path, out = served.locate(name)
+        listeners = load(path).config.notify
+        if run.run_count > MAX_STARTS:
+            raise StageError(f"its process died {MAX_STARTS} times, most often for want of memory")
+        with turns.turn(name):
+            if turns.superseded(run):
+                return Completed(name="Skipped", message=SKIPPED)
+            plan = runs.load(path, overrides, targets)
+            result = runs.run_plan(plan, out, TaskMonitor(), cache, False, nightly)
+        state = announcing.conclude(result)
+    except (GatecastError, OSError) as error:
+        announcing.emit(name, "error", str(error))
+        state = Failed(message=str(error))
+    if state.is_failed():
+        announcing.notify(listeners, name, str(state.message))
+    return state
+
+
+def _this_run() -> FlowRun:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    return context.flow_run
+
+
+def _final_state(id: UUID) -> State[Any]:
+    with get_client(sync_client=True) as client:
+        while True:
+            state = client.read_flow_run(id).state
+            if state and state.is_final():
+                age = time.time() - state.timestamp.timestamp()
+                if not state.is_crashed() or age > RECOVERY_SECONDS:
+                    return state
+            time.sleep(POLL_SECONDS)

@@ -1,0 +1,50 @@
+"""Tells Prefect, and through it people, what came of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prefect import State, get_run_logger
+from prefect.artifacts import create_table_artifact
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
+from prefect.events import emit_event
+from prefect.states import Completed, Failed
+from prefect.utilities.asyncutils import run_coro_as_sync
+from slugify import slugify
+
+from gatecast.result import Result
+from gatecast.summary import COLUMNS, cells
+
+
+def conclude(result: Result) -> State[Any]:
+    """Records the table and an event for each build, and gives the flow run's final state."""
+    rows = [
+        {"target": build.target, **dict(zip(COLUMNS, cells(stage), strict=True))}
+        for build in result.builds
+        for stage in build.stages
+    ]
+    key = slugify(f"gatecast-{result.name}")
+    create_table_artifact(rows, key=key, description=f"Status: {result.status}")
+    for build in result.builds:
+        details = {"target": build.target, "stopped_at": build.stopped_at}
+        emit(result.name, build.status, build.message, report=str(result.report), **details)
+    message = "\n".join(build.message for build in result.builds)
+    return Completed(message=message) if result.status == "passed" else Failed(message=message)
+
+
+def emit(name: str, status: str, message: str, **details: str | None) -> None:
+    resource = {"prefect.resource.id": f"gatecast.model.{name}", "prefect.resource.name": name}
+    emit_event(f"gatecast.build.{status}", resource, payload={"message": message, **details})
+
+
+def notify(blocks: Sequence[str], name: str, message: str) -> None:
+    for slug in blocks:
+        try:
+            block = Block.load(slug)
+            if not isinstance(block, NotificationBlock):
+                raise TypeError("it is not a notification block")
+            subject = f"gatecast: {name} did not pass"
+            if sending := block.notify(f"{name}: {message}", subject):
+                run_coro_as_sync(sending)  # Some blocks have only an asynchronous method.
+        except Exception as error:  # Each block has its own errors, and none may hide the verdict.
+            get_run_logger().error("Could not notify %s: %s", slug, error)

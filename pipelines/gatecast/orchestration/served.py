@@ -1,0 +1,73 @@
+"""Which configs are served, and how a flow run finds its own.
+
+A run learns its config from its deployment's name and from the environment of the process that
+executes it. No parameter holds a path, so none can point a worker at another file.
+"""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gatecast.config.nightly import Schedule
+from gatecast.config.project import load
+from gatecast.planning.plan import make_plan
+from gatecast_stages.errors import InputError
+
+CONFIGS = "GATECAST_SERVED_CONFIGS"
+OUT = "GATECAST_SERVED_OUT"
+
+
+@dataclass(frozen=True)
+class Served:
+    name: str
+    path: Path
+    schedule: Schedule | None
+    folder: str | None
+    """The name of the folder through which it was found."""
+
+
+def discover(paths: Sequence[Path], warn: Callable[[str], None]) -> list[Served]:
+    """A broken config in a folder is no reason to leave the others unbuilt."""
+    found: dict[str, Served] = {}
+    for given in paths:
+        folder = given.resolve().name if given.is_dir() else None
+        for path in _configs_in(given) if folder else [given]:
+            project = None
+            try:
+                project = load(path)
+                make_plan(project)
+            except InputError as error:
+                if not folder:
+                    raise
+                outcome = "Its runs fail until that is fixed" if project else "It is left out"
+                warn(f"warning: {error}\n  {outcome}.")
+            if project:
+                name = project.config.name
+                first = found.setdefault(name, Served(name, path, project.config.schedule, folder))
+                if not first.path.samefile(path):
+                    raise InputError(f'{first.path} and {path} are both named "{name}". Rename one')
+    if not found:
+        raise InputError(f"no usable config in {', '.join(map(str, paths))}. Try `gatecast init`")
+    return list(found.values())
+
+
+def environment(configs: dict[str, Path], out: str) -> dict[str, str]:
+    return {CONFIGS: json.dumps({name: str(path) for name, path in configs.items()}), OUT: out}
+
+
+def locate(name: str | None) -> tuple[Path, str]:
+    """The config of this name, and where its builds go."""
+    configs = json.loads(os.environ.get(CONFIGS, "{}"))
+    if name not in configs:
+        raise InputError(
+            f'no config named "{name}" is served here. Register deployments with `gatecast serve` '
+            "or `gatecast prefect-yaml`"
+        )
+    return Path(configs[name]), os.environ[OUT]
+
+
+def _configs_in(folder: Path) -> list[Path]:
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
+    return [path for path in files if path.stem != "prefect" and not path.name.startswith(".")]

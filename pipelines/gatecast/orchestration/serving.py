@@ -1,0 +1,88 @@
+"""`gatecast serve`: registers the deployments, and executes their runs on this machine."""
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gatecast.orchestration import API_URL, api_url, served
+from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, Deployment
+from gatecast.orchestration.server import HOST, is_listening, local_server
+
+DEFAULT_PORT = 4200
+POLL_SECONDS = 1
+
+
+def serve(
+    deployments: Sequence[Deployment],
+    out: str,
+    port: int | None,
+    limit: int,
+    say: Callable[[str], None],
+) -> None:
+    configs = {name: path.absolute() for d in deployments for name, path in d.configs.items()}
+    os.environ.update(served.environment(configs, out))
+    with ExitStack() as stack:
+        if (port := _port_to_open(port)) is not None:
+            say("Starting a Prefect server on this machine")
+            os.environ[API_URL] = stack.enter_context(local_server(port))
+        # Prefect reads its settings as it is imported, so only now.
+        from prefect.client.schemas.objects import ConcurrencyLimitConfig
+        from prefect.client.schemas.schedules import CronSchedule
+        from prefect.runner import Runner
+        from prefect.types.entrypoint import EntrypointType
+
+        from gatecast.orchestration import flows, recovery
+
+        flows.check_server()
+        recovery.install()
+        runner = Runner(
+            query_seconds=POLL_SECONDS,
+            heartbeat_seconds=HEARTBEAT_SECONDS,
+            limit=limit,
+            pause_on_shutdown=False,
+        )
+        for deployment in deployments:
+            fields = deployment.fields()
+            fields["schedules"] = [CronSchedule(**schedule) for schedule in fields["schedules"]]
+            if "concurrency_limit" in fields:
+                fields["concurrency_limit"] = ConcurrencyLimitConfig(**fields["concurrency_limit"])
+            flow = getattr(flows, deployment.function)
+            runner.add_deployment(
+                flow.to_deployment(**fields, entrypoint_type=EntrypointType.MODULE_PATH)
+            )
+        say(_instructions(deployments))
+        with suppress(KeyboardInterrupt):
+            asyncio.run(runner.start())
+
+
+def _port_to_open(asked: int | None) -> int | None:
+    """None where a server is configured. An address exported for our last one is taken again."""
+    url = api_url()
+    if asked is not None or not url:
+        return DEFAULT_PORT if asked is None else asked
+    local = re.fullmatch(rf"http://{re.escape(HOST)}:(\d+)/api/?", url)
+    return int(local[1]) if local and not is_listening(int(local[1])) else None
+
+
+def _instructions(deployments: Sequence[Deployment]) -> str:
+    url = str(api_url())
+    command = "prefect" if shutil.which("prefect") else Path(sys.executable).with_name("prefect")
+    listed = (
+        f"  {d}" + (f"  ({d.schedule.cron}, {d.schedule.timezone})" if d.schedule else "")
+        for d in deployments
+    )
+    return "\n".join(
+        [
+            f"Serving on {url.rstrip('/').removesuffix('/api')}",
+            *listed,
+            "To build a model, in another terminal:",
+            f"  export {API_URL}={shlex.quote(url)}",
+            f"  {shlex.quote(str(command))} deployment run '{deployments[0]}' --watch",
+        ]
+    )

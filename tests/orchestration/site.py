@@ -1,0 +1,120 @@
+"""A folder of configs under `gatecast serve`, and ways to look at its Prefect server."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+PATIENCE = 400
+
+
+def wait_for(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {condition}"
+        time.sleep(0.5)
+    return value
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill_tree(process):
+    """As a power cut would: nothing gets to report anything."""
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(process.pid)
+        for member in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+@contextmanager
+def background(command, folder, log, env=None):
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), cwd=folder, env=env, stdout=output, stderr=output
+        )
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            kill_tree(process)
+            process.wait()
+
+
+class Site:
+    PREFECT = Path(sys.executable).with_name("prefect")
+
+    def __init__(self, project, url):
+        self.project, self.url = project, url
+        self.env = os.environ | {"PREFECT_API_URL": url, "COLUMNS": "500"}
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+
+    def shell(self, *command):
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=self.project.folder,
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+    def prefect(self, *arguments):
+        return self.shell(self.PREFECT, *arguments)
+
+    def get(self, path):
+        return self.http.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+    def deployment(self, name):
+        return self.get(f"/deployments/name/{name}")
+
+    def start(self, name, **parameters):
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.post(path, parameters=parameters)["id"]
+
+    def runs(self, name):
+        wanted = {"id": {"any_": [self.deployment(name)["id"]]}}
+        return self.post("/flow_runs/filter", deployments=wanted, sort="EXPECTED_START_TIME_ASC")
+
+    def finished(self, id):
+        """A crashed run is not finished, since it is tried again."""
+
+        def final():
+            run = self.get(f"/flow_runs/{id}")
+            return run if run["state_type"] in ("COMPLETED", "FAILED", "CANCELLED") else None
+
+        return wait_for(final)
+
+    def of_run(self, kind, id):
+        return self.post(f"/{kind}/filter", flow_runs={"id": {"any_": [id]}})
+
+
+@contextmanager
+def serving(project, *arguments):
+    log = project.folder / "serve.log"
+    command = [sys.executable, "-m", "gatecast", "serve", *arguments, "--port", "0"]
+    with background(command, project.folder, log) as process:
+        pattern = r"export PREFECT_API_URL=(\S+)"
+        wait_for(lambda: process.poll() is not None or re.search(pattern, log.read_text()))
+        assert process.poll() is None, log.read_text()
+        started = psutil.Process(process.pid).children()
+        yield Site(project, re.search(pattern, log.read_text())[1])
+    assert all(has_ended(child.pid) for child in started), "the server outlived `gatecast serve`"
