@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gatecast.gate.comparison import Comparison
 from gatecast.gate.report import GateReport
 from gatecast.planning.steps import Step
 from gatecast.producing import Produced
@@ -34,6 +35,7 @@ class Outcome:
     after: State
     log: Path
     produced: Produced | None = None
+    comparison: Comparison | None = None
     report: GateReport | None = None
     timing_cached: bool = False
     error: GatecastError | None = None
@@ -55,35 +57,26 @@ class Outcome:
         return [f"{self.step.id}: {text}" for text in found]
 
     def row(self) -> StageResult:
-        report = self.report or GateReport()
-        timing, has_model = report.worst, bool(self.step.stage.gives) or self.step.kind == "verify"
-        same = self.changed_nothing and not self.error and not timing
-        return StageResult(
-            id=self.step.id,
-            verdict=self.verdict,
-            cached=self.produced.cached if self.produced else self.timing_cached,
-            seconds=self.produced.record.seconds
-            if self.produced and not self.produced.cached
-            else 0,
-            latency_ms=timing.candidate_ms if timing else self.after.latency_ms if same else None,
-            ratio=timing.ratio if timing else 1.0 if same else None,
-            interval=timing.interval if timing else (1.0, 1.0) if same else None,
-            size_bytes=self.after.model.size_bytes if has_model and not self.error else None,
-            fidelity={**report.fidelity.model_dump(), "data": report.data}
-            if report.fidelity
-            else {},
-            failed_checks=tuple(report.failures),
-            cause=str(self.error) if self.error else report.cause,
-            repairs=self.step.repairs,
-            timing_cached=self.timing_cached,
-            timings=report.timings,
-            checks=report.checks,
-            execution=report.execution,
-            diagnosis=report.diagnosis,
-            facts=self._facts() | ({"unchanged": True} if same else {}),
-            bad_input=isinstance(self.error, InputError),
-            log=self.log if self.log.exists() else None,
+        report, produced = self.report or GateReport(), self.produced
+        has_model = bool(self.step.stage.gives) or self.step.kind == "verify"
+        same = self.changed_nothing and not self.error and not report.timings
+        row = StageResult.of_gate(self.step.id, report).model_copy(
+            update={
+                "cached": produced.cached if produced else self.timing_cached,
+                "seconds": produced.record.seconds if produced and not produced.cached else 0.0,
+                "size_bytes": self.after.model.size_bytes if has_model and not self.error else None,
+                "repairs": self.step.repairs,
+                "timing_cached": self.timing_cached,
+                "facts": self._facts() | ({"unchanged": True} if same else {}),
+                "log": self.log if self.log.exists() else None,
+            }
         )
+        if self.error:
+            bad_input = isinstance(self.error, InputError)
+            broken = {"verdict": "error", "cause": str(self.error), "bad_input": bad_input}
+            return row.model_copy(update=broken)
+        unmoved = {"latency_ms": self.after.latency_ms, "ratio": 1.0, "interval": (1.0, 1.0)}
+        return row.model_copy(update=unmoved) if same else row
 
     def _facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = dict(self.produced.record.product.facts if self.produced else {})

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from gatecast.gate.report import Check, Diagnosis, Timing
+from gatecast.gate.report import Check, Diagnosis, GateReport, Timing
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.measurements import Execution
 
@@ -63,6 +63,24 @@ class StageResult(Frozen):
     """For an error: whether the config, the model or the data is at fault."""
     log: Path | None = None
 
+    @classmethod
+    def of_gate(cls, id: str, report: GateReport) -> Self:
+        timing, fidelity = report.worst, report.fidelity
+        return cls(
+            id=id,
+            verdict=report.decision,
+            latency_ms=timing.candidate_ms if timing else None,
+            ratio=timing.ratio if timing else None,
+            interval=timing.interval if timing else None,
+            fidelity={**fidelity.model_dump(), "data": report.data} if fidelity else {},
+            failed_checks=tuple(report.failures),
+            cause=report.cause,
+            timings=report.timings,
+            checks=report.checks,
+            execution=report.execution,
+            diagnosis=report.diagnosis,
+        )
+
 
 class BuildResult(Frozen):
     target: str
@@ -72,6 +90,17 @@ class BuildResult(Frozen):
     stopped_at: str | None = None
     warnings: tuple[str, ...] = ()
     stages: tuple[StageResult, ...] = ()
+    version: str | None = None
+    """The published version that holds this model."""
+    url: str | None = None
+    """Where the output is remote storage: the published model. `artifact` is then a local copy."""
+    comparisons: tuple[StageResult, ...] = ()
+    """The model against the published one and the pinned baseline, where it differs from them."""
+
+    @property
+    def decisive(self) -> StageResult:
+        """The stage at which the build stopped, or else the last."""
+        return next((s for s in self.stages if s.id == self.stopped_at), self.stages[-1])
 
     @property
     def message(self) -> str:
@@ -79,7 +108,7 @@ class BuildResult(Frozen):
         if not self.stopped_at:
             return f"{self.target}: passed"
         word = "failed" if self.status == "error" else self.status
-        return f"{self.target}: {word} at {self.stopped_at}: {self.stages[-1].cause}"
+        return f"{self.target}: {word} at {self.stopped_at}: {self.decisive.cause}"
 
 
 class Machine(Frozen):

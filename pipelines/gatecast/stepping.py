@@ -1,5 +1,6 @@
 """Takes a model through a chain: each step's stage, and then its gate."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,16 +8,17 @@ from pathlib import Path
 from gatecast import producing
 from gatecast.digests import digest_of
 from gatecast.feeds import Feeds
-from gatecast.gate import subject
 from gatecast.gate.budget import budget_for
-from gatecast.gate.measure import Comparison, run_gate
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.measure import run_gate
+from gatecast.gate.placement import place
 from gatecast.outcome import Outcome, State
 from gatecast.planning.plan import Plan
 from gatecast.planning.steps import Step, Steps
 from gatecast.producing import Work, produce
+from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Traits
-from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError
 
 
@@ -25,7 +27,7 @@ class Stepper:
 
     def __init__(self, plan: Plan, workspace: Workspace, refresh: bool = False) -> None:
         """Loads the source model."""
-        self._plan, self._workspace = plan, workspace
+        self.plan, self.workspace = plan, workspace
         self._outcomes: dict[str, Outcome] = {}
         load = plan.load.with_options(refresh=refresh)
         early = partial(self._start_workers, load)
@@ -52,8 +54,8 @@ class Stepper:
         return outcomes
 
     def _take(self, target: str, step: Step, earlier: Steps, state: State) -> Outcome:
-        monitor, name = self._workspace.monitor, f"{target}: {step.id}"
-        outcome = Outcome(step, state, state, log_of(self._workspace, step, target))
+        monitor, name = self.workspace.monitor, f"{target}: {step.id}"
+        outcome = Outcome(step, state, state, log_of(self.workspace, step, target))
         try:
             if step.stage.run:
                 outcome = monitor.perform(name, partial(self._stage, outcome))
@@ -65,7 +67,7 @@ class Stepper:
         step, state = outcome.step, outcome.before
         feed = self.feeds.calibration if step.options.reads_data else None
         work = Work(step, state.model, feed, state.sides)
-        produced = produce(self._workspace, work, outcome.log, partial(self._start_workers, step))
+        produced = produce(self.workspace, work, outcome.log, partial(self._start_workers, step))
         if produced.model is None:
             state = replace(state, sides={**state.sides, step.kind: str(produced.record.digest)})
         elif produced.model.digest != state.model.digest:
@@ -77,7 +79,9 @@ class Stepper:
         verify = step.kind == "verify"
         baseline = self.source if verify else before.model if step.serves else before.baseline
         asked = outcome.produced.record.product.signature if outcome.produced else None
-        if not verify and (not step.stage.gives or model.digest == baseline.digest):
+        changed = model.digest != baseline.digest
+        bound = step.gate.has_absolute_budgets and not step.serves
+        if not verify and not (step.stage.gives and (changed or bound)):
             return outcome
         evaluation = self.feeds.evaluation if verify else None
         expected = asked or before.model.signature
@@ -89,7 +93,7 @@ class Stepper:
             evaluation or self.feeds.calibration,
             evaluation=bool(evaluation),
         )
-        report, cached = run_gate(self._workspace, comparison, outcome.log)
+        report, cached = run_gate(self.workspace, comparison, outcome.log)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         model = model.model_copy(update={"signature": expected})
         after = State(
@@ -98,21 +102,23 @@ class Stepper:
             outcome.after.sides,
             report.timings[0].candidate_ms if report.timings else None,
         )
-        return replace(outcome, after=after, report=report, timing_cached=cached)
+        return replace(
+            outcome, after=after, comparison=comparison, report=report, timing_cached=cached
+        )
 
     def _start_workers(self, current: Step) -> None:
         """While one toolchain works, the others that the plan needs make their imports."""
-        wanted: dict[str, list[str]] = {}
-        for chain in self._plan.chains:
+        workspace, wanted = self.workspace, defaultdict[Toolchain, list[str]](list)
+        for chain in self.plan.chains:
             ids = [step.id for step in chain.steps]
             for step in chain.steps[ids.index(current.id) if current.id in ids else 0 :]:
                 if step.stage.run:
-                    wanted.setdefault(step.stage.toolchain, []).extend(producing.modules_for(step))
+                    wanted[workspace.toolchain(step.stage.toolchain)] += producing.modules_for(step)
                 if step.stage.gives:
-                    toolchain = format_named(step.stage.gives).toolchain
-                    wanted.setdefault(toolchain, []).extend(subject.modules_for(step.stage.gives))
-        for name in wanted.keys() - {current.stage.toolchain}:
-            self._workspace.workers.start_early(self._workspace.toolchain(name), wanted[name])
+                    where = place(workspace, step.stage.gives, step.gate.runtime)
+                    wanted[where.toolchain] += where.modules
+        for toolchain in wanted.keys() - {workspace.toolchain(current.stage.toolchain)}:
+            workspace.workers.start_early(toolchain, wanted[toolchain])
 
 
 def log_of(workspace: Workspace, step: Step, target: str = "source") -> Path:

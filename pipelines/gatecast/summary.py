@@ -1,6 +1,12 @@
 """A result in words and cells, for the terminal and for Prefect alike."""
 
-from gatecast.result import BuildResult, StageResult
+from collections.abc import Callable
+
+from gatecast.gate.matching import short_name
+from gatecast.gate.report import Cost, Diagnosis, Pair
+from gatecast.result import STATUS_OF, BuildResult, StageResult
+
+Row = tuple[str, ...]
 
 COLUMNS = ("stage", "latency", "ratio", "size", "fidelity", "verdict")
 
@@ -26,20 +32,89 @@ def remarks(build: BuildResult) -> list[str]:
             lines.append(f"{stage.id} was caught: {stage.cause}")
         if stage.repairs:
             lines.append(f"{stage.id} has the repairs: {', '.join(stage.repairs)}")
-    last = build.stages[-1]
+    last = build.decisive
     if data := last.fidelity.get("data"):
         lines.append(f"Outputs were compared on {last.fidelity['samples']} samples of {data}.")
     if build.artifact:
         if any(stage.attempts for stage in build.stages):
             names = ", ".join(name for stage in build.stages for name in stage.repairs)
             lines.append(f"To skip the search, add to this target: gate: {{repairs: [{names}]}}")
-        return [*lines, f"Published {build.artifact}"]
-    lines.append(build.message)
-    if "latency" in last.failed_checks:
+        return [*lines, f"Published {build.url or build.artifact}"]
+    lines += [build.message, *evidence(last)]
+    if {"latency", "cold_start"} & set(last.failed_checks):
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
+
+
+def comparison_remarks(stage: StageResult) -> list[str]:
+    lines = [f"warning: {warning}" for warning in stage.facts.get("warnings", ())]
+    if data := stage.fidelity.get("data"):
+        lines.append(f"Outputs were compared on {stage.fidelity['samples']} samples of {data}.")
+    if stage.cause:
+        lines.append(f"{STATUS_OF[stage.verdict]}: {stage.cause}")
+    return [*lines, *evidence(stage)]
+
+
+def evidence(stage: StageResult) -> list[str]:
+    """What backs a failure's cause, other than its tables."""
+    if not (diagnosis := stage.diagnosis):
+        return []
+    found = (*diagnosis.findings, *(trial.finding for trial in diagnosis.counterfactuals))
+    lines = [f"{text[0].upper()}{text[1:]}." for text in found]
+    return [*lines, f"For a bug report: {diagnosis.reproducer}"] if diagnosis.reproducer else lines
+
+
+def evidence_tables(stage: StageResult, limit: int = 6) -> list[list[Row]]:
+    """The first row of each holds its headings."""
+    diagnosis = stage.diagnosis or Diagnosis()
+    errors = sorted(diagnosis.layer_errors, key=lambda error: -error.lost_db)
+    tables: list[list[Row]] = [
+        [
+            ("op type before", "ms", "op type after", "ms", "added"),
+            *(_pair(pair, lambda c: f"{c.count} {c.name}") for pair in diagnosis.op_types),
+        ],
+        [
+            ("layer before", "ms", "layer after", "ms", "added"),
+            *(_pair(pair, lambda c: f"{short_name(c.name)} ({c.type})") for pair in diagnosis.layers),
+        ],
+        [
+            ("layer", "type", "signal to noise", "lost here"),
+            *(
+                (short_name(e.name), e.type, f"{e.sqnr_db:.0f} dB", f"{e.lost_db:.0f} dB")
+                for e in errors
+                if e.lost_db >= 1
+            ),
+        ],
+    ]
+    return [table[: limit + 1] for table in tables if table[1:]]
+
+
+def costs_table(stage: StageResult) -> list[Row]:
+    """Both models' costs side by side. The first row holds the headings."""
+    rows: list[Row] = [("", "baseline", "candidate", "budget")]
+    for t in stage.timings:
+        medians = (_amount(ms, "ms") for ms in (t.baseline_ms, t.candidate_ms))
+        tails = (_amount(ms, "ms") for ms in (t.baseline_p95_ms, t.candidate_p95_ms))
+        rows.append((f"latency{t.condition}", *medians, f"{t.max_ratio:.2f} times"))
+        rows.append((f"95th percentile{t.condition}", *tails, ""))
+    for check in stage.checks:
+        if check.name != "latency" or check.limit:
+            amounts = (_amount(x, check.unit) for x in (check.baseline, check.candidate, check.limit))
+            rows.append((check.name.replace("_", " "), *amounts))
+    return rows
+
+
+def _pair(pair: Pair, label: Callable[[Cost], str]) -> Row:
+    sides = ((label(cost), f"{cost.ms:.3g}") if cost else ("", "") for cost in (pair.before, pair.after))
+    return (*(cell for side in sides for cell in side), f"{pair.added_ms:+.3g}")
+
+
+def _amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
 def _size(size: int | None) -> str:

@@ -21,6 +21,7 @@ from gatecast_stages import errors
 from gatecast_stages.catalog import package_roots
 from gatecast_stages.channel import Channel
 from gatecast_stages.errors import GatecastError, StageError
+from gatecast_stages.meters import seconds_waiting
 
 IMPORT_SECONDS = 600
 
@@ -38,6 +39,10 @@ _ENVIRONMENT = {
 
 class TimeLimitError(StageError):
     """A call did not answer in time."""
+
+
+class HangError(TimeLimitError):
+    """A call was silent for longer than its child's patience."""
 
 
 class Worker:
@@ -134,21 +139,35 @@ class Child:
     _channel: Channel
     _monitor: Monitor
     _status: int | None = None
+    patience: float | None = None
+    """How long a call may be silent. Time spent waiting for a core is not held against it."""
 
     def call(self, function: str, seconds: float, /, **arguments: object) -> Any:
         deadline = time.monotonic() + seconds
         try:
             self._channel.send(call=function, arguments=arguments)
-            while "progress" in (reply := self._channel.receive(_left(deadline))):
+            while "progress" in (reply := self._receive(deadline)):
                 self._monitor.progress(*reply["progress"])
         except TimeoutError:
             self.end()
+            if time.monotonic() < deadline:
+                raise HangError(f"it was stopped after {self.patience:.3g} s") from None
             raise TimeLimitError(f"it was stopped at its time limit of {seconds:.3g} s") from None
         except (EOFError, OSError):
             raise StageError(_death(self.end())) from None
         if "error" in reply:
             raise getattr(errors, reply["kind"])(reply["error"])
         return reply["result"]
+
+    def _receive(self, deadline: float) -> dict[str, Any]:
+        if self.patience is None:
+            return self._channel.receive(_left(deadline))
+        start = time.monotonic() - seconds_waiting(self.pid)
+        while True:
+            patience_ends = start + self.patience + seconds_waiting(self.pid)
+            seconds = _left(min(deadline, patience_ends))
+            with suppress(TimeoutError):
+                return self._channel.receive(seconds)
 
     def end(self) -> int:
         if self._status is None:

@@ -1,14 +1,16 @@
 """The calls that a measuring worker answers. It holds one model for its whole life."""
 
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from gatecast_stages import meters
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import resolve
 from gatecast_stages.encoding import decode, encode
 from gatecast_stages.fidelity import write_outputs
-from gatecast_stages.measurements import Execution, Loaded, RuntimeSettings
+from gatecast_stages.measurements import Execution, Layer, Loaded, RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.feed import Feed
@@ -16,27 +18,42 @@ from gatecast_stages.samples.stream import Entry, Samples
 from gatecast_stages.worker import report_progress
 
 
-@dataclass
+@dataclass(init=False)
 class _Held:
     model: Artifact
+    inputs: list[Array]
     runner: Runner
-    inputs: list[Array] = field(default_factory=list)
+    bytes_before: int
 
 
-_held: _Held
+_held = _Held()
 
 
-def load(runner: str, model: Artifact, settings: RuntimeSettings) -> Loaded:
-    global _held
+def choose_inputs(model: Artifact, feed: Feed, dims: dict[str, int]) -> None:
+    """Set what is timed: a real sample, stretched to these free dimensions."""
+    _held.model = model
+    _held.inputs = encode(Samples(feed).sized(dims).load(), model.signature.inputs)
+
+
+def save_inputs(destination: Path) -> None:
+    np.savez(destination, *_held.inputs)
+
+
+def load(runner: str, settings: RuntimeSettings) -> Loaded:
     runner_type = resolve(runner)
-    start = time.perf_counter()
-    _held = _Held(model, runner_type(model.path, settings))
-    return Loaded(runtime=_held.runner.runtime, seconds=time.perf_counter() - start)
+    _held.bytes_before = meters.reset_peak()
+
+    def construct() -> None:
+        _held.runner = runner_type(_held.model.path, settings)
+
+    return first_call(meters.timed(construct))
 
 
-def choose_inputs(feed: Feed, dims: dict[str, int]) -> None:
-    """Set what `time_calls` runs on: a real sample, stretched to these free dimensions."""
-    _held.inputs = encode(Samples(feed).sized(dims).load(), _held.model.signature.inputs)
+def first_call(load_seconds: float = 0.0) -> Loaded:
+    loaded = _held.runner.cold_start(load_seconds, _held.inputs)
+    if "peak_bytes" in loaded.model_fields_set:
+        return loaded
+    return loaded.model_copy(update={"peak_bytes": meters.peak_bytes() - _held.bytes_before})
 
 
 def time_calls(calls: int) -> list[float]:
@@ -45,6 +62,10 @@ def time_calls(calls: int) -> list[float]:
 
 def execution() -> Execution:
     return _held.runner.execution()
+
+
+def profile() -> list[Layer]:
+    return _held.runner.profile(_held.inputs)
 
 
 def record(feed: Feed, limit: int | None, sizes: list[dict[str, int]], destination: Path) -> None:

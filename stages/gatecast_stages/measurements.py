@@ -56,6 +56,7 @@ class Loaded(Frozen):
     runtime: str
     seconds: float
     """Loading and the first call."""
+    call_seconds: float
     peak_bytes: int | None = None
 
 

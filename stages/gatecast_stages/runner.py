@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
+from gatecast_stages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.meters import timed
 
 Array = NDArray[Any]
 
@@ -46,12 +47,12 @@ class Runner(ABC):
 
     def time(self, inputs: Sequence[Array], calls: int) -> list[float]:
         """The seconds that each of several calls takes."""
-        seconds = []
-        for _ in range(calls):
-            start = time.perf_counter()
-            self.run(inputs)
-            seconds.append(time.perf_counter() - start)
-        return seconds
+        return [timed(lambda: self.run(inputs)) for _ in range(calls)]
+
+    def cold_start(self, load_seconds: float, inputs: Sequence[Array]) -> Loaded:
+        """Make the first call. A runner that times another machine reports that one's figures."""
+        first = self.time(inputs, 1)[0]
+        return Loaded(runtime=self.runtime, seconds=load_seconds + first, call_seconds=first)
 
 
 def repeats(at_most: int, seconds: float) -> Iterator[int]:

@@ -4,13 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
+from gatecast.config.runtime import Runtime
 from gatecast_stages.frozen import Frozen
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Sizes = Annotated[
-    tuple[PositiveInt, ...],
-    Field(min_length=1),
-    BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1), _ONE_OR_MORE]
+Threads = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1), _ONE_OR_MORE
 ]
 _ABSOLUTE = ("max_latency_ms", "max_size_mb", "max_memory_mb")
 
@@ -18,8 +19,10 @@ _ABSOLUTE = ("max_latency_ms", "max_size_mb", "max_memory_mb")
 class GateSettings(Frozen):
     """What a gate measures and allows. Set it for the flow, for a target or for one stage."""
 
-    threads: Annotated[int, Field(ge=1, le=1024)] = 1
-    """Threads for each of the two models."""
+    threads: Threads = (1,)
+    """Threads for each of the two models. With a list, every count has to pass."""
+    runtime: Runtime = Field(default_factory=Runtime)
+    """Where models are measured, if not on the runtimes that gatecast brings."""
     latency: Literal["enforce", "warn", "off"] = "enforce"
     """`warn` measures but never rejects. `off` does not measure."""
     outputs: Literal["enforce", "off"] = "enforce"
@@ -38,6 +41,8 @@ class GateSettings(Frozen):
     """The size on disk. For the flow or a target, it binds the final model."""
     max_memory_mb: PositiveFloat | None = None
     """The peak memory of loading and running. For the flow or a target, of the final model."""
+    max_cold_start_s: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """Loading and the first call. Default: 10 times the input's, and at least 5 seconds."""
     min_sqnr_db: float = 50.0
     """The signal-to-noise ratio that a float conversion must keep in each output."""
     min_agreement: Share = 0.97
@@ -46,6 +51,8 @@ class GateSettings(Frozen):
     """After quantization: the mean cosine of any other output."""
     samples: PositiveInt = 100
     """The most calibration samples on which a quantized model's outputs are compared."""
+    reproducer: Literal["on", "with-data", "off"] = "on"
+    """Whether a failure leaves a folder for a bug report. `with-data` adds one of your samples."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600
     """Seconds after which a stage is stopped."""
 

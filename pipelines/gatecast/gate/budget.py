@@ -15,6 +15,8 @@ OTHER_RUNTIME_SLACK_MS = 1.0
 STATIC = 0.90
 SMALLER = 1.15
 """The other quantization modes are often chosen for size."""
+COLD_START = 10
+COLD_START_FLOOR_SECONDS = 5.0
 
 
 class Budget(Frozen):
@@ -29,6 +31,10 @@ class Budget(Frozen):
 
     def ratio_limit(self, baseline_seconds: float) -> float:
         return self.max_ratio + self.slack_ms / (1000 * baseline_seconds)
+
+    def cold_start_limit(self, baseline_seconds: float) -> float:
+        default = max(COLD_START_FLOOR_SECONDS, max(COLD_START, self.max_ratio) * baseline_seconds)
+        return self.settings.max_cold_start_s or default
 
 
 def budget_for(
@@ -48,8 +54,10 @@ def budget_for(
     if verify:  # A slowdown that the config allowed at its stage is no news at the end.
         ratio = max([ratio, *(ratio * (other.gate.max_ratio or 1) for other in earlier)])
     latency = step.gate.latency
+    settings = step.gate.without_absolute_budgets() if step.serves else step.gate
     return Budget(
-        settings=step.gate.model_copy(update={"repair": True, "repairs": None}),
+        # What changes no measurement stays out of its key in the store.
+        settings=settings.model_copy(update={"repair": True, "repairs": None, "reproducer": "on"}),
         latency="report" if step.serves and latency != "off" else latency,
         max_ratio=step.gate.max_ratio or ratio,
         slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not step.gate.max_ratio else 0,

@@ -1,32 +1,146 @@
-"""Says why a model got slower, from what the two runtimes really execute."""
+"""Says why a model got slower. The profiles pick the op, and the executed graph says what befell
+it, so the cause is right for an op that nothing here has heard of."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from gatecast.gate.report import Timing
+from gatecast.gate import matching
+from gatecast.gate.comparison import Side
+from gatecast.gate.matching import family, short_name
+from gatecast.gate.report import Diagnosis, Pair, Timing
 from gatecast_stages.measurements import Execution
 
+LAYERS_SHOWN = 20
+GROWTH = 1.5
+"""An op count that has grown by this factor is worth a mention."""
 
-def slowdown(timing: Timing, before: Execution, after: Execution) -> str:
-    size = "".join(f" at {name} {value}" for name, value in timing.dims.items())
-    finding = (
-        f"it takes {timing.ratio:.2f} times as long{size}, and may take {timing.max_ratio:.2f}"
+
+def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]:
+    """One sentence, and the evidence for it."""
+    first = matching.scaled(before.layers, timing.baseline_ms)
+    second = matching.scaled(after.layers, timing.baseline_ms * timing.ratio)
+    op_types = sorted(matching.by_op_type(first, second), key=lambda pair: -pair.added_ms)
+    layers = matching.by_layer(first, second)
+    findings = (*_findings(_executed(before), _executed(after)), *_changed_kind(layers))
+    overall = (
+        f"the model takes {timing.ratio:.2f} times as long{timing.condition}, "
+        f"and may take {timing.max_ratio:.2f}"
     )
-    reason = _left_the_delegate(before, after) or _added_ops(before, after)
-    return f"{reason}: {finding}" if reason else finding
+    if not second:
+        return ": ".join([*findings[:1], overall]), Diagnosis(findings=findings)
+    suspect = _suspect(op_types, timing.max_ratio, _executed(after))
+    assert suspect.after
+    what = _what_befell(suspect, before, after)
+    against = f", against {suspect.before.ms:.3g} before" if suspect.before else ""
+    changed = sorted(layers, key=lambda pair: -abs(pair.added_ms))[:LAYERS_SHOWN]
+    evidence = Diagnosis(
+        op_types=tuple(op_types),
+        layers=tuple(sorted(changed, key=lambda pair: -pair.added_ms)),
+        findings=findings,
+        suspect=suspect.after.type,
+    )
+    cost = f"{suspect.after.ms:.3g} ms{against}{_mostly(suspect, layers)}"
+    return f"{what} ({cost}): {overall}", evidence
 
 
-def _left_the_delegate(before: Execution, after: Execution) -> str | None:
-    if not (outside := Counter(after.outside) - Counter(before.outside)):
-        return None
-    parts = f" and split the graph into {after.partitions} parts" if after.partitions > 1 else ""
-    return f"{_listed(outside)} ops run outside {after.delegate}{parts}"
+def of_graphs(before: Side, after: Side) -> Diagnosis:
+    """For a model that could not be profiled."""
+    graphs = (Execution(ops=side.model.ops) for side in (before, after))
+    return Diagnosis(findings=tuple(_findings(*graphs)))
 
 
-def _added_ops(before: Execution, after: Execution) -> str | None:
-    comparable = before.delegate == after.delegate and before.ops
-    added = Counter(after.ops) - Counter(before.ops)
-    return f"{_listed(added)} ops are new" if added and comparable else None
+def _executed(side: Side) -> Execution:
+    return side.execution or Execution(ops=side.model.ops)
 
 
-def _listed(counts: Counter[str]) -> str:
-    return " and ".join(f"{count} {name}" for name, count in counts.most_common(2))
+def _suspect(op_types: Sequence[Pair], max_ratio: float, executed: Execution) -> Pair:
+    def over_budget(pair: Pair) -> float:
+        """Where a stage has to make the model faster, an op that merely kept its time is over."""
+        return pair.added_ms + max(0, 1 - max_ratio) * (pair.before.ms if pair.before else 0)
+
+    present = {pair.after.type: pair for pair in reversed(op_types) if pair.after}
+    worst = max((pair for pair in op_types if pair.after), key=over_budget)
+    islands = [pair for type, pair in present.items() if type in executed.islands]
+    if worst.after and family(worst.after.type) in ("quantize", "dequantize") and islands:
+        # The conversions are there for the sake of the float ops between them.
+        return max(islands, key=lambda pair: pair.after.ms if pair.after else 0)
+    return worst
+
+
+def _what_befell(suspect: Pair, before: Side, after: Side) -> str:
+    old, new, was, now = suspect.before, suspect.after, _executed(before), _executed(after)
+    assert new
+    if (outside := now.outside.get(new.type, 0)) > was.outside.get(new.type, 0):
+        split = f" and {_verb(outside, 'split')} the graph into {now.partitions} parts"
+        how = {0: ", which takes no part of the graph", 1: ""}.get(now.partitions, split)
+        return f"{_ops(outside, new.type, 'run')} outside {now.delegate}{how}"
+    if floating := now.islands.get(new.type):
+        return f"{_ops(floating, new.type, 'run')} in float between quantized regions"
+    if not before.layers:
+        return f"{_ops(new.count, new.name, 'take')} the most time"
+    if not old:
+        return f"{_ops(new.count, new.name)} {'is' if new.count == 1 else 'are'} new"
+    if new.count >= GROWTH * old.count or (new.count > old.count and new.type == old.type):
+        return f"{_ops(new.count, new.name, 'run')} in place of {old.count}"
+    if new.type != old.type:
+        return f"{_ops(new.count, new.name, 'replace')} {old.name}"
+    return f"{_ops(new.count, new.name)} {'got slower' if new.ms > old.ms else 'gained too little'}"
+
+
+def _mostly(suspect: Pair, layers: Sequence[Pair]) -> str:
+    assert suspect.after
+    own = [pair for pair in layers if pair.after and pair.after.type == suspect.after.type]
+    worst = max(own, key=lambda pair: pair.added_ms)
+    alone = suspect.added_ms > 0 and worst.added_ms > 0.6 * suspect.added_ms
+    return (
+        f', most of the rise in "{short_name(worst.after.name)}"' if worst.after and alone else ""
+    )
+
+
+def _findings(before: Execution, after: Execution) -> Iterator[str]:
+    if after.outside and (after.outside, after.partitions) != (before.outside, before.partitions):
+        was = f", against {before.partitions} before" if before.delegate else ""
+        yield (
+            f"outside {after.delegate}: {_listed(after.outside)}. "
+            f"Its partitions: {after.partitions}{was}"
+        )
+    if flex := {name: count for name, count in after.ops.items() if name.startswith("Flex")}:
+        yield f"for the Flex delegate: {_listed(flex)}"
+    if Counter(after.islands) - Counter(before.islands):
+        yield f"in float between quantized regions: {_listed(after.islands)}"
+    if after.unfused_pairs > before.unfused_pairs:
+        yield f"dequantize and quantize pairs that stay unfused: {after.unfused_pairs}"
+    if not before.ops:
+        return
+    had = Counter[str]()
+    for name, count in before.ops.items():
+        had[family(name)] += count
+    gained = {name: count - had[family(name)] for name, count in after.ops.items()}
+    gained = {name: count for name, count in gained.items() if count > 0}
+    if (total := sum(after.ops.values())) >= GROWTH * had.total():
+        yield f"the graph grew from {had.total()} to {total} ops, by {_listed(gained)}"
+    if added := sum(count for name, count in gained.items() if family(name) == "transpose"):
+        yield f"transposes went from {had['transpose']} to {had['transpose'] + added}"
+
+
+def _changed_kind(layers: Sequence[Pair]) -> Iterator[str]:
+    changes = Counter(
+        (pair.before.type, pair.after.type)
+        for pair in layers
+        if pair.before and pair.after and pair.before.type != pair.after.type
+    )
+    if changes:
+        told = (f"{count} {old} to {new}" for (old, new), count in changes.most_common(4))
+        yield f"ops that changed kind: {', '.join(told)}"
+
+
+def _ops(count: int, name: str, verb: str = "") -> str:
+    return f"{count} {name} op{'s' * (count != 1)} {verb and _verb(count, verb)}".rstrip()
+
+
+def _verb(count: int, verb: str) -> str:
+    return verb + "s" * (count == 1)
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(counts).most_common(5))

@@ -1,134 +1,69 @@
-"""Runs a gate: loads both models, compares and times them, and keeps the report."""
+"""Runs a gate, or finds its report in the store."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast import machine
 from gatecast.digests import digest_code, digest_of
-from gatecast.gate import diagnosis, signature
-from gatecast.gate.budget import Budget
-from gatecast.gate.outputs import judge_outputs
-from gatecast.gate.report import GateReport, Timing
-from gatecast.gate.sizes import sizes_for
-from gatecast.gate.subject import Subject, SubjectError, modules_for, subject
-from gatecast.gate.timing import time_pair
+from gatecast.gate import signature
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.judging import judge
+from gatecast.gate.observing import Observer
+from gatecast.gate.outputs import metric_unchanged
+from gatecast.gate.placement import place
+from gatecast.gate.report import GateReport
+from gatecast.gate.subject import Subject, SubjectError
 from gatecast.workspace import Workspace
-from gatecast_stages.artifact import Artifact, Signature
-from gatecast_stages.catalog import format_named
+from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
-from gatecast_stages.measurements import Execution, RuntimeSettings
-from gatecast_stages.samples.feed import Feed
-from gatecast_stages.verification import Fidelity
-
-FLOAT_SAMPLES = 4
-"""A float conversion is right or wrong on any input, so a few are enough."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    baseline: Artifact
-    candidate: Artifact
-    expected: Signature
-    """What the candidate's signature has to be."""
-    budget: Budget
-    feed: Feed
-    evaluation: bool = False
-    """Whether the feed is evaluation data, which is read whole."""
 
 
 def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[GateReport, bool]:
     """The report, and whether it came from the store."""
-    baseline, candidate = comparison.baseline, comparison.candidate
-    if changed := signature.difference(comparison.expected, candidate.signature):
+    if changed := signature.difference(comparison.expected, comparison.candidate.signature):
         return GateReport(failures={"signature": changed}), False
-    candidate = candidate.model_copy(update={"signature": comparison.expected})
-    formats = (baseline.format, candidate.format)
+    baseline, candidate = subjects(workspace, comparison, log)
     key = digest_of(
-        baseline.identity,
-        candidate.identity,
+        [(side.model.identity, side.where.identity) for side in (baseline, candidate)],
         comparison.budget.model_dump_json(),
         comparison.feed.identity,
         comparison.evaluation,
-        [workspace.toolchain(format_named(format).toolchain).digest for format in formats],
-        digest_code([__name__, *(module for format in formats for module in modules_for(format))]),
+        digest_code([__name__]),
     )
     shelf = f"measurements/{machine.fingerprint()}"
-    if workspace.reuse and (stored := workspace.store.read(shelf, key, GateReport)):
+    # Which device is attached cannot be known without asking it.
+    reuse = workspace.reuse_timings and not candidate.where.on_device
+    stored = workspace.store.read(shelf, key, GateReport) if reuse else None
+    if stored and metric_unchanged(stored.fidelity, workspace.folder):
         return stored, True
-    seconds = comparison.budget.settings.time_limit
-    with (
-        subject(workspace, baseline, log, seconds) as first,
-        subject(workspace, candidate, log, seconds) as second,
-    ):
+    with baseline, candidate:
         try:
-            report = _measure(first, second, comparison)
+            seen = Observer(baseline, candidate, comparison).observe()
         except SubjectError as error:
-            if error.subject is first:
+            if error.subject is baseline:
                 raise StageError(f"its input does not run: {error}") from None
-            return GateReport(failures={"runs": f"the model does not run: {error}"}), False
+            return GateReport(failures={"runs": _does_not_run(candidate.model, error)}), False
+    report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if report.decision != "inconclusive":
         workspace.store.write(shelf, key, report)
     return report, False
 
 
-def _measure(baseline: Subject, candidate: Subject, comparison: Comparison) -> GateReport:
-    budget, both = comparison.budget, (baseline, candidate)
-    sizes = sizes_for(baseline.model.signature, budget.settings.dims)
-    feed = comparison.feed.model_copy(update={"dims": sizes[0]})
-    fidelity = None
-    with machine.working():
-        loaded = [side.load(RuntimeSettings(threads=budget.settings.threads)) for side in both]
-        if budget.settings.outputs != "off":
-            few = budget.settings.samples if budget.lossy else FLOAT_SAMPLES
-            limit = None if comparison.evaluation else few
-            expected, found = (side.outputs(feed, limit, sizes) for side in both)
-            fidelity = candidate.compare(expected, found, budget.verify)
-    timings = []
-    for dims in sizes if budget.latency != "off" else ():
-        with machine.quiet():
-            for side in both:
-                side.choose_inputs(feed, dims)
-            timings.append(time_pair(baseline.time, candidate.time, budget, dims))
-    slow = any(timing.decision == "fail" for timing in timings)
-    with machine.working():
-        before, after = baseline.execution() if slow else Execution(), candidate.execution()
-    report = _judge(budget, timings, fidelity, before, after)
-    facts = {"runtimes": tuple(side.runtime for side in loaded), "data": _data_name(comparison)}
-    return report.model_copy(update=facts)
+def subjects(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[Subject, Subject]:
+    """The baseline and the candidate, not yet loaded."""
+    settings = comparison.budget.settings
+
+    def subject(model: Artifact) -> Subject:
+        where = place(workspace, model.format, settings.runtime)
+        return Subject(workspace, model, where, log, settings.time_limit)
+
+    candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    return subject(comparison.baseline), subject(candidate)
 
 
-def _judge(
-    budget: Budget,
-    timings: list[Timing],
-    fidelity: Fidelity | None,
-    before: Execution,
-    after: Execution,
-) -> GateReport:
-    failures: dict[str, str] = {}
-    warnings: list[str] = []
-    unclear = next((timing for timing in timings if timing.decision == "inconclusive"), None)
-    if slow := [timing for timing in timings if timing.decision == "fail"]:
-        cause = diagnosis.slowdown(max(slow, key=lambda timing: timing.ratio), before, after)
-        if budget.latency == "enforce":
-            failures["latency"] = cause
-        elif budget.latency == "warn":
-            warnings.append(cause)
-    return GateReport(
-        failures=failures | (judge_outputs(fidelity, budget) if fidelity else {}),
-        inconclusive=_too_noisy(unclear) if unclear and budget.latency == "enforce" else None,
-        warnings=tuple(warnings),
-        timings=tuple(timings),
-        fidelity=fidelity,
-        execution=after,
-    )
-
-
-def _too_noisy(timing: Timing) -> str:
-    low, high = timing.interval
-    return (
-        f"the machine is too noisy: after {timing.rounds} rounds the ratio lies between "
-        f"{low:.2f} and {high:.2f}, and the budget is {timing.max_ratio:.2f}"
-    )
+def _does_not_run(model: Artifact, error: SubjectError) -> str:
+    if flex := [name for name in model.ops if name.startswith("Flex")]:
+        return f"the model does not run without the Flex delegate: it has {', '.join(flex)}"
+    return f"the model does not run: {error}"
 
 
 def _data_name(comparison: Comparison) -> str:

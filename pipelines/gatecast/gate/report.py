@@ -1,7 +1,7 @@
 """What a gate found."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ Decision = Literal["pass", "fail", "inconclusive"]
 class Timing(Frozen):
     """Both models at one thread count, and one size of their free dimensions."""
 
-    dims: dict[str, int]
+    dims: dict[str, int] = Field(default_factory=dict)
     threads: int = 1
     baseline_ms: float
     candidate_ms: float
@@ -28,6 +28,13 @@ class Timing(Frozen):
     epochs: int = 1
     """How many pairs of processes the rounds were spread over."""
     decision: Decision
+
+    @property
+    def condition(self) -> str:
+        """Such as " at batch 4 with 2 threads", or nothing."""
+        size = ", ".join(f"{name} {value}" for name, value in self.dims.items())
+        threads = f" with {self.threads} threads" if self.threads > 1 else ""
+        return f" at {size}{threads}" if size else threads
 
 
 class Check(Frozen):
@@ -49,7 +56,7 @@ class Cost(Frozen):
     """The time of one layer, or of all the ops of one type, on one side of a gate."""
 
     name: str
-    """For a layer: its name. For an op type: the same as `type`."""
+    """A layer's name, or the types that do one job, the costliest of which is `type`."""
     type: str
     count: int = 1
     ms: float
@@ -83,6 +90,8 @@ class Diagnosis(Frozen):
     """Those that changed most, with the most added time first."""
     findings: tuple[str, ...] = ()
     """What changed in the graph that the runtime executes."""
+    suspect: str | None = None
+    """The op type that the cause names first."""
     layer_errors: tuple[LayerError, ...] = ()
     """In running order."""
     counterfactuals: tuple[Counterfactual, ...] = ()
@@ -115,3 +124,7 @@ class GateReport(Frozen):
     @property
     def cause(self) -> str | None:
         return "; ".join(self.failures.values()) or self.inconclusive
+
+    def with_evidence(self, **fields: object) -> Self:
+        diagnosis = (self.diagnosis or Diagnosis()).model_copy(update=fields)
+        return self.model_copy(update={"diagnosis": diagnosis})

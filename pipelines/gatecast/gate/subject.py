@@ -1,57 +1,82 @@
 """One model, loaded in a disposable process of its own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gatecast.digests import digest_of
-from gatecast.workers import Child
+from gatecast.gate.placement import BENCH, Placement
+from gatecast.workers import TimeLimitError
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact
-from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
-from gatecast_stages.measurements import Execution, Loaded, RuntimeSettings
+from gatecast_stages.measurements import Execution, Layer, Loaded
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.verification import Fidelity, VerifyOptions
-
-BENCH = "gatecast_stages.bench"
 
 
 class SubjectError(StageError):
     """A model did not load or run. Which of the two it was decides between error and rejection."""
 
-    def __init__(self, subject: "Subject", message: str) -> None:
+    def __init__(self, subject: "Subject", message: str, hung: bool) -> None:
         super().__init__(message)
-        self.subject = subject
+        self.subject, self.hung = subject, hung
 
 
 class Subject:
-    def __init__(self, workspace: Workspace, model: Artifact, child: Child, seconds: float) -> None:
-        self.model = model
-        self._workspace, self._child, self._seconds = workspace, child, seconds
+    def __init__(
+        self, workspace: Workspace, model: Artifact, where: Placement, log: Path, seconds: float
+    ) -> None:
+        self.model, self.where = model, where
+        self._workspace, self._log, self._seconds = workspace, log, seconds
+        self._process = ExitStack()
+        self.patience: float | None = None
+        """How long the model may take over one call before it is stopped."""
+        self.peak_bytes: int | None = None
 
-    def load(self, settings: RuntimeSettings) -> Loaded:
-        runner = format_named(self.model.format).runner
-        reply = self._call(f"{BENCH}:load", runner=runner, model=self.model, settings=settings)
-        return Loaded.model_validate(reply)
+    def __enter__(self) -> Self:
+        return self
 
-    def choose_inputs(self, feed: Feed, dims: dict[str, int]) -> None:
-        self._call(f"{BENCH}:choose_inputs", feed=feed, dims=dims)
+    def __exit__(self, *_: object) -> None:
+        self._process.close()
+
+    def start(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
+        """Load the model in a fresh process, and call it once."""
+        self._process.close()
+        worker = self._workspace.workers[self.where.toolchain]
+        self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
+        self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
+        settings = self.where.settings.model_copy(update={"threads": threads})
+        return self._loaded("load", runner=self.where.runner, settings=settings)
+
+    def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
+        self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
+        return self._loaded("first_call")
+
+    def pin(self, cores: Collection[int]) -> None:
+        self._call("gatecast_stages.meters:pin", cores=sorted(cores))
 
     def time(self, calls: int) -> list[float]:
-        return list(self._call(f"{BENCH}:time_calls", calls=calls))
+        return list(self._call(f"{BENCH}:time_calls", self.patience, calls=calls))
 
     def execution(self) -> Execution:
         return Execution.model_validate(self._call(f"{BENCH}:execution"))
 
+    def profile(self) -> list[Layer]:
+        return [Layer.model_validate(layer) for layer in self._call(f"{BENCH}:profile")]
+
     def outputs(self, feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -> Path:
         """A file of outputs. One model is a side of several gates, and is run for the first."""
-        key = digest_of(self.model.identity, feed.identity, limit, sizes)
+        where = (self.where.identity, self.where.settings.model_dump_json())
+        key = digest_of(self.model.identity, where, feed.identity, limit, sizes)
         path = self._workspace.scratch / f"outputs-{key}"
         if not path.exists():
             partial = path.with_suffix(".partial")
-            self._call(f"{BENCH}:record", feed=feed, limit=limit, sizes=sizes, destination=partial)
+            # Each sample reports progress. Before the first, the data has to be listed and hashed.
+            patience = self.patience and 3 * self.patience + 30
+            arguments = {"feed": feed, "limit": limit, "sizes": sizes, "destination": partial}
+            self._call(f"{BENCH}:record", patience, **arguments)
             partial.rename(path)
         return path
 
@@ -63,20 +88,16 @@ class Subject:
         )
         return Fidelity.model_validate(reply)
 
-    def _call(self, function: str, **arguments: object) -> Any:
+    def _loaded(self, function: str, **arguments: object) -> Loaded:
+        reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)
+        loaded = Loaded.model_validate(reply)
+        if loaded.peak_bytes is not None:
+            self.peak_bytes = max(self.peak_bytes or 0, loaded.peak_bytes)
+        return loaded
+
+    def _call(self, function: str, patience: float | None = None, /, **arguments: object) -> Any:
+        self._child.patience = patience
         try:
             return self._child.call(function, self._seconds, **arguments)
         except StageError as error:
-            raise SubjectError(self, str(error)) from None
-
-
-def modules_for(format: str) -> tuple[str, ...]:
-    declaration = format_named(format)
-    return (BENCH, declaration.runner, *declaration.preload)
-
-
-@contextmanager
-def subject(workspace: Workspace, model: Artifact, log: Path, seconds: float) -> Iterator[Subject]:
-    worker = workspace.workers[workspace.toolchain(format_named(model.format).toolchain)]
-    with worker.child(modules_for(model.format), log) as child:
-        yield Subject(workspace, model, child, seconds)
+            raise SubjectError(self, str(error), isinstance(error, TimeLimitError)) from None

@@ -3,51 +3,93 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gatecast.gate import latency
 from gatecast.gate.budget import Budget
-from gatecast.gate.report import Timing
+from gatecast.gate.report import Decision, Timing
 
 Timer = Callable[[int], list[float]]
 """Runs a model so many times, and gives the seconds of each call."""
 
-BLOCK_SECONDS = 0.012
+BLOCK_SECONDS = 0.006
 """Each model runs this long in a row, so that it is timed with its own data in the caches."""
-MAX_CALLS = 200
-MIN_SECONDS = 0.3
+COLD_CACHES_MATTER_BELOW = 0.025
+MAX_CALLS = 100
+MIN_SECONDS = 0.2
+GROSS_AFTER_SECONDS = 2.0
 MAX_SECONDS = 8.0
-MIN_ROUNDS_ALLOWED = 20
+MIN_ROUNDS_ALLOWED = 24
+EPOCH_SECONDS = 0.5
+EPOCH_ROUNDS = 12
 
 
-def time_pair(baseline: Timer, candidate: Timer, budget: Budget, dims: dict[str, int]) -> Timing:
-    timers = (baseline, candidate)
+def time_pair(
+    timers: Sequence[Timer],
+    budget: Budget,
+    renew: Callable[[], object] | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Timing:
+    """`timers` are the baseline's and the candidate's. `renew` gives both a fresh process."""
     calls = [_calls_per_block(timer) for timer in timers]
-    rounds: list[latency.Round] = []
-    start = time.monotonic()
+    patience = MAX_SECONDS if budget.latency == "enforce" else MIN_SECONDS
+    epochs: list[list[latency.Round]] = [[]]
+    warm: tuple[list[float], list[float]] = ([], [])
+    elapsed = epoch_began = renewal = 0.0
     while True:
-        order = (1, 0) if len(rounds) % 2 else (0, 1)
-        seconds = {side: min(timers[side](calls[side])) for side in order}
-        rounds.append((seconds[0], seconds[1]))
-        elapsed = time.monotonic() - start
-        typical = statistics.median(first for first, _ in rounds)
-        limit = budget.ratio_limit(typical)
-        patience = MAX_SECONDS if budget.latency == "enforce" else MIN_SECONDS
+        start, best = clock(), {}
+        for side in (1, 0) if len(epochs[-1]) % 2 else (0, 1):
+            block = timers[side](calls[side])
+            best[side] = min(block)
+            warm[side].extend(block[1:] or block)
+        epochs[-1].append((best[0], best[1]))
+        elapsed += clock() - start
+        rounds = [round for epoch in epochs for round in epoch]
+        limit = budget.ratio_limit(statistics.median(first for first, _ in rounds))
+        if elapsed > GROSS_AFTER_SECONDS and latency.is_gross(rounds, limit):
+            return _timing(epochs, warm, limit, "fail")
+        if elapsed < MIN_SECONDS:
+            continue
         out_of_time = elapsed > patience and len(rounds) >= MIN_ROUNDS_ALLOWED
-        if elapsed >= MIN_SECONDS and (decision := latency.decide(rounds, limit, out_of_time)):
-            ratio, low, high = latency.estimate(rounds)
-            return Timing(
-                dims=dims,
-                baseline_ms=1000 * typical,
-                candidate_ms=1000 * statistics.median(second for _, second in rounds),
-                ratio=ratio,
-                interval=(low, high),
-                max_ratio=limit,
-                rounds=len(rounds),
-                decision=decision,
-            )
+        if decision := latency.decide(epochs, limit, out_of_time, renewable=bool(renew)):
+            return _timing(epochs, warm, limit, decision)
+        wants_confirming = len(epochs) == 1 and latency.estimate(rounds)[1] > limit
+        lasted = elapsed - epoch_began > max(EPOCH_SECONDS, 2 * renewal)
+        if renew and (wants_confirming or (lasted and len(epochs[-1]) >= EPOCH_ROUNDS)):
+            start = clock()
+            renew()
+            renewal, epoch_began = clock() - start, elapsed
+            epochs.append([])
 
 
 def _calls_per_block(timer: Timer) -> int:
-    warm = min(timer(2))
-    return min(MAX_CALLS, math.ceil(BLOCK_SECONDS / warm) + (warm < 2 * BLOCK_SECONDS))
+    """Warms the model up on the way."""
+    if (seconds := timer(1)[0]) < COLD_CACHES_MATTER_BELOW:
+        seconds = min(timer(2))
+    return min(MAX_CALLS, math.ceil(BLOCK_SECONDS / seconds) + (seconds < COLD_CACHES_MATTER_BELOW))
+
+
+def _timing(
+    epochs: Sequence[Sequence[latency.Round]],
+    calls: tuple[list[float], list[float]],
+    limit: float,
+    decision: Decision,
+) -> Timing:
+    rounds = [round for epoch in epochs for round in epoch]
+    ratio, low, high = latency.estimate(rounds)
+    if math.isinf(high):
+        ratios = [second / first for first, second in rounds]
+        low, high = min(ratios), max(ratios)
+    tails = [1000 * sorted(side)[math.ceil(0.95 * len(side)) - 1] for side in calls]
+    return Timing(
+        baseline_ms=1000 * statistics.median(first for first, _ in rounds),
+        candidate_ms=1000 * statistics.median(second for _, second in rounds),
+        baseline_p95_ms=tails[0],
+        candidate_p95_ms=tails[1],
+        ratio=ratio,
+        interval=(low, high),
+        max_ratio=limit,
+        rounds=len(rounds),
+        epochs=len(epochs),
+        decision=decision,
+    )

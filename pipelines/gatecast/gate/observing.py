@@ -1,0 +1,130 @@
+"""Runs the two models of a gate, and notes what they do."""
+
+import os
+import random
+from contextlib import suppress
+from functools import partial
+
+from gatecast import machine
+from gatecast.gate.comparison import Comparison, Observations, Side
+from gatecast.gate.report import Timing
+from gatecast.gate.subject import Subject, SubjectError
+from gatecast.gate.timing import time_pair
+from gatecast_stages.measurements import Loaded
+
+FLOAT_SAMPLES = 4
+"""A float conversion is right or wrong on any input, so a few are enough."""
+GRACE_SECONDS = 1.5
+"""How long after its budget a model is still waited for, so that a near miss gets a figure."""
+DEVICE_SECONDS = 120
+"""What copying a model to a device may add."""
+OUTPUTS_WORTH_SECONDS = 30
+"""A model that is rejected for its speed has its outputs compared only if that is this quick."""
+
+
+class Observer:
+    def __init__(self, baseline: Subject, candidate: Subject, comparison: Comparison) -> None:
+        self._both, self._comparison = (baseline, candidate), comparison
+        self._budget = comparison.budget
+        self._at: tuple[int, dict[str, int]] | None = None
+        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._seen = Observations(
+            Side(baseline.model),
+            Side(candidate.model),
+            same_machine=baseline.where.on_device == candidate.where.on_device,
+        )
+
+    def observe(self) -> Observations:
+        seen, budget = self._seen, self._budget
+        try:
+            with machine.working():
+                self._move_to(budget.settings.threads[0], self._comparison.sizes[0])
+            for threads in budget.settings.threads if budget.latency != "off" else ():
+                for dims in self._comparison.sizes:
+                    with machine.quiet():
+                        seen.timings.append(self.time(threads, dims))
+            with machine.working():
+                self._compare_outputs()
+                self._look_inside()
+        except SubjectError as error:
+            if not error.hung or error.subject is self._both[0]:
+                raise
+            seen.hung = str(error)
+        seen.before.peak_bytes, seen.after.peak_bytes = (side.peak_bytes for side in self._both)
+        return seen
+
+    def time(self, threads: int, dims: dict[str, int]) -> Timing:
+        self._move_to(threads, dims)
+        # On a device, every block of calls is a process of its own already.
+        local = not any(side.where.on_device for side in self._both)
+        renewing = local and self._budget.latency == "enforce"
+        renew = partial(self._renew, threads, dims) if renewing else None
+        self._share_a_core(threads)
+        timing = time_pair([side.time for side in self._both], self._budget, renew)
+        for side in self._both if self._cores else ():
+            side.pin(self._cores)
+        return timing.model_copy(update={"dims": dims, "threads": threads})
+
+    def _renew(self, threads: int, dims: dict[str, int]) -> None:
+        self._at = None
+        self._move_to(threads, dims)
+        self._share_a_core(threads)
+
+    def _share_a_core(self, threads: int) -> None:
+        """Cores differ in speed, and in who their neighbours are. With more threads the choice is
+        left to the scheduler, which knows which cores are two halves of one."""
+        if threads == 1 and self._cores:
+            core = random.choice(self._cores)
+            for side in self._both:
+                side.pin([core])
+
+    def _move_to(self, threads: int, dims: dict[str, int]) -> None:
+        """Have both models loaded with these threads, and called once at this size."""
+        if self._at == (threads, dims):
+            return
+        fresh = not self._at or self._at[0] != threads
+        feeds = self._comparison.feeds(dims)
+
+        def first_call(index: int) -> Loaded:
+            side, seen = self._both[index], (self._seen.before, self._seen.after)[index]
+            feed = feeds[index]
+            loaded = side.start(threads, feed, dims) if fresh else side.resize(feed, dims)
+            seen.loaded = seen.loaded or loaded
+            return loaded
+
+        candidate, before = self._both[1], first_call(0)
+        if self._budget.latency == "enforce":
+            allowed = self._budget.cold_start_limit(before.seconds) + GRACE_SECONDS
+            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
+        after = first_call(1)
+        if candidate.patience:
+            candidate.patience += 2 * after.call_seconds
+        self._at = (threads, dims)
+
+    def _compare_outputs(self) -> None:
+        budget, comparison, slowest = self._budget, self._comparison, self._seen.slowest
+        few = budget.settings.samples if budget.lossy else FLOAT_SAMPLES
+        rejected_after = (
+            slowest.candidate_ms / 1000 if slowest and budget.latency == "enforce" else 0
+        )
+        if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
+            return
+        feed, limit = (
+            comparison.feeds(comparison.sizes[0])[0],
+            None if comparison.evaluation else few,
+        )
+        expected, found = (side.outputs(feed, limit, comparison.sizes) for side in self._both)
+        self._seen.fidelity = self._both[1].compare(expected, found, budget.verify)
+
+    def _look_inside(self) -> None:
+        """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""
+        seen, budget = self._seen, self._budget
+        slowest = seen.slowest if budget.latency != "report" and seen.same_machine else None
+        if slowest:
+            self._move_to(slowest.threads, slowest.dims)
+        for subject, side in zip(self._both, (seen.before, seen.after), strict=True):
+            with suppress(SubjectError):
+                if slowest or (side is seen.after and not budget.verify):
+                    side.execution = subject.execution()
+                if slowest:
+                    side.layers = subject.profile()
