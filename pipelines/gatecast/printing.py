@@ -8,7 +8,15 @@ from rich.text import Text
 from gatecast.planning.plan import Plan
 from gatecast.planning.steps import Step
 from gatecast.result import Result, StageResult
-from gatecast.summary import COLUMNS, Row, cells, comparison_remarks, costs_table, evidence_tables, remarks
+from gatecast.summary import (
+    COLUMNS,
+    Row,
+    cells,
+    comparison_remarks,
+    costs_table,
+    evidence_tables,
+    remarks,
+)
 
 _COLOURS = {"pass": "green", "repaired": "cyan", "inconclusive": "yellow"}
 _UNLIMITED_WIDTH = 200

@@ -77,7 +77,10 @@ def evidence_tables(stage: StageResult, limit: int = 6) -> list[list[Row]]:
         ],
         [
             ("layer before", "ms", "layer after", "ms", "added"),
-            *(_pair(pair, lambda c: f"{short_name(c.name)} ({c.type})") for pair in diagnosis.layers),
+            *(
+                _pair(pair, lambda c: f"{short_name(c.name)} ({c.type})")
+                for pair in diagnosis.layers
+            ),
         ],
         [
             ("layer", "type", "signal to noise", "lost here"),
@@ -101,13 +104,17 @@ def costs_table(stage: StageResult) -> list[Row]:
         rows.append((f"95th percentile{t.condition}", *tails, ""))
     for check in stage.checks:
         if check.name != "latency" or check.limit:
-            amounts = (_amount(x, check.unit) for x in (check.baseline, check.candidate, check.limit))
+            amounts = (
+                _amount(x, check.unit) for x in (check.baseline, check.candidate, check.limit)
+            )
             rows.append((check.name.replace("_", " "), *amounts))
     return rows
 
 
 def _pair(pair: Pair, label: Callable[[Cost], str]) -> Row:
-    sides = ((label(cost), f"{cost.ms:.3g}") if cost else ("", "") for cost in (pair.before, pair.after))
+    sides = (
+        (label(cost), f"{cost.ms:.3g}") if cost else ("", "") for cost in (pair.before, pair.after)
+    )
     return (*(cell for side in sides for cell in side), f"{pair.added_ms:+.3g}")
 
 
