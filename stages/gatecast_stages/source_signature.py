@@ -1,8 +1,9 @@
 """Joins what a model says about its inputs with what the config says."""
 
+import json
 from collections.abc import Mapping, Sequence
 
-from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.source_options import InputOverride
 
@@ -10,6 +11,24 @@ from gatecast_stages.source_options import InputOverride
 def free_dim_name(axis: int) -> str:
     """For a format that marks a dimension as free without naming it."""
     return f"dim{axis}" if axis else "batch"
+
+
+def choose_signature(
+    model: str, keys: Sequence[str], asked: str | None, default: str | None = None
+) -> str:
+    """Which of a file's signatures to take: the one asked for, the default, or the only one."""
+    if asked is not None and asked not in keys:
+        raise InputError(f'{model} has no signature "{asked}". {suggest(asked, keys)}')
+    if not keys:
+        raise InputError(f"{model} has no signature. Save it again with one")
+    if chosen := asked or (default if default in keys else None):
+        return chosen
+    if keys[1:]:
+        raise InputError(
+            f"{model} has the signatures {', '.join(keys)}, and a config converts one. "
+            f"Add, for example, `signature: {keys[0]}`"
+        )
+    return keys[0]
 
 
 def with_overrides(
@@ -34,3 +53,14 @@ def _overridden(spec: TensorSpec, override: InputOverride) -> TensorSpec:
             "For a saved graph, the config can only fix or name a free dimension"
         )
     return spec.model_copy(update={"shape": shape})
+
+
+def fixed_sizes_advice(signature: Signature) -> str:
+    """What to tell a user whose free dimensions a converter cannot keep."""
+    free = [spec for spec in signature.inputs if any(isinstance(dim, str) for dim in spec.shape)]
+    entries = (
+        f"{json.dumps(spec.name)}: {{shape: {[1 if d == 'batch' else d for d in spec.shape]}}}"
+        for spec in free
+    )
+    example = ", ".join(entries).replace("'", "")
+    return f"Give each a fixed size in the config: `inputs: {{{example}}}`"

@@ -1,6 +1,7 @@
-"""Gives a converted model the names and the order of its source's inputs and outputs."""
+"""Sets what a model shows to its clients: one signature, with the source's names and order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 
@@ -19,3 +20,29 @@ def rename_interface(
             entry.name = model.tensors[entry.tensorIndex].name = name.encode()
         setattr(model.signature, role, entries)
         setattr(model.subgraph, role, [entry.tensorIndex for entry in entries])
+
+
+def only_signature(model: Flatbuffer, key: str) -> Flatbuffer:
+    """This signature's subgraph comes first, and is followed only by those that it calls."""
+    root = model.model
+    (signature,) = (entry for entry in root.signatureDefs if entry.signatureKey.decode() == key)
+    kept = [signature.subgraphIndex]
+    for index in kept:
+        for options, field in _calls(root.subgraphs[index]):
+            old = getattr(options, field)
+            called = old if isinstance(old, list) else [old]
+            kept += [other for other in dict.fromkeys(called) if other not in kept]
+            new = [kept.index(other) for other in called]
+            setattr(options, field, new if isinstance(old, list) else new[0])
+    root.subgraphs = [root.subgraphs[index] for index in kept]
+    root.signatureDefs, signature.subgraphIndex = [signature], 0
+    single = Flatbuffer(root)
+    single.prune()
+    return single
+
+
+def _calls(subgraph: Any) -> Iterator[tuple[Any, str]]:
+    """Each set of options that holds the index of another subgraph, with the field that does."""
+    for op in subgraph.operators or ():
+        for options in filter(None, (op.builtinOptions, op.builtinOptions2)):
+            yield from ((options, field) for field in vars(options) if "subgraph" in field.lower())

@@ -4,21 +4,24 @@ import shutil
 from pathlib import Path
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer
+from gatecast_stages.litert.interface import only_signature
 from gatecast_stages.litert.model import signature_of
 from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.source_signature import with_overrides
+from gatecast_stages.source_signature import choose_signature, with_overrides
 from gatecast_stages.stage import Job, Product
 
 
 def load(job: Job[LoadOptions]) -> Product:
-    path = Path(job.options.model)
-    if not job.options.inputs:
-        Flatbuffer.read(path)
+    path, options = Path(job.options.model), job.options
+    model = original = Flatbuffer.read(path)
+    keys = [entry.signatureKey.decode() for entry in model.model.signatureDefs]
+    if keys[1:] or options.signature or model.subgraph is not model.model.subgraphs[0]:
+        model = only_signature(model, choose_signature(path.name, keys, options.signature))
+    if model is original and not options.inputs:
         shutil.copyfile(path, job.destination)
         return Product()
-    model = Flatbuffer.read(path)
     signature = signature_of(model)
-    inputs = with_overrides(signature.inputs, job.options.inputs)
+    inputs = with_overrides(signature.inputs, options.inputs)
     for index, spec in zip(model.subgraph.inputs, inputs, strict=True):
         model.set_shape(index, [dim if isinstance(dim, int) else None for dim in spec.shape])
     model.write(job.destination)

@@ -1,0 +1,4 @@
+# A float TensorFlow SavedModel.
+format: saved-model
+stages:
+  - verify

@@ -1,0 +1,53 @@
+"""Turns a signature into one flat graph: variables become constants, and calls their bodies."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from gatecast_stages.options import RewriteOptions
+from gatecast_stages.stage import Job, Product
+from gatecast_stages.tensorflow.flat_graph import FlatGraph
+from gatecast_stages.tensorflow.saved_model import SavedModel
+
+_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_STATE = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "LookupTableFindV2")
+
+
+def run(job: Job[RewriteOptions]) -> Product:
+    """The `inline-functions` rewrite. It would lose state or a second signature, so those stay."""
+    model = SavedModel.read(job.model.path)
+    if model.keys[1:] or any(node.op in _STATE for node in model.nodes):
+        return Product(unchanged=True)
+    frozen = SavedModel.of(freeze(job.model.path, model))
+    frozen.rename_signature(model.key)
+    frozen.write(job.destination)
+    return Product()
+
+
+def freeze(folder: Path, model: SavedModel) -> FlatGraph:
+    if not any(node.op in _VARIABLES for node in model.nodes):
+        return model.flat.pruned().inlined()
+    loaded = tf.saved_model.load(str(folder), model.tags)  # It owns the variables: keep it alive.
+    function = loaded.signatures[model.key]
+    flat = freeze_function(function, function._arg_keywords, sorted(function.structured_outputs))
+    return FlatGraph(
+        flat.graph,
+        {name: flat.inputs[name] for name in model.inputs},
+        {name: flat.outputs[name] for name in model.outputs},
+    )
+
+
+def freeze_function(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> FlatGraph:
+    """The names are for the concrete function's flattened arguments and results."""
+    frozen = convert_variables_to_constants_v2(
+        function, lower_control_flow=False, aggressive_inlining=True
+    )
+    flat = FlatGraph(
+        frozen.graph.as_graph_def(),
+        {name: tensor.name for name, tensor in zip(inputs, frozen.inputs, strict=False)},
+        {name: tensor.name for name, tensor in zip(outputs, frozen.outputs, strict=True)},
+    )
+    return flat.pruned()

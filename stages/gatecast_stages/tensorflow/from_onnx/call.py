@@ -1,0 +1,104 @@
+"""One ONNX node with its inputs as TensorFlow tensors, and the layouts that those come in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+Tensor = Any
+
+
+class Layouts:
+    """ONNX puts channels first, and TensorFlow's CPU kernels put them last.
+
+    Every op gives its result channels-first, but the tensor from before that transpose is
+    remembered. An op that can work on it does, and a transpose that nothing reads is pruned.
+    """
+
+    def __init__(self, remember: bool) -> None:
+        self._remember = remember
+        self._last: dict[Any, Tensor] = {}
+
+    def has_last(self, x: Tensor) -> bool:
+        return isinstance(x, tf.Tensor) and x.ref() in self._last
+
+    def last(self, x: Tensor, rank: int | None = None) -> Tensor:
+        """Channels-last. With `rank`, as it would be once broadcast to that rank."""
+        if missing := (rank or x.shape.rank) - x.shape.rank:
+            return self.last(x[(None,) * missing]) if x.shape.num_elements() != 1 else x
+        if self.has_last(x):
+            return self._last[x.ref()]
+        return transposed(x, [0, *range(2, x.shape.rank), 1])
+
+    def first(self, y: Tensor) -> Tensor:
+        x = tf.identity(transposed(y, to_first(y.shape.rank)))
+        if self._remember:
+            self._last[x.ref()] = y
+        return x
+
+
+@dataclass(frozen=True)
+class Call:
+    op: str
+    opset: int
+    inputs: Sequence[Tensor]
+    """None stands for an optional input that is left out."""
+    attributes: dict[str, Any]
+    output_count: int
+    layouts: Layouts
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs[0]
+
+    @property
+    def rank(self) -> int:
+        return int(self.x.shape.rank or 0)
+
+    def input(self, index: int) -> Tensor:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def constant(self, index: int) -> Any:
+        """An input's value as plain numbers, or None where it is absent or computed."""
+        value = static(self.input(index))
+        return None if value is None else value.tolist()
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def changed(self, inputs: Sequence[Tensor], **attributes: Any) -> Self:
+        return replace(self, inputs=inputs, attributes=self.attributes | attributes)
+
+
+Rule = Callable[[Call], Tensor]
+"""Gives the output, or a list of them, or None to leave the node to onnx-tf."""
+
+
+def static(x: Tensor) -> Any:
+    value = None if x is None else tf.get_static_value(x)
+    return None if value is None else np.asarray(value)
+
+
+def to_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
+    """Without a Transpose op where no value moves, or where the tensor is a constant."""
+    if list(order) == sorted(order):
+        return x
+    if (value := static(x)) is not None:
+        return tf.constant(value.transpose(order))
+    sizes = [x.shape[axis] for axis in order]
+    moving = [axis for axis in order if x.shape[axis] != 1]
+    if moving == sorted(moving) and sizes.count(None) < 2:
+        return tf.reshape(x, [-1 if size is None else size for size in sizes])
+    return tf.transpose(x, order)
+
+
+def sizes_of(x: Tensor) -> list[Any]:
+    """Each a number where it is fixed, which lets TensorFlow infer the shapes that follow."""
+    live = None if x.shape.is_fully_defined() else tf.shape(x)
+    return [live[axis] if size is None else size for axis, size in enumerate(x.shape)]  # type: ignore[index]

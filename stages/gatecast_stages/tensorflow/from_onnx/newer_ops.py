@@ -1,0 +1,185 @@
+"""The ops that onnx-tf 1.10 lacks at today's opsets, or turns into ops that LiteRT lacks."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, static
+
+_INT32 = np.iinfo(np.int32)
+
+REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    "ReduceMean": tf.reduce_mean,
+    "ReduceSum": tf.reduce_sum,
+    "ReduceMax": tf.reduce_max,
+    "ReduceMin": tf.reduce_min,
+    "ReduceProd": tf.reduce_prod,
+    "ReduceLogSumExp": tf.reduce_logsumexp,
+    "ReduceL1": lambda x, *rest: tf.reduce_sum(tf.abs(x), *rest),
+    "ReduceL2": lambda x, *rest: tf.sqrt(tf.reduce_sum(tf.square(x), *rest)),
+    "ReduceSumSquare": lambda x, *rest: tf.reduce_sum(tf.square(x), *rest),
+    "ReduceLogSum": lambda x, *rest: tf.math.log(tf.reduce_sum(x, *rest)),
+}
+
+
+def axes_of(call: Call) -> Any:
+    """They were an attribute once, and are now the second input."""
+    return call.get("axes") or call.constant(1)
+
+
+def _reduce(call: Call) -> Tensor:
+    axes = axes_of(call)
+    if axes is None and call.input(1) is not None:
+        return None
+    if not axes and call.get("noop_with_empty_axes"):
+        return call.x
+    return REDUCTIONS[call.op](call.x, axes or None, bool(call.get("keepdims", 1)))
+
+
+def _unsqueeze(call: Call) -> Tensor:
+    x, axes = call.x, np.atleast_1d(axes_of(call)).tolist()
+    for axis in sorted(axis % (call.rank + len(axes)) for axis in axes):
+        x = tf.expand_dims(x, axis)
+    return x
+
+
+def _reshape(call: Call) -> Tensor:
+    if call.opset < 5:
+        return None
+    if (shape := call.constant(1)) is not None:
+        copied = 0 in shape and not call.get("allowzero")
+        sizes = sizes_of(call.x) if copied else []
+        return tf.reshape(
+            call.x, [sizes[i] if copied and not n else n for i, n in enumerate(shape)]
+        )
+    shape = tf.cast(call.inputs[1], tf.int32)
+    if call.get("allowzero"):
+        return tf.reshape(call.x, shape)
+    if call.x.shape.rank is None or not (length := shape.shape.num_elements()):
+        return None
+    own = [*sizes_of(call.x), *[0] * length][:length]
+    return tf.reshape(call.x, tf.where(tf.equal(shape, 0), tf.stack(own), shape))
+
+
+def _flatten(call: Call) -> Tensor:
+    axis = call.get("axis", 1)
+    rows, columns = call.x.shape[:axis].num_elements(), call.x.shape[axis:].num_elements()
+    return tf.reshape(call.x, [rows or -1, columns or -1]) if rows or columns else None
+
+
+def _gather(call: Call) -> Tensor:
+    x, indices, axis = call.x, call.inputs[1], call.get("axis", 0)
+    if x.shape.rank is None:
+        return None
+    size = tf.cast(sizes_of(x)[axis], indices.dtype)
+    if (known := static(indices)) is None or (known < 0).any():
+        indices = tf.where(indices < 0, indices + size, indices)
+    return tf.gather(x, indices, axis=axis)
+
+
+def _slice(call: Call) -> Tensor:
+    if call.opset < 10 or not call.rank or not (count := call.inputs[1].shape.num_elements()):
+        return None
+    axes = range(count) if call.input(3) is None else call.constant(3)
+    steps = [1] * count if call.input(4) is None else call.constant(4)
+    if axes is None or steps is None:
+        return None
+    cuts = [slice(None)] * call.rank
+    for number, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        cuts[axis] = slice(_bound(call.inputs[1], number), _bound(call.inputs[2], number), step)
+    return call.x[tuple(cuts)]
+
+
+def _bound(bounds: Tensor, index: int) -> Any:
+    """ONNX says "to the end" with the largest int64."""
+    if (known := static(bounds)) is not None:
+        return int(np.clip(known[index], -_INT32.max, _INT32.max))
+    return tf.cast(tf.maximum(tf.minimum(bounds[index], _INT32.max), -_INT32.max), tf.int32)
+
+
+def _split(call: Call) -> Tensor:
+    axis, count = call.get("axis", 0), call.output_count
+    parts = call.get("split") or call.constant(1) or call.input(1)
+    if parts is None and (size := call.x.shape[axis]) and size % count:
+        parts = [*[math.ceil(size / count)] * (count - 1), -1]
+    return tf.split(call.x, count if parts is None else parts, axis)
+
+
+def _expand(call: Call) -> Tensor:
+    shape = tf.cast(call.inputs[1], tf.int32)
+    return tf.broadcast_to(call.x, tf.broadcast_dynamic_shape(tf.shape(call.x), shape))
+
+
+def _pad(call: Call) -> Tensor:
+    pads, mode = call.constant(1), call.get("mode", "constant")
+    if not pads or min(pads) < 0 or mode not in ("constant", "reflect") or not call.rank:
+        return None
+    axes = call.constant(3) or range(call.rank)
+    pairs = [(0, 0)] * call.rank
+    for number, axis in enumerate(axes):
+        pairs[axis] = (pads[number], pads[number + len(axes)])
+    zero = call.input(2) is None or call.constant(2) in (0, [0], [])
+    return tf.pad(call.x, pairs, mode.upper(), 0 if zero else tf.reshape(call.inputs[2], []))
+
+
+def _clip(call: Call) -> Tensor:
+    low, high = (call.get("min"), call.get("max")) if call.opset < 11 else map(call.input, (1, 2))
+    if not call.x.dtype.is_floating:
+        return None
+    if (static(low), static(high)) == (0, 6):
+        return tf.nn.relu6(call.x)
+    x = call.x if low is None else tf.maximum(call.x, low)
+    return x if high is None else tf.minimum(x, high)
+
+
+def _hard_sigmoid(call: Call) -> Tensor:
+    alpha, beta = call.get("alpha", 0.2), call.get("beta", 0.5)
+    x = call.x if math.isclose(alpha, 1 / 6, rel_tol=1e-6) else call.x * (6 * alpha)
+    return tf.nn.relu6(x + 6 * beta) * (1 / 6)
+
+
+def _layer_norm(call: Call) -> Tensor:
+    if call.output_count > 1 or not call.rank:
+        return None
+    y = _normalized(call, call.x, list(range(call.get("axis", -1) % call.rank, call.rank)))
+    y *= call.inputs[1]
+    return y if call.input(2) is None else y + call.inputs[2]
+
+
+def _group_norm(call: Call) -> Tensor:
+    sizes = sizes_of(call.x)
+    y = _normalized(call, tf.reshape(call.x, [sizes[0], call.get("num_groups"), -1]), [2])
+    # Scale and shift are per group up to opset 20, and per channel since.
+    y = tf.reshape(y, [sizes[0], call.inputs[1].shape[0], -1])
+    return tf.reshape(y * call.inputs[1][:, None] + call.inputs[2][:, None], sizes)
+
+
+def _normalized(call: Call, x: Tensor, axes: list[int]) -> Tensor:
+    centred = x - tf.reduce_mean(x, axes, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), axes, keepdims=True)
+    return centred * tf.math.rsqrt(variance + call.get("epsilon", 1e-5))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    "Clip": _clip,
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "Gather": _gather,
+    "Gelu": lambda call: tf.nn.gelu(call.x, approximate=call.get("approximate") == "tanh"),
+    "GroupNormalization": _group_norm,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda call: call.x * tf.nn.relu6(call.x + 3) * (1 / 6),
+    "LayerNormalization": _layer_norm,
+    "Mish": lambda call: call.x * tf.tanh(tf.nn.softplus(call.x)),
+    "Pad": _pad,
+    "PRelu": lambda call: tf.nn.relu(call.x) - call.inputs[1] * tf.nn.relu(-call.x),
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": lambda call: tf.squeeze(call.x, axes_of(call)),
+    "Unsqueeze": _unsqueeze,
+}

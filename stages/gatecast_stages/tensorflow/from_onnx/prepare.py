@@ -1,0 +1,41 @@
+"""Puts an ONNX model into the state that onnx-tf expects."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+
+
+def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
+    """With constants folded, local functions inlined, shapes inferred and legal node names."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(scratch / "folded.onnx")
+    options.intra_op_num_threads = 1
+    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    model = onnx.load(options.optimized_model_filepath)
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for number, node in enumerate(nodes_in(model.graph)):
+        node.name = f"{node.op_type}_{number}"
+        for names in (node.input, node.output):
+            while names and not names[-1]:  # onnx-tf takes an empty name for a tensor's.
+                names.pop()
+    return model
+
+
+def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes_in(attribute.g)
+
+
+def known_shapes(graph: onnx.GraphProto) -> dict[str, list[int | None]]:
+    types = {info.name: info.type.tensor_type for info in (*graph.value_info, *graph.output)}
+    return {
+        name: [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
+        for name, tensor in types.items()
+        if tensor.HasField("shape")
+    }
