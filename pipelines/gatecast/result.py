@@ -51,6 +51,8 @@ class StageResult(Frozen):
     failed_checks: tuple[str, ...] = ()
     cause: str | None = None
     repairs: tuple[str, ...] = ()
+    failures: dict[str, str] = Field(default_factory=dict)
+    """The part of the cause that belongs to each failed check."""
     timing_cached: bool = False
     timings: tuple[Timing, ...] = ()
     """One for each size and thread count, with both models' median and tail."""
@@ -74,6 +76,7 @@ class StageResult(Frozen):
             interval=timing.interval if timing else None,
             fidelity={**fidelity.model_dump(), "data": report.data} if fidelity else {},
             failed_checks=tuple(report.failures),
+            failures=report.failures,
             cause=report.cause,
             timings=report.timings,
             checks=report.checks,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from gatecast_stages.artifact import Signature
 from gatecast_stages.frozen import Frozen
 
 
@@ -25,6 +26,8 @@ class RuntimeSettings(Frozen):
     library: Path | None = None
     task: str | None = None
     android: Android | None = None
+    signature: Signature | None = None
+    """For a runner that cannot read the order of inputs and outputs from the model."""
 
 
 class Execution(Frozen):

@@ -47,7 +47,8 @@ class Subject:
         worker = self._workspace.workers[self.where.toolchain]
         self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
-        settings = self.where.settings.model_copy(update={"threads": threads})
+        update = {"threads": threads, "signature": self.model.signature}
+        settings = self.where.settings.model_copy(update=update)
         return self._loaded("load", runner=self.where.runner, settings=settings)
 
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
