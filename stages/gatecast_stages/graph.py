@@ -6,15 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from gatecast_stages.artifact import Description, Signature
 from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.runner import Array
 
 Kind = Literal[
     "conv", "depthwise", "matmul", "reshape", "transpose", "pad", "relu", "sigmoid",
     "hard-swish", "add", "mul", "mean", "pool", "concat", "quantize", "dequantize", "other",
 ]  # fmt: skip
+
+SIGMOID_RESPONDS_TO = (-6.5, 6.5)
+"""Past this, a sigmoid rounds to 0 or to 1 in eight bits."""
 
 WEIGHTED = ("conv", "depthwise", "matmul")
 
@@ -37,6 +41,10 @@ class Op:
     outputs: tuple[str, ...]
     non_negative: bool = False
     """Whether the outputs are known never to be below zero."""
+    bounded: bool = False
+    """Whether the outputs are clamped or squashed into a fixed interval."""
+    responds_to: tuple[float, float] | None = None
+    """For a gate: the inputs below which it gives 0, and above which it no longer grows."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,30 @@ class Probe:
     """A value to read out of a running graph. `values` is the whole tensor."""
 
     tensor: str
-    reads: Literal["min", "max", "values"]
+    reads: Literal["min", "max", "values", "mean", "mean-square"]
+    per_channel: bool = False
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The parameters of a convolution or a dense layer."""
+
+    weights: Array
+    """By output channel, input channel and tap. A depthwise layer has one input channel."""
+    bias: Array
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """A new op that multiplies each channel of a tensor, for one of its readers only."""
+
+    op: str
+    tensor: str
+    factors: Array
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}/rescaled"
 
 
 @dataclass(frozen=True)
@@ -112,6 +143,8 @@ class Editor(ABC):
     """
 
     graph: Graph
+    channel_axis: ClassVar[int]
+    """In a tensor of rank 2 or 4."""
 
     @abstractmethod
     def __init__(self, path: Path) -> None: ...
@@ -122,3 +155,17 @@ class Editor(ABC):
 
     @abstractmethod
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized: ...
+
+    @abstractmethod
+    def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
+        """The integer to which `quantize` maps the largest weight of each of the op's channels."""
+
+    @abstractmethod
+    def layer(self, op: Op) -> Layer | None:
+        """None unless the op is a plain dense or depthwise one with constant parameters."""
+
+    @abstractmethod
+    def edit(
+        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
+    ) -> None:
+        """Write the model with these ops' parameters replaced, and these ops added."""

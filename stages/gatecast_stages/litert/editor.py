@@ -1,43 +1,38 @@
 """The edits that calibration and quantization need, for LiteRT."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.graph import Editor, Probe, Quantized, Recipe
+from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
-from gatecast_stages.litert.model import graph_of
+from gatecast_stages.litert.layers import add_rescale, read_layer, write_layer
+from gatecast_stages.litert.model import graph_of, op_name
+from gatecast_stages.quantization.options import QuantizeOptions
 
-_REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX"}
+_REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-square": "MEAN"}
 
 
 class LiteRtEditor(Editor):
+    channel_axis = -1
+
     def __init__(self, path: Path) -> None:
         self.model = Flatbuffer.read(path)
         self.graph = graph_of(self.model)
+        self._ops = {op_name(self.model, op): op for op in self.model.ops}
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         model = self.model.copy()
         indices = {model.name(index): index for index in range(len(model.tensors))}
-        axes: dict[int, int] = {}
         readers: dict[int, list[Operator]] = defaultdict(list)
-        model.subgraph.outputs = []
-        for probe in probes:
-            output = tensor = indices[probe.tensor]
-            rank = len(model.shape(tensor))
-            if probe.reads != "values" and rank:
-                if rank not in axes:
-                    axes[rank] = model.add_constant("axes", np.arange(rank, dtype=np.int32))
-                output = model.add_tensor("probe", ())
-                options = schema.ReducerOptionsT(keepDims=False)
-                op = model.make_op(
-                    _REDUCTIONS[probe.reads], [tensor, axes[rank]], [output], options
-                )
-                readers[tensor].append(op)
-            model.subgraph.outputs.append(output)
+        tensors = [indices[probe.tensor] for probe in probes]
+        model.subgraph.outputs = [
+            _read(model, tensor, probe, readers[tensor])
+            for tensor, probe in zip(tensors, probes, strict=True)
+        ]
         # Each reduction comes straight after its producer, while the tensor is still in cache.
         ops = [reader for tensor in model.subgraph.inputs for reader in readers[tensor]]
         for op in model.ops:
@@ -51,3 +46,37 @@ class LiteRtEditor(Editor):
         from gatecast_stages.litert.quantize import quantize
 
         return quantize(self.model, recipe, destination)
+
+    def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
+        return 127
+
+    def layer(self, op: Op) -> Layer | None:
+        return read_layer(self.model, self._ops[op.name])
+
+    def edit(
+        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
+    ) -> None:
+        model = self.model.copy()
+        ops = {op_name(model, op): op for op in model.ops}
+        for name, layer in layers.items():
+            write_layer(model, ops[name], layer)
+        for rescale in rescales:
+            add_rescale(model, ops[rescale.op], rescale)
+        model.prune()
+        model.write(destination)
+
+
+def _read(model: Flatbuffer, tensor: int, probe: Probe, ops: list[Operator]) -> int:
+    """Add to `ops` what the probe needs, and return the tensor that holds its value."""
+    shape = model.shape(tensor)
+    if probe.reads == "values" or not shape:
+        return tensor
+    if probe.reads == "mean-square":
+        squares = model.add_tensor("squares", shape)
+        ops.append(model.make_op("MUL", [tensor, tensor], [squares], schema.MulOptionsT()))
+        tensor = squares
+    axes = model.add_constant("axes", np.arange(len(shape) - probe.per_channel, dtype=np.int32))
+    output = model.add_tensor("probe", shape[-1:] if probe.per_channel else ())
+    options = schema.ReducerOptionsT(keepDims=False)
+    ops.append(model.make_op(_REDUCTIONS[probe.reads], [tensor, axes], [output], options))
+    return output

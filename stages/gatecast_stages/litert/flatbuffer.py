@@ -109,6 +109,13 @@ class Flatbuffer:
             "RELU", "RELU6", "RELU_0_TO_1", "LOGISTIC", "SOFTMAX",
         )  # fmt: skip
 
+    def is_bounded(self, op: Operator) -> bool:
+        kinds = schema.ActivationFunctionType
+        fused = getattr(op.builtinOptions, "fusedActivationFunction", kinds.NONE)
+        return fused not in (kinds.NONE, kinds.RELU) or self.type_of(op) in (
+            "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LOGISTIC", "TANH",
+        )  # fmt: skip
+
     def add_tensor(self, name: str, shape: Sequence[int | None], dtype: str = "float32") -> int:
         tensor = schema.TensorT()
         tensor.name = self._unique(name.encode())

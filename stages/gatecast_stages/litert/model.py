@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gatecast_stages.artifact import Description, Signature, TensorSpec
-from gatecast_stages.graph import Graph, Kind, Op, Tensor
+from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.source_signature import free_dim_name
 
@@ -75,4 +75,16 @@ def _op(model: Flatbuffer, op: Operator) -> Op:
         inputs=tuple(model.name(index) for index in op.inputs or () if index >= 0),
         outputs=tuple(map(model.name, op.outputs or ())),
         non_negative=model.is_non_negative(op),
+        responds_to=_responds_to(model, op),
+        bounded=model.is_bounded(op),
     )
+
+
+def _responds_to(model: Flatbuffer, op: Operator) -> tuple[float, float] | None:
+    if model.type_of(op) == "LOGISTIC":
+        return SIGMOID_RESPONDS_TO
+    relu6 = model.type_of(op) == "ADD" and model.is_bounded(op) and model.is_non_negative(op)
+    if relu6 and model.is_constant(op.inputs[1]) and model.constant(op.inputs[1]).size == 1:
+        shift = model.constant(op.inputs[1]).item()
+        return -shift, 6 - shift
+    return None

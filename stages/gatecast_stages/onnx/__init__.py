@@ -5,7 +5,11 @@ from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
-_REWRITES = {"mean-as-pool": "mean_as_pool"}
+_REWRITES = {
+    "mean-as-pool": "mean_as_pool",
+    "decompose-hard-swish": "hard_swish",
+    "pad-input-channels": "input_channels",
+}
 
 FORMAT = Format(
     name="onnx",

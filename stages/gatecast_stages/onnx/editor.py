@@ -1,31 +1,36 @@
 """The edits that calibration and quantization need, for ONNX."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.graph import Editor, Probe, Quantized, Recipe
-from gatecast_stages.onnx.model import graph_of, read_for_editing, write
+from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale
+from gatecast_stages.onnx.layers import add_rescale, read_layer, write_layer
+from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
+from gatecast_stages.quantization.options import QuantizeOptions
 
-_OPS = {"min": "ReduceMin", "max": "ReduceMax", "values": "Identity"}
+_OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
+_AXES_AS_INPUT_OPSET = 18
 
 
 class OnnxEditor(Editor):
+    channel_axis = 1
+
     def __init__(self, path: Path) -> None:
         self.model = read_for_editing(path)
         self.graph = graph_of(self.model)
+        self._nodes = {node.name: node for node in self.model.graph}
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         model = self.model.clone()
         values = ir.convenience.create_value_mapping(model.graph)
         model.graph.outputs.clear()
         for number, probe in enumerate(probes):
-            attributes = {} if probe.reads == "values" else {"keepdims": 0}
-            output = ir.Value(name=f"gatecast_probe_{number}", type=values[probe.tensor].type)
-            node = ir.node(_OPS[probe.reads], [values[probe.tensor]], attributes, outputs=[output])
-            model.graph.append(node)
+            output = self._read(model, values[probe.tensor], probe)
+            output.name, output.type = f"gatecast_probe_{number}", values[probe.tensor].type
             model.graph.outputs.append(output)
         passes.RemoveUnusedNodesPass()(model)
         write(model, destination)
@@ -34,3 +39,37 @@ class OnnxEditor(Editor):
         from gatecast_stages.onnx.quantize import quantize
 
         return quantize(self.model, self.graph, recipe, destination)
+
+    def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
+        return 64 if options.guards_saturation and op.kind != "depthwise" else 127
+
+    def layer(self, op: Op) -> Layer | None:
+        return read_layer(self._nodes[op.name])
+
+    def edit(
+        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
+    ) -> None:
+        model = self.model.clone()
+        nodes = {node.name: node for node in model.graph}
+        for name, layer in layers.items():
+            write_layer(model, nodes[name], layer)
+        for rescale in rescales:
+            add_rescale(model, nodes[rescale.op], rescale)
+        passes.RemoveUnusedNodesPass()(model)
+        write(model, destination)
+
+    def _read(self, model: ir.Model, value: ir.Value, probe: Probe) -> ir.Value:
+        def append(kind: str, inputs: list[ir.Value], **attributes: int | list[int]) -> ir.Value:
+            model.graph.append(node := ir.node(kind, inputs, attributes))
+            return node.outputs[0]
+
+        if probe.reads == "values":
+            return append("Identity", [value])
+        source = append("Mul", [value, value]) if probe.reads == "mean-square" else value
+        if not probe.per_channel:
+            return append(_OPS[probe.reads], [source], keepdims=0)
+        axes = [0, *range(2, len(value.shape or ()))]
+        if model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
+            return append(_OPS[probe.reads], [source], keepdims=0, axes=axes)
+        given = add_constant(model, f"{value.name}/{probe.reads}", np.array(axes, np.int64))
+        return append(_OPS[probe.reads], [source, given], keepdims=0)

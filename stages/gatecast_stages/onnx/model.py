@@ -10,7 +10,7 @@ from onnx_ir.passes import common as passes
 
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Graph, Kind, Op, Tensor
+from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.source_signature import free_dim_name
 
 MAX_INLINE_BYTES = 1_900_000_000
@@ -127,6 +127,8 @@ def _op(node: ir.Node) -> Op:
             kind = "depthwise"
     floor = constant_of(node.inputs[1]) if node.op_type == "Clip" and node.inputs[1:] else None
     return Op(
+        responds_to=_responds_to(node),
+        bounded=node.op_type in ("Sigmoid", "HardSigmoid", "Tanh", "Clip"),
         name=node.name or "",
         type=node.op_type,
         kind=kind,
@@ -135,3 +137,15 @@ def _op(node: ir.Node) -> Op:
         non_negative=node.op_type in ("Relu", "Sigmoid", "HardSigmoid", "Softmax")
         or (floor is not None and floor.numpy().item() >= 0),
     )
+
+
+def _responds_to(node: ir.Node) -> tuple[float, float] | None:
+    if node.op_type == "Sigmoid":
+        return SIGMOID_RESPONDS_TO
+    readers = node.outputs[0].consumers() if node.op_type == "Add" else ()
+    if len(readers) == 1 and readers[0].op_type == "Clip" and not node.outputs[0].is_graph_output():
+        tensors = [constant_of(value) for value in (node.inputs[1], *readers[0].inputs[1:])]
+        scalars = [t.numpy().item() for t in tensors if t is not None and t.size == 1]
+        if len(scalars) == 3 and scalars[1] == 0:
+            return -scalars[0], scalars[2] - scalars[0]
+    return None

@@ -13,6 +13,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.integer_io import set_integer_io
+from gatecast_stages.onnx.kernels import fold_scalar_products, fuse_silu
 from gatecast_stages.onnx.model import graph_of, is_large, write
 from gatecast_stages.onnx.weights import compress_weights
 
@@ -32,6 +33,8 @@ _NO_ARITHMETIC = ("QuantizeLinear", "DequantizeLinear", "Shape", "Identity")
 
 def quantize(model: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -> Quantized:
     options = recipe.options
+    if options.mode == "static" and "silu" in options.keep_float:
+        fuse_silu(model := model.clone())
     proto = ir.to_proto(ir.external_data.load_to_model(model))
     small_types = options.weights == "int4" or options.activations == "int16"
     opset = SMALL_TYPES_OPSET if small_types else PER_CHANNEL_OPSET
@@ -47,12 +50,15 @@ def quantize(model: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -
         blocked = sorted(recipe.float_ops)
         proto = convert_float_to_float16(proto, keep_io_types=True, node_block_list=blocked)
     result = ir.from_proto(_static(proto, graph, recipe) if options.mode == "static" else proto)
+    passes.TopologicalSortPass()(result)
     outcome = Quantized()
     if options.mode == "static":
+        fold_scalar_products(result)
+        passes.RemoveUnusedNodesPass()(result)
         outcome = Quantized(_float_ops(graph_of(result)), set_integer_io(result, options.io))
     elif not options.activations:
         compress_weights(result, recipe)
-    passes.TopologicalSortPass()(result)
+        passes.TopologicalSortPass()(result)
     passes.RemoveUnusedNodesPass()(result)
     write(result, destination)
     return outcome
@@ -79,10 +85,7 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
         name: (np.array(low, np.float32), np.array(high, np.float32))
         for name, (low, high) in recipe.ranges.items()
     }
-    # Without VNNI, x86 adds two uint8 by int8 products in 16 bits, which 7-bit weights cannot
-    # overflow. The depthwise kernels widen first, so their weights keep all 8 bits.
-    wide = recipe.options.activations == "int16"
-    portable = recipe.options.hardware == "portable" and not wide
+    # The depthwise kernels widen before they add, so their weights can keep all 8 bits.
     full_range = {
         op.inputs[1]: [{"axis": 0, "reduce_range": False}]
         for op in graph.ops
@@ -91,10 +94,12 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
     quantizer = QDQQuantizer(
         proto,
         per_channel=True,
-        reduce_range=portable,
+        reduce_range=recipe.options.guards_saturation,
         weight_qType=QuantType.QInt8,
         # Signed activations leave many pairs unfused on x86.
-        activation_qType=QuantType.QUInt16 if wide else QuantType.QUInt8,
+        activation_qType=QuantType.QUInt16
+        if recipe.options.activations == "int16"
+        else QuantType.QUInt8,
         tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
         nodes_to_quantize=[],
         nodes_to_exclude=sorted(recipe.float_ops),
@@ -114,7 +119,7 @@ def _dynamic(proto: onnx.ModelProto, recipe: Recipe, destination: Path, large: b
         destination,
         op_types_to_quantize=["Conv", "MatMul", "Attention", "LSTM", "Gather"],
         per_channel=True,
-        reduce_range=recipe.options.hardware == "portable",
+        reduce_range=recipe.options.guards_saturation,
         nodes_to_exclude=excluded,
         use_external_data_format=large,
     )

@@ -27,7 +27,7 @@ class QuantizeOptions(Options):
     """The share of values, in per cent, that `ranges: percentile` keeps at each end."""
     exclude: tuple[str, ...] = ()
     """Op types, or patterns of op names, to leave in float. Each must match something."""
-    keep_float: tuple[Literal["conv", "depthwise", "matmul"], ...] = ()
+    keep_float: tuple[Literal["conv", "depthwise", "matmul", "silu"], ...] = ()
     """Kinds of op to leave in float, where the model has any."""
     hardware: Literal["portable", "host"] = "portable"
     """`portable` keeps the model right on x86 without VNNI. Default: the config's `hardware`."""
@@ -35,6 +35,11 @@ class QuantizeOptions(Options):
     @property
     def needs_histograms(self) -> bool:
         return self.mode == "static" and self.ranges in ("percentile", "entropy", "mse")
+
+    @property
+    def guards_saturation(self) -> bool:
+        """Without VNNI, x86 adds two uint8 by int8 products in 16 bits. 7-bit weights fit."""
+        return self.hardware == "portable" and self.activations != "int16"
 
     @model_validator(mode="after")
     def _fit_the_mode(self) -> Self:

@@ -1,29 +1,53 @@
-"""HARD_SWISH(x) -> x * (RELU6(x + 3) * 1/6). XNNPACK has int8 kernels for these, not for it."""
+"""HARD_SWISH(x) -> x * (RELU6(x + 3) * 1/6). XNNPACK has int8 kernels for these, not for it.
+
+Where only layers read the result, their weights take the 1/6, and one product goes.
+"""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from gatecast_stages.graph import Graph, Layer
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.layers import read_layer, write_layer
+from gatecast_stages.litert.model import graph_of, op_name
 from gatecast_stages.litert.rewrites import apply
 from gatecast_stages.options import RewriteOptions
+from gatecast_stages.recovery.groups import readers_behind
 from gatecast_stages.stage import Job, Product
 
 
-def decompose(model: Flatbuffer, op: Operator, _: dict[int, Operator]) -> list[Operator] | None:
-    if model.type_of(op) != "HARD_SWISH" or model.dtype(op.inputs[0]) != "float32":
-        return None
-    (x,), (y,) = op.inputs, op.outputs
-    name, shape = model.name(y), model.shape(y)
-    three = model.add_constant(f"{name}/three", np.array([3], np.float32))
-    sixth = model.add_constant(f"{name}/sixth", np.array([1 / 6], np.float32))
-    clipped, gate = model.add_tensor(f"{name}/clip", shape), model.add_tensor(f"{name}/gate", shape)
-    relu6 = schema.AddOptionsT(fusedActivationFunction=schema.ActivationFunctionType.RELU6)
-    return [
-        model.make_op("ADD", [x, three], [clipped], relu6),
-        model.make_op("MUL", [clipped, sixth], [gate], schema.MulOptionsT()),
-        model.make_op("MUL", [x, gate], [y], schema.MulOptionsT()),
-    ]
+class Decompose:
+    def __init__(self) -> None:
+        self._graph: Graph | None = None
+
+    def __call__(
+        self, model: Flatbuffer, op: Operator, _: dict[int, Operator]
+    ) -> list[Operator] | None:
+        if model.type_of(op) != "HARD_SWISH" or model.dtype(op.inputs[0]) != "float32":
+            return None
+        (x,), (y,) = op.inputs, op.outputs
+        name, shape = model.name(y), model.shape(y)
+        three = model.add_constant(f"{name}/three", np.array([3], np.float32))
+        gate = model.add_tensor(f"{name}/clip", shape)
+        relu6 = schema.AddOptionsT(fusedActivationFunction=schema.ActivationFunctionType.RELU6)
+        ops = [model.make_op("ADD", [x, three], [gate], relu6)]
+        if not self._fold_sixth(model, name):
+            sixth = model.add_constant(f"{name}/sixth", np.array([1 / 6], np.float32))
+            clipped, gate = gate, model.add_tensor(f"{name}/gate", shape)
+            ops.append(model.make_op("MUL", [clipped, sixth], [gate], schema.MulOptionsT()))
+        return [*ops, model.make_op("MUL", [x, gate], [y], schema.MulOptionsT())]
+
+    def _fold_sixth(self, model: Flatbuffer, tensor: str) -> bool:
+        self._graph = self._graph or graph_of(model)
+        ops = {op_name(model, op): op for op in model.ops}
+        readers = [ops[op.name] for op in readers_behind(self._graph, tensor, -1)]
+        layers = [layer for op in readers if (layer := read_layer(model, op))]
+        if not readers or len(layers) < len(readers):
+            return False
+        for op, layer in zip(readers, layers, strict=True):
+            write_layer(model, op, Layer(layer.weights / 6, layer.bias))
+        return True
 
 
 def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [decompose])
+    return apply(job, [Decompose()])

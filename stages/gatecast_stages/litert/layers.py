@@ -1,0 +1,48 @@
+"""Reads and replaces the parameters of LiteRT convolutions and dense layers."""
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from gatecast_stages.graph import Layer, Rescale
+from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.model import op_name
+
+_DEPTHWISE = "DEPTHWISE_CONV_2D"
+
+
+def read_layer(model: Flatbuffer, op: Operator) -> Layer | None:
+    kind = model.type_of(op)
+    parameters = [index for index in op.inputs[1:] if index >= 0]
+    if kind not in ("CONV_2D", _DEPTHWISE, "FULLY_CONNECTED") or not all(
+        model.is_constant(index) and model.dtype(index) == "float32" for index in parameters
+    ):
+        return None
+    stored = model.constant(parameters[0])
+    if stored.shape[-1] != model.shape(op.inputs[0])[-1]:
+        return None  # Grouped, multiplying its channels, or flattening its input.
+    by_tap = stored.reshape(len(stored), -1, stored.shape[-1])
+    weights = by_tap.transpose((2, 0, 1) if kind == _DEPTHWISE else (0, 2, 1))
+    bias = model.constant(parameters[1]) if parameters[1:] else np.zeros(len(weights), np.float32)
+    return Layer(weights, bias)
+
+
+def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
+    """As new constants, since the old ones may be shared."""
+    by_tap = layer.weights.transpose((1, 2, 0) if model.type_of(op) == _DEPTHWISE else (0, 2, 1))
+    weights = by_tap.reshape(model.tensors[op.inputs[1]].shape)
+    op.inputs[1:] = [
+        model.add_constant(f"{op_name(model, op)}/{role}", array.astype(np.float32))
+        for role, array in (("weights", weights), ("bias", layer.bias))
+    ]
+
+
+def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
+    """A depthwise convolution, whose factors are exact in int8 as those of a MUL are not."""
+    position = [model.name(index) for index in op.inputs].index(rescale.tensor)
+    source, factors = op.inputs[position], rescale.factors.astype(np.float32)
+    weights = model.add_constant(f"{rescale.name}/weights", factors.reshape(1, 1, 1, -1))
+    bias = model.add_constant(f"{rescale.name}/bias", np.zeros_like(factors))
+    op.inputs[position] = output = model.add_tensor(rescale.name, model.shape(source))
+    options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
+    added = model.make_op(_DEPTHWISE, [source, weights, bias], [output], options)
+    model.ops.insert(model.ops.index(op), added)

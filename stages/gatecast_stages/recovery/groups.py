@@ -1,0 +1,116 @@
+"""Finds sets of tensors whose channels can be scaled together with no change in the outputs.
+
+A layer's output channel can be divided by any positive number, if each layer that reads it makes
+up for that in its weights. ReLU, pooling, padding, sums and the data side of a gate all let the
+factor through. The gate of a SiLU or a hard-swish does not, and needs a new op to undo it.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from gatecast_stages.graph import Graph, Op
+from gatecast_stages.recovery.survey import channel_count
+
+
+@dataclass
+class Group:
+    tensors: list[str] = field(default_factory=list)
+    writers: list[Op] = field(default_factory=list)
+    readers: list[Op] = field(default_factory=list)
+    gates: list[tuple[Op, str]] = field(default_factory=list)
+    """The ops that have to see the true values, each with the tensor that it reads."""
+
+
+def find_groups(
+    graph: Graph, layers: Container[str], surveyed: Container[str], axis: int
+) -> list[Group]:
+    carried = {op.name: _carried_inputs(graph, op, axis) for op in graph.ops}
+    groups, seen = [], set()
+    for start in graph.activations:
+        if start in seen:
+            continue
+        group, sound = Group(tensors=[start]), True
+        seen.add(start)
+        for name in group.tensors:
+            sound &= name in surveyed and name not in (*graph.inputs, *graph.outputs)
+            producer, linked = graph.producers.get(name), []
+            if producer and carried[producer.name]:
+                linked += carried[producer.name]
+            elif producer and producer.name in layers and not producer.bounded:
+                group.writers.append(producer)
+            else:
+                sound = False
+            for op in graph.consumers[name]:
+                if name in carried[op.name]:
+                    linked += op.outputs
+                elif op.name in layers:
+                    group.readers.append(op)
+                else:
+                    group.gates.append((op, name))
+                    sound &= _opens_gate(graph, op) and len(graph.tensors[name].shape or ()) == 4
+            new = [other for other in dict.fromkeys(linked) if other not in seen]
+            seen.update(new)
+            group.tensors += new
+        if sound and group.readers:
+            groups.append(group)
+    return groups
+
+
+def readers_behind(graph: Graph, name: str, axis: int) -> list[Op]:
+    """The ops at which a factor on this tensor ends up. Empty if it would reach an output."""
+    tensors, readers = [name], []
+    for tensor in tensors:
+        if tensor in graph.outputs:
+            return []
+        for op in graph.consumers[tensor]:
+            if _carried_inputs(graph, op, axis) == (tensor,):
+                tensors += op.outputs
+            else:
+                readers.append(op)
+    return readers
+
+
+def is_gate(graph: Graph, name: str) -> bool:
+    """Whether a tensor is a constant, or is bounded as the factor in a gating product is."""
+    op = graph.producers.get(name)
+    if not op:
+        return graph.tensors[name].constant
+    if op.kind in ("mul", "reshape"):
+        return all(is_gate(graph, source) for source in op.inputs)
+    return op.bounded
+
+
+def _opens_gate(graph: Graph, op: Op) -> bool:
+    if sum(not graph.tensors[name].constant for name in op.inputs) != 1:
+        return False
+    after = graph.consumers[op.outputs[0]]
+    return op.bounded or (op.kind == "add" and len(after) == 1 and after[0].bounded)
+
+
+def _carried_inputs(graph: Graph, op: Op, axis: int) -> tuple[str, ...]:
+    """The inputs whose channel factors appear unchanged in the op's output."""
+    if op.bounded or len(op.outputs) != 1:
+        return ()
+    if op.kind == "mul":
+        data = tuple(name for name in op.inputs if not is_gate(graph, name))
+        carried = data if len(data) == 1 else ()
+    elif op.kind == "add":
+        carried = () if any(graph.tensors[name].constant for name in op.inputs) else op.inputs
+    elif op.kind in ("relu", "pool") or (op.kind == "pad" and len(op.inputs) == 2):
+        carried = op.inputs[:1]
+    elif op.kind in ("mean", "reshape") and _is_one_pixel(graph, op.outputs[0], axis):
+        carried = (
+            op.inputs[:1] if op.kind == "mean" or _is_one_pixel(graph, op.inputs[0], axis) else ()
+        )
+    else:
+        return ()
+    counts = {channel_count(graph, name, axis) for name in (*carried, *op.outputs)}
+    return carried if len(counts) == 1 and None not in counts else ()
+
+
+def _is_one_pixel(graph: Graph, name: str, axis: int) -> bool:
+    dims = list(graph.tensors[name].shape or ())
+    if len(dims) not in (2, 4):
+        return False
+    del dims[axis]
+    return all(dim == 1 for dim in dims[1:])
