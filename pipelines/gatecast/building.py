@@ -44,6 +44,10 @@ def build(stepper: Stepper, chain: Chain, monitor: Monitor) -> Built:
         steps = best.steps
         if best.last.verdict != "pass":
             break
+    if best.last.verdict != "pass":
+        from gatecast.explaining import explained
+
+        best = Trial(best.steps, explained(stepper, chain.target, best.outcomes))
     idle = {o.step.id for o in best.outcomes if o.step.serves and o.changed_nothing and not o.error}
     shown = [outcome for outcome in best.outcomes if outcome.step.id not in idle]
     status, model = STATUS_OF[best.last.verdict], best.last.after.model

@@ -92,6 +92,8 @@ class Probe:
     tensor: str
     reads: Literal["min", "max", "values", "mean", "mean-square"]
     per_channel: bool = False
+    stride: int = 1
+    """For `values`: only every so many of them are needed, in flattened order."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ class Editor(ABC):
     """
 
     graph: Graph
+    applies_strides = False
+    """Whether `instrument` honours a probe's stride. Otherwise the whole tensor comes out."""
     channel_axis: ClassVar[int]
     """In a tensor of rank 2 or 4."""
 

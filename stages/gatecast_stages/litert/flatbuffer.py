@@ -1,11 +1,13 @@
 """A `.tflite` file as objects that can be edited."""
 
 import copy
+import pickle
 import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
@@ -52,8 +54,9 @@ class Flatbuffer:
         try:
             if not schema.Model.ModelBufferHasIdentifier(data, 0):
                 raise ValueError
-            model = flatbuffer_utils.convert_bytearray_to_object(data)
-            if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers):
+            root = schema.Model.GetRootAs(data)
+            buffers = map(root.Buffers, range(root.BuffersLength()))
+            if any(buffer.Offset() + buffer.Size() > len(data) for buffer in buffers):
                 raise ValueError
             return cls(flatbuffer_utils.read_model_from_bytearray(data))
         except (struct.error, ValueError, TypeError, IndexError):
@@ -61,17 +64,28 @@ class Flatbuffer:
 
     def copy(self) -> Self:
         """Shares the weights, which edits replace and never change."""
-        shared = {id(buffer.data): buffer.data for buffer in self.model.buffers}
-        return type(self)(copy.deepcopy(self.model, shared))
+        skeleton = copy.copy(self.model)
+        skeleton.buffers = None
+        model = pickle.loads(pickle.dumps(skeleton))  # Ten times as fast as `deepcopy`.
+        model.buffers = [copy.copy(buffer) for buffer in self.model.buffers]
+        return type(self)(model)
 
     def to_bytes(self) -> bytes:
+        return bytes(self._packed())
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(self._packed())
+
+    def _packed(self) -> memoryview:
         for buffer in self.model.buffers:
             if isinstance(buffer.data, bytes):  # The packer would go through these one by one.
                 buffer.data = np.frombuffer(buffer.data, np.uint8)
-        return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
-
-    def write(self, path: Path) -> None:
-        path.write_bytes(self.to_bytes())
+        # A builder that has to grow copies all the weights again, each time.
+        weights = sum(np.size(buffer.data) for buffer in self.model.buffers)
+        room = weights + 512 * (len(self.tensors) + len(self.ops) + 1)
+        builder = flatbuffers.Builder(min(room, flatbuffers.Builder.MAX_BUFFER_SIZE - 1))
+        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
+        return memoryview(builder.Bytes)[builder.Head() :]
 
     @property
     def ops(self) -> list[Operator]:

@@ -14,6 +14,7 @@ from gatecast_stages.quantization.options import QuantizeOptions
 
 _OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
 _AXES_AS_INPUT_OPSET = 18
+_SLICE_STEPS_OPSET = 10
 
 
 class OnnxEditor(Editor):
@@ -22,16 +23,21 @@ class OnnxEditor(Editor):
     def __init__(self, path: Path) -> None:
         self.model = read_for_editing(path)
         self.graph = graph_of(self.model)
+        self.applies_strides = self.model.opset_imports[""] >= _SLICE_STEPS_OPSET
         self._nodes = {node.name: node for node in self.model.graph}
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         model = self.model.clone()
         values = ir.convenience.create_value_mapping(model.graph)
-        model.graph.outputs.clear()
-        for number, probe in enumerate(probes):
-            output = self._read(model, values[probe.tensor], probe)
+        places = {name: place for place, name in enumerate(self.graph.producers)}
+        outputs = {}
+        # ONNX Runtime works through a graph's leaves from the last. In this order, each probe runs
+        # straight after its producer, while the tensor is still in cache.
+        for number, probe in sorted(enumerate(probes), key=lambda p: -places.get(p[1].tensor, -1)):
+            outputs[number] = output = self._read(model, values[probe.tensor], probe)
             output.name, output.type = f"gatecast_probe_{number}", values[probe.tensor].type
-            model.graph.outputs.append(output)
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(outputs[number] for number in range(len(probes)))
         passes.RemoveUnusedNodesPass()(model)
         write(model, destination)
 
@@ -63,6 +69,13 @@ class OnnxEditor(Editor):
             model.graph.append(node := ir.node(kind, inputs, attributes))
             return node.outputs[0]
 
+        def integer(number: int) -> ir.Value:
+            known = model.graph.initializers.get(name := f"gatecast_integer_{number}")
+            return known or add_constant(model, name, np.array([number], np.int64))
+
+        if probe.stride > 1 and self.applies_strides:
+            bounds = map(integer, (0, np.iinfo(np.int64).max, 0, probe.stride))
+            return append("Slice", [append("Reshape", [value, integer(-1)]), *bounds])
         if probe.reads == "values":
             return append("Identity", [value])
         source = append("Mul", [value, value]) if probe.reads == "mean-square" else value

@@ -15,12 +15,13 @@ def read_layer(node: ir.Node) -> Layer | None:
     if len(arrays) < len(parameters) or arrays[0].dtype != np.float32:
         return None
     weights, settings = arrays[0], node.attributes
+    groups: int = settings.get_int("group", 1)
     if node.op_type == "Gemm":
         scaled = (settings.get_float("alpha", 1.0), settings.get_float("beta", 1.0)) != (1, 1)
         if scaled or settings.get_int("transA", 0):
             return None
         weights = weights if settings.get_int("transB", 0) else weights.T
-    elif weights.ndim != 4 or settings.get_int("group", 1) not in _plain_groups(weights.shape):
+    elif weights.ndim != 4 or groups not in _plain_groups(weights.shape):
         return None
     bias = arrays[1] if arrays[1:] else np.zeros(len(weights), np.float32)
     return (

@@ -10,7 +10,7 @@ from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
 from gatecast_stages.recovery import biases, equalise
-from gatecast_stages.recovery.gates import useful_interval
+from gatecast_stages.recovery.gates import EVERYTHING, useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.recovery.noise import Caution, best_range, is_rounded
@@ -86,7 +86,7 @@ class Maker:
                 own = network.channels[name]
                 # No headroom past a bound: a fused clamp lives on only as the end of the range.
                 seen = (min(own.lows.min(), 0), max(own.highs.max(), 0))
-                limits = seen if is_gate(graph, name) else useful_interval(graph, name)
+                limits = seen if is_gate(graph, name) else EVERYTHING
                 low, high = np.clip(best_range(network, name, caution)[0], *limits)
                 ranges[name] = (min(float(low), 0), max(float(high), 0))
         return ranges

@@ -33,7 +33,7 @@ def find_groups(
         seen.add(start)
         for name in group.tensors:
             sound &= name in surveyed and name not in (*graph.inputs, *graph.outputs)
-            producer, linked = graph.producers.get(name), []
+            producer, linked = graph.producers.get(name), list[str]()
             if producer and carried[producer.name]:
                 linked += carried[producer.name]
             elif producer and producer.name in layers and not producer.bounded:
@@ -91,6 +91,7 @@ def _carried_inputs(graph: Graph, op: Op, axis: int) -> tuple[str, ...]:
     """The inputs whose channel factors appear unchanged in the op's output."""
     if op.bounded or len(op.outputs) != 1:
         return ()
+    carried: tuple[str, ...]
     if op.kind == "mul":
         data = tuple(name for name in op.inputs if not is_gate(graph, name))
         carried = data if len(data) == 1 else ()

@@ -10,7 +10,7 @@ from gatecast_stages.recovery.network import Network
 from gatecast_stages.runner import Array
 
 _STEPS = 255
-_SHARES = np.geomspace(1, 1 / 8, 16)
+_CANDIDATES = 12
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Caution:
 
     weight: float = 64.0
     """How many pixels a clipped peak counts as. Unlike rounding, its errors all point one way."""
+    share: float = 0.03
+    """The least share of its channel that it counts as, since a peak can be a plateau."""
     headroom: float = 1.15
     """How much larger than those seen the peaks of new samples are taken to be."""
 
@@ -34,11 +36,11 @@ def best_range(
     for peaks in (own.lows / -factors, own.highs / factors):
         tallest = peaks.argmax(axis=1)
         heights = np.maximum(peaks[np.arange(len(peaks)), tallest], 0) * caution.headroom
-        ends.append(heights.max() * _SHARES)
+        ends.append(np.linspace(heights.max(), heights.mean() / caution.headroom, _CANDIDATES))
         # A channel that is seldom on looks unimportant, but a peak in it is no less real.
         at_peak = np.maximum(weights[tallest], weights.mean())
         excess = np.maximum(heights - ends[-1][:, None], 0) ** 2 @ at_peak / len(peaks)
-        clipping.append(excess * caution.weight / network.pixels(name))
+        clipping.append(excess * max(caution.weight / network.pixels(name), caution.share))
     rounding = (np.add.outer(*ends) / _STEPS) ** 2 / 12 * weights.sum()
     noise = rounding + np.add.outer(*clipping)
     low, high = np.unravel_index(noise.argmin(), noise.shape)

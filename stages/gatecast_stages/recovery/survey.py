@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
 from gatecast_stages.calibration.ranges import HUGE
 from gatecast_stages.graph import Editor, Graph, Probe
 from gatecast_stages.runner import Array
+
+_READINGS: Final = ("min", "max", "mean", "mean-square")
 
 Observe = Callable[[Sequence[Probe]], Iterator[list[Array]]]
 """Runs the instrumented model, and gives the probes' values for each sample."""
@@ -45,12 +48,11 @@ def channel_count(graph: Graph, name: str, axis: int) -> int | None:
 def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
     graph = editor.graph
     names = [name for name in graph.activations if channel_count(graph, name, editor.channel_axis)]
-    readings = ("min", "max", "mean", "mean-square")
-    probes = [Probe(name, reads, per_channel=True) for name in names for reads in readings]
+    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
     columns = iter(map(np.array, zip(*observe(probes), strict=True))) if probes else iter(())
     found = {}
     for name in names:
-        lows, highs, means, squares = (next(columns) for _ in readings)
+        lows, highs, means, squares = (next(columns) for _ in _READINGS)
         if max(-lows.min(), highs.max()) < HUGE and np.isfinite(squares).all():
             found[name] = Channels(
                 lows, highs, means.mean(0, np.float64), squares.mean(0, np.float64)
