@@ -32,12 +32,18 @@ def map_with_runners(
         finally:
             idle.put(mine)
 
-    threads = max(1, CORES // runner.settings.threads)
+    return map_in_threads(one, items, max(1, CORES // runner.settings.threads))
+
+
+def map_in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES, ahead: int = 0
+) -> Iterator[Result]:
+    """Like `map`, in order, and no further ahead of its reader than it takes to stay busy."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
-            pending.append(pool.submit(one, item))
-            if len(pending) > 2 * threads:
+            pending.append(pool.submit(work, item))
+            if len(pending) > max(ahead, 2 * threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,12 +1,17 @@
-"""Decides which extremes the graph has to compute, and derives the others."""
+"""Decides what the graph has to compute about its activations, and derives the rest."""
 
+import math
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
+from gatecast_stages.calibration.statistics import Binned, bins_of
 from gatecast_stages.graph import Graph, Probe
 from gatecast_stages.runner import Array
 
+VALUES_PER_SAMPLE = 4096
+"""How many of a tensor's values, at most, a sample adds to its histogram."""
 _ZERO = -1
 """The place of a constant zero, behind the values that the probes read."""
 
@@ -43,6 +48,40 @@ class ExtremeProbes:
     def _add(self, probe: Probe) -> int:
         self.probes.append(probe)
         return len(self.probes) - 1
+
+
+class ValueProbes:
+    """Reads an evenly spread part of each tensor, for its histogram."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.probes: list[Probe] = []
+        places: dict[str, int | None] = {}
+        for name in graph.activations:
+            op = graph.producers.get(name)
+            if op and op.inputs and op.inputs[0] in places and _moves_values(op.kind, graph, name):
+                places[name] = places[op.inputs[0]]
+            elif op and op.kind == "sigmoid":
+                places[name] = None  # It is bounded, so it has no outliers to clip.
+            else:
+                size = math.prod(dim or 1 for dim in graph.tensors[name].shape or ())
+                places[name] = len(self.probes)
+                self.probes.append(Probe(name, "values", stride=_stride(size)))
+        self._places = list(places.values())
+
+    def binned(self, outputs: Sequence[Array], strided: bool) -> list[Binned | None]:
+        """For each activation. `strided` says whether the graph has applied the strides."""
+        found = []
+        for probe, output in zip(self.probes, outputs, strict=True):
+            values = output.reshape(-1)[:: 1 if strided else probe.stride]
+            more = _stride(values.size)  # Above 1 where a free dimension hid the size.
+            found.append((bins_of(values[::more]), probe.stride * more))
+        return [None if place is None else found[place] for place in self._places]
+
+
+def _stride(size: int) -> int:
+    """It shares no factor with the size, so it never falls in step with the channels or rows."""
+    least = -(-size // VALUES_PER_SAMPLE)
+    return next(stride for stride in count(max(least, 1)) if math.gcd(stride, size) == 1)
 
 
 def _moves_values(kind: str, graph: Graph, output: str) -> bool:

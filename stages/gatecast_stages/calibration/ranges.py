@@ -13,6 +13,8 @@ Bins = tuple[Array, Array, Array]
 
 HUGE = 1e20
 """Values past this are stand-ins for infinity, as in attention masks, and have no range."""
+_LEAST_SHARE = 1e-6
+"""A tensor that is nearly always zero would get a range with nothing else in it."""
 _SHRINKS = np.geomspace(1, 1 / 32, 41)
 
 
@@ -20,20 +22,27 @@ def choose_ranges(
     statistics: Statistics, method: RangeMethod, percentile: float = 99.99, levels: int = 256
 ) -> dict[str, Range]:
     """Every range holds zero. A tensor that has no usable range is left out."""
+    if method not in ("mean", "minmax") and not statistics.histograms.size:
+        raise ValueError(f"{method} ranges need a calibration with histograms")
     ranges: dict[str, Range] = {}
     limits = statistics.mean_extremes if method == "mean" else statistics.extremes
     for index, name in enumerate(statistics.names.tolist()):
         if not (np.abs(statistics.extremes[index]) < HUGE).all():
             continue
         low, high = min(float(limits[index, 0]), 0.0), max(float(limits[index, 1]), 0.0)
-        if method not in ("mean", "minmax") and low < high:
-            bins = occupied_bins(statistics.histograms[index])
-            if method == "percentile":
-                low, high = _percentile(bins, (low, high), percentile / 100)
-            else:
-                loss = _squared_error if method == "mse" else _divergence
-                low, high = _least(loss, bins, (low, high), levels)
         ranges[name] = (low, high)
+        if method in ("mean", "minmax") or low == high:
+            continue
+        bins = occupied_bins(statistics.histograms[index])
+        if not bins[2].size:
+            continue  # The values of a bounded tensor, such as a sigmoid's, are not counted.
+        if method == "percentile":
+            found = _percentile(bins, (low, high), percentile / 100)
+        else:
+            loss = _squared_error if method == "mse" else _divergence
+            found = _least(loss, bins, (low, high), levels)
+        if found[1] - found[0] > _LEAST_SHARE * (high - low):
+            ranges[name] = found
     return ranges
 
 

@@ -1,50 +1,80 @@
-"""The `calibrate` stage."""
+"""The `calibrate` stage, on the model's own runtime."""
 
 import time
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
+from gatecast_stages.artifact import Artifact
 from gatecast_stages.calibration.options import CalibrateOptions
-from gatecast_stages.calibration.probes import ExtremeProbes
-from gatecast_stages.calibration.statistics import Statistics, histogram
+from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
+from gatecast_stages.calibration.statistics import Binned, Statistics
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.encoding import encode
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Editor, Probe
+from gatecast_stages.graph import Editor
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry, Samples
 from gatecast_stages.stage import Job, Product
 
+Observation = tuple[Array, Sequence[Binned | None]]
+"""One sample's extremes, and its values where histograms were asked for."""
+
 
 def run(job: Job[CalibrateOptions]) -> Product:
-    assert job.feed, "the planner has checked that there is data"
-    samples = Samples(job.feed)
-    total = len(samples)
-    job.progress(0, total)
-    format = format_named(job.model.format)
-    editor: Editor = resolve(str(format.editor))(job.model.path)
-    names = editor.graph.activations
-    if not names:
-        raise InputError("the model has no float32 activations to calibrate")
+    samples, format = samples_of(job), format_named(job.model.format)
+    editor = editor_of(job.model)
+    names, strided = editor.graph.activations, editor.applies_strides
     plan = ExtremeProbes(editor.graph)
-    values = [Probe(name, "values") for name in names if job.options.histograms]
+    values = ValueProbes(editor.graph) if job.options.histograms else None
     instrumented = job.scratch / format.filename
-    editor.instrument([*plan.probes, *values], instrumented)
+    editor.instrument([*plan.probes, *(values.probes if values else ())], instrumented)
     del editor
 
-    def observe(runner: Runner, entry: Entry) -> tuple[Array, list[Array]]:
+    def observe(runner: Runner, entry: Entry) -> Observation:
         outputs = runner.run(encode(entry.load(), job.model.signature.inputs))
         count = len(plan.probes)
-        return plan.extremes(outputs[:count]), [histogram(np.asarray(v)) for v in outputs[count:]]
+        binned = values.binned(outputs[count:], strided) if values else ()
+        return plan.extremes(outputs[:count]), binned
 
-    statistics = Statistics.empty(names, job.options.histograms)
     runner = resolve(format.runner)(instrumented, RuntimeSettings())
+    return gather(job, names, map_with_runners(observe, runner, samples), len(samples))
+
+
+def samples_of(job: Job[CalibrateOptions]) -> Samples:
+    assert job.feed, "the planner has checked that there is data"
+    return Samples(job.feed)
+
+
+def editor_of(model: Artifact) -> Editor:
+    editor: Editor = resolve(str(format_named(model.format).editor))(model.path)
+    if not editor.graph.activations:
+        raise InputError("the model has no float32 activations to calibrate")
+    return editor
+
+
+def gather(
+    job: Job[CalibrateOptions],
+    names: Sequence[str],
+    observations: Iterable[Observation],
+    total: int,
+) -> Product:
+    statistics = Statistics.empty(names, job.options.histograms)
+    pixels = _pixel_inputs(job.model)
+    job.progress(0, total)
     start = time.perf_counter()
-    for extremes, histograms in map_with_runners(observe, runner, samples):
-        statistics.add(extremes, histograms)
+    for extremes, binned in observations:
+        extremes[pixels] = (0, 255)
+        statistics.add(extremes, binned)
         job.progress(statistics.samples, total)
     per_sample = (time.perf_counter() - start) / statistics.samples
+    statistics.histograms[pixels] = 0
     statistics.save(job.destination.parent)
     return Product(facts={"samples": statistics.samples, "ms_per_sample": per_sample * 1000})
+
+
+def _pixel_inputs(model: Artifact) -> list[int]:
+    """The activations that take pixels. With all of 0 to 255, `io: uint8` takes them unscaled."""
+    encodings = (spec.encoding for spec in model.signature.inputs if spec.dtype == "float32")
+    plain = ((1.0,), (0.0,))
+    return [place for place, e in enumerate(encodings) if e and (e.scale, e.offset) != plain]

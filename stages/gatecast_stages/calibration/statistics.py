@@ -18,9 +18,9 @@ _MANTISSA_BITS = 24
 _BIN_SHIFT = 18
 """A bin is a float's sign, exponent and first five mantissa bits: at most 3% of its value wide."""
 BINS = 1 << (32 - _BIN_SHIFT)
-_VALUES_PER_SAMPLE = 1 << 14
-_STRIDES = (1, 3, 7, 13, 31, 61, 127, 251, 509, 1021, 2039, 4093)
-"""Primes, so that a stride rarely falls in step with a tensor's channels or rows."""
+
+Binned = tuple[Array, int]
+"""The bin of each value that was looked at, and for how many values each of them stands."""
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Statistics:
             histograms=np.zeros((len(names), BINS if histograms else 0), np.int64),
         )
 
-    def add(self, extremes: Array, histograms: Sequence[Array] = ()) -> None:
+    def add(self, extremes: Array, binned: Sequence[Binned | None] = ()) -> None:
         """Take in one sample."""
         self.samples += 1
         np.minimum(self.extremes[:, 0], extremes[:, 0], out=self.extremes[:, 0])
@@ -54,8 +54,9 @@ class Statistics:
         tensors, sides = np.indices(extremes.shape)
         whole = np.ldexp(mantissas, _MANTISSA_BITS).astype(np.int64)
         self.mantissa_sums[tensors, sides, exponents - _LOWEST_EXPONENT] += whole
-        for total, counts in zip(self.histograms, histograms, strict=False):
-            total += counts
+        for counts, found in zip(self.histograms, binned, strict=False):
+            if found:
+                np.add.at(counts, *found)
 
     @property
     def mean_extremes(self) -> Array:
@@ -64,24 +65,26 @@ class Statistics:
         return mean
 
     def save(self, folder: Path) -> None:
-        np.savez_compressed(folder / FILENAME, **vars(self))
+        occupied = np.flatnonzero(self.histograms != 0)  # A few per cent of the bins.
+        sparse = {"histograms": self.histograms.shape, "counts": self.histograms.take(occupied)}
+        np.savez(folder / FILENAME, occupied=occupied, **vars(self) | sparse)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         with np.load(folder / FILENAME) as file:
-            return cls(**{**file, "samples": int(file["samples"])})
+            histograms = np.zeros(file["histograms"], np.int64)
+            histograms.put(file["occupied"], file["counts"])
+            names, samples = file["names"], int(file["samples"])
+            return cls(names, samples, file["extremes"], file["mantissa_sums"], histograms)
 
 
-def histogram(values: Array) -> Array:
-    """Counts an evenly spread part of a large tensor, weighted to stand for all of it."""
-    stride = next((s for s in _STRIDES if values.size <= s * _VALUES_PER_SAMPLE), _STRIDES[-1])
-    bits = values.reshape(-1)[::stride].view(np.uint32)
-    return np.bincount(bits >> _BIN_SHIFT, minlength=BINS) * stride
+def bins_of(values: Array) -> Array:
+    return np.right_shift(values.view(np.uint32), _BIN_SHIFT, dtype=np.intp)
 
 
 def occupied_bins(counts: Array) -> tuple[Array, Array, Array]:
     """The lower edge, upper edge and count of each finite bin that holds something, in order."""
-    index = np.flatnonzero(counts).astype(np.uint32)
+    index = np.flatnonzero(counts != 0).astype(np.uint32)
     bits = np.stack([index << _BIN_SHIFT, ((index + 1) << _BIN_SHIFT) - 1])
     finite = np.isfinite(bits.view(np.float32)).all(axis=0)
     low, high = np.sort(bits.view(np.float32)[:, finite].astype(np.float64), axis=0)
