@@ -1,5 +1,6 @@
 """Parsed YAML that remembers where each value was written."""
 
+import math
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +48,9 @@ class Document:
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
             remedy = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
             raise InputError(f"{name}:{mark.line + 1 if mark else 1}: {problem}{remedy}") from None
+        except (ValueError, TypeError, KeyError, AssertionError) as error:
+            # The parser's own errors for a date such as 2027-13-01, or for `!!int x`.
+            raise InputError(f"{name}:1: cannot read a value: {error}. Put it in quotes") from None
         except RecursionError:
             raise InputError(f"{name}:1: values are nested over {MAX_DEPTH} deep") from None
         return document
@@ -71,10 +75,14 @@ class Document:
             raise RecursionError
         if len(self.origins) > MAX_VALUES:
             raise self.error(keys, f"aliases expand this config to over {MAX_VALUES} values")
+        if isinstance(value, float) and math.isnan(value):
+            raise self.error(keys, "NaN is no setting. Write a number")
+        if isinstance(value, str) and "\0" in value:
+            raise self.error(keys, "this text holds a null character. Remove it")
         if not isinstance(value, dict | list):
             kinds = (bool, int, float, str)
             return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
-        lines = getattr(value, "lc").data or {}  # noqa: B009
+        lines = getattr(getattr(value, "lc", None), "data", None) or {}
         items = {}
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             place = (*keys, str(key) if isinstance(value, dict) else key)
@@ -98,23 +106,30 @@ def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
             return f'unknown key "{key}". {suggest(key, _keys_at(kind, path[:-1]))}'
         case "missing" if key and isinstance(error["loc"][-1], str):
             return f'"{key}" is missing. Add it'
+        case _ if found is None and key:
+            return f'"{key}" has no value. Give it one, or remove it'
         case "literal_error":
-            choices = error["ctx"]["expected"].split("'")[1::2]
+            choices = error["ctx"]["expected"].split("'")[1::2] or [error["ctx"]["expected"]]
             return f'unknown {key} "{found}". {suggest(str(found), choices)}'
         case "value_error":
             return str(error["ctx"]["error"])
         case "string_pattern_mismatch":
             return f'{key} "{found}" must start with a letter or digit, and hold no slash or sign'
+        case "too_short" | "string_too_short":
+            return f'"{key}" is empty. Fill it in, or remove it'
         case "model_type" | "dict_type":
             return f"{key or 'this'} needs keys and values, as in {{key: value}}, not {found!r}"
         case "tuple_type" | "list_type":
             return f"{key} needs a list, as in [{found}]"
-    return f"{key}{error['msg'].removeprefix('Input') if key else error['msg']}, not {found!r}"
+    rule = error["msg"].removeprefix("Input ")
+    return f"{key or 'this'} {rule[0].lower()}{rule[1:]}, not {found!r:.80}"
 
 
 def _keys_at(annotation: Any, path: list[str]) -> list[str]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
-        return _keys_at(fields[path[0]].annotation, path[1:]) if path else list(fields)
+        if not path:
+            return list(fields)
+        return _keys_at(fields[path[0]].annotation, path[1:]) if path[0] in fields else []
     rest = path[1:] if typing.get_origin(annotation) is dict else path
     return [key for part in typing.get_args(annotation) for key in _keys_at(part, rest)]

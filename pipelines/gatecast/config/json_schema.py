@@ -1,45 +1,47 @@
 """The JSON Schema that lets an editor complete and check a config."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from gatecast.config.gate_settings import GateSettings
 from gatecast.config.schema import Config
-from gatecast.planning.steps import StepHead, options_by_kind
-from gatecast.planning.targets import built_in_targets
+from gatecast.planning.steps import CONVERSIONS, StepHead, all_stages
+from gatecast.planning.targets import Target, built_in_targets
+from gatecast.repairs import all_repairs
+from gatecast_stages.catalog import declared
+from gatecast_stages.stage import Format, Stage
+
+Schema = dict[str, Any]
 
 
-def json_schema() -> dict[str, Any]:
-    kinds = options_by_kind()
-    models: dict[type[BaseModel], None] = dict.fromkeys([Config, StepHead, *kinds.values()])
-    definitions = models_json_schema([(model, "validation") for model in models])[1]["$defs"]
-    schema: dict[str, Any] = definitions.pop(Config.__name__)
-    head = definitions.pop(StepHead.__name__)["properties"]
-    stages = {}
-    for kind, options in kinds.items():
-        own = definitions[options.__name__]
-        stages[kind] = {**own, "properties": {**own["properties"], **head}}
-    targets = {}
-    for name, target in built_in_targets().items():
-        used = {
-            kind: stages[kind] for kind in ("export", "convert", *target.kinds) if kind in kinds
-        }
-        flat = {key: value for stage in used.values() for key, value in stage["properties"].items()}
-        nested = {kind: {"$ref": f"#/$defs/stage-{kind}"} for kind in used}
-        shared = {key: value for key, value in flat.items() if key not in ("id", "to")}
-        targets[name] = {"type": "object", "additionalProperties": False, "properties": {
-            **{key: _reference(used, key) for key in shared}, **nested,
-        }}  # fmt: skip
-    for options in set(kinds.values()):
-        del definitions[options.__name__]
-    definitions |= {f"stage-{kind}": stage for kind, stage in stages.items()}
-    references = {kind: {"$ref": f"#/$defs/stage-{kind}"} for kind in stages}
-    for section, choices in (("stages", references), ("targets", targets)):
-        schema["properties"][section] = _list_of(choices, schema["properties"][section])
+def json_schema() -> Schema:
+    stages = all_stages()
+    models: list[type[BaseModel]] = [Config, StepHead, *dict.fromkeys(s.options for s in stages)]
+    references, found = models_json_schema([(model, "validation") for model in models])
+    definitions: Schema = found["$defs"]
+    own = {
+        model: definitions.pop(reference["$ref"].rpartition("/")[2])
+        for (model, _), reference in references.items()
+    }
+    names = {"type": "array", "items": {"enum": sorted({r.name for r in all_repairs()})}}
+    definitions[GateSettings.__name__]["properties"]["repairs"]["anyOf"] = [names, {"type": "null"}]
+    head, entries = own[StepHead]["properties"], {}
+    for kind in dict.fromkeys(stage.kind for stage in stages):
+        alike = _doing([kind], stages)
+        options = definitions[f"options-{kind}"] = _merged([own[s.options] for s in alike], head)
+        first = next(stage for stage in stages if stage.kind == kind)
+        options["description"] = own[first.options].get("description", kind)
+        entries[kind] = _stage(kind, options, head, alike)
+    targets = {name: _target(t, definitions, head) for name, t in built_in_targets().items()}
+    config = own[Config]
+    for section, choices in (("stages", entries), ("targets", targets)):
+        config["properties"][section] = _list_of(choices, config["properties"][section])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **schema,
+        **config,
         "title": "gatecast config",
         "required": ["model"],
         "oneOf": [{"required": ["targets"]}, {"required": ["stages"]}],
@@ -47,22 +49,70 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _reference(stages: dict[str, Any], key: str) -> dict[str, str]:
-    kind = next(kind for kind, stage in stages.items() if key in stage["properties"])
-    return {"$ref": f"#/$defs/stage-{kind}/properties/{key}"}
+def _doing(kinds: Iterable[str], stages: Iterable[Stage]) -> list[Stage]:
+    """A conversion may take several steps, so `export` and `convert` stand for each other."""
+    wanted = {alike for kind in kinds for alike in (CONVERSIONS if kind in CONVERSIONS else [kind])}
+    return [stage for stage in stages if stage.kind in wanted]
 
 
-def _list_of(choices: dict[str, Any], original: dict[str, Any]) -> dict[str, Any]:
-    with_options = {
-        "type": "object",
-        "properties": {name: {"anyOf": [s, {"type": "null"}]} for name, s in choices.items()},
-        "additionalProperties": False,
-        "minProperties": 1,
-        "maxProperties": 1,
+def _object(properties: Schema, required: Iterable[str] = ()) -> Schema:
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    return schema | ({"required": names} if (names := sorted(required)) else {})
+
+
+def _merged(variants: list[Schema], head: Schema) -> Schema:
+    """Which stage of a kind runs depends on the model's format, which a schema cannot know."""
+    properties: Schema = {"gate": head["gate"]}
+    for variant in variants:
+        for key, value in variant["properties"].items():
+            if value != properties.setdefault(key, value):
+                properties[key] = {"anyOf": [properties[key], value]}
+    required = set.intersection(*(set(variant.get("required", ())) for variant in variants))
+    return _object(properties, required)
+
+
+def _references(kind: str, options: Schema) -> Schema:
+    place = f"#/$defs/options-{kind}/properties"
+    return {key: {"$ref": f"{place}/{key}"} for key in options["properties"]}
+
+
+def _choice(original: Schema, choices: Iterable[str | None]) -> Schema:
+    return {"description": original["description"], "enum": sorted(set(filter(None, choices)))}
+
+
+def _stage(kind: str, options: Schema, head: Schema, stages: list[Stage]) -> Schema:
+    properties = {**_references(kind, options), "id": head["id"]}
+    required = [*options.get("required", ())]
+    if any(stage.via for stage in stages):
+        properties["via"] = _choice(head["via"], (stage.via for stage in stages))
+    if kind in CONVERSIONS:
+        formats = (f.name for f in declared(Format) if any(s.gives == f.name for s in stages))
+        properties["to"] = _choice(head["to"], formats)
+        required.append("to")
+    return {"description": options["description"], **_object(properties, required)}
+
+
+def _target(target: Target, definitions: Schema, head: Schema) -> Schema:
+    """An option is written flat, or under the id of its stage."""
+    stages = _doing([*CONVERSIONS, *target.kinds], all_stages())
+    properties: Schema = {"via": _choice(head["via"], (stage.via for stage in stages))}
+    for kind in dict.fromkeys(stage.kind for stage in stages):
+        properties[kind] = {"$ref": f"#/$defs/options-{kind}"}
+        properties |= _references(kind, definitions[f"options-{kind}"])
+    later = {r"^convert-\d+$": properties["convert"]} if "convert" in properties else {}
+    return {"description": target.description, **_object(properties), "patternProperties": later}
+
+
+def _list_of(choices: Schema, original: Schema) -> Schema:
+    bare = [name for name, schema in choices.items() if "required" not in schema]
+    properties = {
+        name: {**schema, "type": ["object", "null"]} if name in bare else schema
+        for name, schema in choices.items()
     }
+    with_options = {**_object(properties), "minProperties": 1, "maxProperties": 1}
     return {
         "description": original["description"],
         "type": "array",
         "minItems": 1,
-        "items": {"anyOf": [{"enum": list(choices)}, with_options]},
+        "items": {"anyOf": [{"enum": bare}, with_options]},
     }

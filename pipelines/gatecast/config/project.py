@@ -1,5 +1,6 @@
 """Loads a config file, and applies `--set`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +30,7 @@ class Project:
     """From `--set`, by stage id. The planner applies them, since it gives out the ids."""
 
     def path(self, written: str) -> Path:
-        return self.folder / Path(written.replace("\\", "/")).expanduser()
+        return self.folder / os.path.expanduser(written.replace("\\", "/"))
 
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Project:
@@ -83,7 +84,10 @@ def _apply(document: Document, override: str, by_stage: dict[str, dict[str, Any]
             tree[key] = {}
             document.origins[(*prefix, *keys[:depth])] = origin
         tree = tree[key]
-    tree[keys[-1]] = Document.parse(text, origin).data
+    try:
+        tree[keys[-1]] = Document.parse(text, "").data
+    except InputError as error:
+        raise InputError(f"{origin}: {str(error).partition(': ')[2]}") from None
     place = (*prefix, *keys)
     document.origins = {k: v for k, v in document.origins.items() if k[: len(place)] != place}
     document.origins[place] = origin

@@ -1,6 +1,6 @@
 """Turns an entry of `targets`, or the list of `stages`, into stages with unchecked options."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ from gatecast.config.document import Document, Keys
 from gatecast.config.project import Item
 from gatecast.planning.routes import routes
 from gatecast.planning.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
-from gatecast.planning.targets import built_in_targets
+from gatecast.planning.targets import Target, built_in_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import suggest
 from gatecast_stages.stage import Format, Stage
@@ -33,29 +33,55 @@ def from_stages(document: Document, items: list[Item], format: str) -> list[Draf
     return _with_ids(document, drafts)
 
 
-def from_target(document: Document, item: Item, format: str) -> list[Draft]:
+def from_target(
+    document: Document, item: Item, format: str, overridden: Container[str] = ()
+) -> list[Draft]:
+    """`overridden` holds the ids of the stages that `--set` gives options to."""
     targets = built_in_targets()
     if item.name not in targets:
         message = f'unknown target "{item.name}". {suggest(item.name, targets)}'
         raise document.error(item.keys, message)
-    target, via = targets[item.name], item.options.get("via")
-    route = _route(document, item, format, target.format, via)
-    drafts = [Draft(stage, item.keys, pinned_via=via is not None) for stage in route]
-    for stage in target.stages:
-        drafts += _drafts(document, Item(stage.name, stage.options, item.keys), target.format)
-    drafts = _with_ids(document, drafts)
+    target = targets[item.name]
+    drafts = _with_ids(document, _target_drafts(document, item, format, target))
     by_id = {draft.id: draft for draft in drafts}
+    idle = {id for id in target.optional if id not in overridden}
     for key, value in item.options.items():
         owners = [draft for draft in drafts if key in draft.stage.options.model_fields]
         for draft in owners:
             draft.layers.append(({key: value}, item.keys))
-        if key in by_id and isinstance(value, dict):
+        if key in by_id and not owners:
+            if not isinstance(value, dict):
+                message = f"{key} needs keys and values, as in {key}: {{key: value}}"
+                raise document.error((*item.keys, key), message)
             by_id[key].layers.append((value, (*item.keys, key)))
         elif not owners and key not in ("gate", "via"):
-            known = ["gate", "via", *(k for d in drafts for k in d.stage.options.model_fields)]
-            message = f'unknown key "{key}" for {item.name}. {suggest(key, known)}'
-            raise document.error((*item.keys, key), message)
+            keys = (k for draft in drafts for k in draft.stage.options.model_fields)
+            remedy = suggest(key, ["gate", "via", *by_id, *keys])
+            raise document.error(
+                (*item.keys, key), f'unknown key "{key}" for {item.name}. {remedy}'
+            )
+        idle -= {key, *(draft.id for draft in owners)}
+    return [draft for draft in drafts if draft.id not in idle]
+
+
+def _target_drafts(document: Document, item: Item, format: str, target: Target) -> list[Draft]:
+    """`via` names a converter on the way, or else another way to do one of the target's stages."""
+    via = document.validate(StepHead, {"via": item.options.get("via")}, item.keys).via
+    own = (s for s in all_stages() if s.takes == target.format and s.kind in target.kinds)
+    others = [stage for stage in own if stage.via]
+    chosen = next((stage for stage in others if stage.via == via), None)
+    route = _route(document, item, format, target.format, None if chosen else via, others)
+    drafts = [Draft(stage, item.keys, pinned_via=bool(via and not chosen)) for stage in route]
+    for stage in target.stages:
+        options = stage.options | ({"via": via} if chosen and chosen.kind == stage.name else {})
+        if not (stage.name == "calibrate" and chosen and reads_source(chosen)):
+            drafts += _drafts(document, Item(stage.name, options, item.keys), target.format)
     return drafts
+
+
+def reads_source(stage: Stage) -> bool:
+    """Whether the stage starts again from the PyTorch source, and calibrates for itself."""
+    return bool(getattr(stage.options, "reads_source", False))
 
 
 def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
@@ -85,13 +111,15 @@ def _only_gate(options: dict[str, Any]) -> dict[str, Any]:
 def _stage(document: Document, item: Item, format: str, via: str | None) -> Stage:
     of_kind = [stage for stage in all_stages() if stage.kind == item.name]
     fitting = [stage for stage in of_kind if stage.takes == format]
+    fitting.sort(key=lambda stage: stage.via is not None)
     if not fitting:
         formats = " or ".join(dict.fromkeys(stage.takes for stage in of_kind))
+        goal = of_kind[0].takes
         verb = "export" if format == "pytorch" else "convert"
         raise document.error(
             item.keys,
             f"{item.name} takes {formats}, but the model is {format} here. "
-            f"Put `- {verb}: {{to: {of_kind[0].takes}}}` before it",
+            f"Put `- {verb}: {{to: {goal}}}` before it",
         )
     if chosen := next((stage for stage in fitting if via in (None, stage.via)), None):
         return chosen
@@ -103,26 +131,37 @@ def _conversions(document: Document, item: Item, format: str, head: StepHead) ->
     if item.name == "export" and format != "pytorch":
         message = f"export takes a PyTorch model, but this one is {format}. Use convert"
         raise document.error(item.keys, message)
+    if head.to == format:
+        raise document.error(item.keys, f"the model is already {format} here. Remove this stage")
     if head.to not in formats:
         problem = f'cannot {item.name} {format} to "{head.to}"' if head.to else '"to" is missing'
         raise document.error((*item.keys, "to"), f"{problem}. {suggest(head.to or '', formats)}")
     return _route(document, item, format, str(head.to), head.via)
 
 
-def _route(document: Document, item: Item, start: str, goal: str, via: Any) -> tuple[Stage, ...]:
+def _route(
+    document: Document,
+    item: Item,
+    start: str,
+    goal: str,
+    via: str | None,
+    others: Iterable[Stage] = (),
+) -> tuple[Stage, ...]:
     found = list(routes(start, goal))
     for route in found:
         if via is None or via in (stage.via for stage in route):
             return route
     if found:
-        stages = (stage for route in found for stage in route)
+        stages = (stage for route in (*found, others) for stage in route)
         raise document.error((*item.keys, "via"), _unknown_via(str(via), stages))
     message = f"no converter leads from {start} to {goal}. Start from the model's source"
     raise document.error(item.keys, message)
 
 
 def _unknown_via(via: str, stages: Iterable[Stage]) -> str:
-    return f'unknown via "{via}". {suggest(via, (stage.via for stage in stages if stage.via))}'
+    known = [stage.via for stage in stages if stage.via]
+    remedy = suggest(via, known) if known else "There is nothing to choose here. Remove it"
+    return f'unknown via "{via}". {remedy}'
 
 
 def _with_ids(document: Document, drafts: list[Draft]) -> list[Draft]:

@@ -6,15 +6,17 @@ from typing import Any
 from gatecast.config.document import Document, Keys
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.project import Project, items_of
-from gatecast.planning.drafts import Draft, from_stages, from_target
+from gatecast.planning.data import listing_for
+from gatecast.planning.devices import has_gpu, on_its_device
+from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
 from gatecast.planning.sources import check_function, load_step
 from gatecast.planning.steps import Chain, Step, Steps, fresh_id
 from gatecast.repairs import all_repairs, with_pinned_repairs
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.errors import suggest
 from gatecast_stages.quantization.options import QuantizeOptions
-from gatecast_stages.samples.listing import Listing, list_data
+from gatecast_stages.samples.listing import Listing
 
-_KEPT_BY_VERIFY = {"latency", "outputs", "min_agreement", "min_cosine"}
+_KEPT_BY_VERIFY = {"latency", "outputs", "min_agreement", "min_cosine", "max_cold_start_s"}
 """What a config allows `quantize`, `verify` must not then refuse."""
 
 
@@ -41,24 +43,15 @@ def make_plan(project: Project) -> Plan:
     for item in items_of(document, "targets") if config.targets else ():
         if item.name in chains:
             raise document.error(item.keys, f"{item.name} is listed twice. Remove one")
-        drafts = from_target(document, item, format)
+        drafts = from_target(document, item, format, project.stage_overrides)
         gate = flow.overlaid(_gate(document, item.options, item.keys))
         chains[item.name] = Chain(item.name, _steps(project, drafts, gate))
     ids = {step.id for chain in chains.values() for step in chain.steps}
-    for id in project.stage_overrides.keys() - ids:
+    for id in sorted(project.stage_overrides.keys() - ids):
         message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
         raise document.error(("--set", id), message)
-    listings = (_listing(project, role) for role in ("calibration", "evaluation"))
+    listings = (listing_for(project, role) for role in ("calibration", "evaluation"))
     return Plan(project, load, tuple(chains.values()), *listings)
-
-
-def _listing(project: Project, role: str) -> Listing | None:
-    if not (written := getattr(project.config.data, role)):
-        return None
-    try:
-        return list_data(project.path(written), labels=role == "evaluation")
-    except InputError as error:
-        raise project.document.error(("data", role), str(error)) from None
 
 
 def _gate(document: Document, holder: dict[str, Any], keys: Keys) -> GateSettings:
@@ -83,21 +76,38 @@ def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
             gate = flow.model_copy(update={"max_ratio": None})  # No other stage means to speed up.
         if draft.stage.kind == "verify":
             gate = _allowing(gate, steps)
+        elif not giving or draft is not giving[-1]:
+            gate = gate.without_absolute_budgets()  # They bind the final model alone.
         step = _step(project, draft, gate)
-        if step.kind == "quantize" and any(earlier.mode for earlier in steps):
-            raise project.document.error(draft.keys, "the model is already quantized. Remove one")
-        if not project.config.data.calibration and (
-            step.kind == "calibrate" or step.mode == "static"
-        ):
-            raise project.document.error(
-                draft.keys,
-                "static quantization needs samples. Add `data: {calibration: FOLDER}`, "
-                "or quantize dynamically, which needs none",
-            )
-        if step.mode == "static":
+        if refusal := _refusal(project, step, steps):
+            raise project.document.error(draft.keys, refusal)
+        if step.mode == "static" and not reads_source(step.stage):
             steps = _calibrated_for(step, steps, project.document, drafts, draft.keys)
         steps.append(step)
-    return with_pinned_repairs(tuple(steps))
+    return with_pinned_repairs(tuple(part for step in steps for part in on_its_device(step)))
+
+
+def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
+    """Why this step cannot work here, with the remedy."""
+    if step.kind in ("quantize", "calibrate", "adapt") and any(other.mode for other in earlier):
+        remedy = "Remove one" if step.mode else f"Put {step.kind} before quantize"
+        return f"the model is already quantized. {remedy}"
+    if not project.config.data.calibration and (step.kind == "calibrate" or step.mode == "static"):
+        return (
+            "static quantization needs samples. Add `data: {calibration: FOLDER}`, "
+            "or quantize dynamically, which needs none"
+        )
+    if getattr(step.options, "device", None) == "cuda" and not has_gpu():
+        return "device: cuda needs an NVIDIA GPU, and none was found. Use `device: auto`, or `cpu`"
+    if reads_source(step.stage):
+        if not earlier or earlier[0].stage.takes != "pytorch":
+            return f"via: {step.stage.via} needs a PyTorch source. Remove it"
+        if lost := next((s.id for s in earlier if s.kind in ("adapt", "python")), None):
+            return (
+                f"via: {step.stage.via} starts again from the source, which would undo {lost}. "
+                "Remove one of the two"
+            )
+    return None
 
 
 def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:

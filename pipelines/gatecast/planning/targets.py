@@ -17,6 +17,11 @@ class Target:
         return Document.read(self.path)
 
     @property
+    def description(self) -> str:
+        """The comment with which the file starts."""
+        return self.path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+    @property
     def format(self) -> str:
         return str(self._document.data["format"])
 
@@ -24,6 +29,11 @@ class Target:
     def stages(self) -> list[Item]:
         """What follows once the planner has reached the format."""
         return items_of(self._document, "stages")
+
+    @property
+    def optional(self) -> list[str]:
+        """The stages that run only where the config sets one of their options."""
+        return list(self._document.data.get("optional", ()))
 
     @property
     def kinds(self) -> list[str]:

@@ -2,5 +2,7 @@
 format: litert
 stages:
   - optimize
+  - adapt
   - quantize: {mode: dynamic}
   - verify
+optional: [adapt]

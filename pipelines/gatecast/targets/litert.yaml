@@ -2,4 +2,6 @@
 format: litert
 stages:
   - optimize
+  - adapt
   - verify
+optional: [adapt]

@@ -2,5 +2,7 @@
 format: onnx
 stages:
   - optimize
+  - adapt
   - quantize: {mode: float16}
   - verify
+optional: [adapt]

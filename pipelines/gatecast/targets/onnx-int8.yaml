@@ -2,6 +2,8 @@
 format: onnx
 stages:
   - optimize
+  - adapt
   - calibrate
   - quantize: {mode: static}
   - verify
+optional: [adapt]

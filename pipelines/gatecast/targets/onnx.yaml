@@ -2,4 +2,6 @@
 format: onnx
 stages:
   - optimize
+  - adapt
   - verify
+optional: [adapt]

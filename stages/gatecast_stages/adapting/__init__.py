@@ -1,3 +1,9 @@
-"""Changes a model's interface."""
+"""Changes what a model's image inputs take: another layout, or plain pixels."""
 
-DECLARATIONS = ()
+from gatecast_stages.adapting.options import AdaptOptions
+from gatecast_stages.stage import Stage
+
+DECLARATIONS = tuple(
+    Stage("adapt", format, format, "runtimes", f"{__name__}.{format}:run", AdaptOptions)
+    for format in ("onnx", "litert")
+)
