@@ -47,6 +47,6 @@ def _replace_input(model: ir.Model, place: int, spec: TensorSpec) -> None:
 
 def _cancel_transposes(transposed: ir.Value, channels_last: ir.Value) -> None:
     for node in transposed.consumers():
-        undoes = node.op_type == "Transpose" and node.attributes.get_ints("perm", ())
-        if undoes and tuple(undoes) == TO_NHWC and not node.outputs[0].is_graph_output():
+        order = node.attributes.get_ints("perm") if node.op_type == "Transpose" else None
+        if tuple(order or ()) == TO_NHWC and not node.outputs[0].is_graph_output():
             node.outputs[0].replace_all_uses_with(channels_last)

@@ -66,8 +66,10 @@ class Statistics:
 
     def save(self, folder: Path) -> None:
         occupied = np.flatnonzero(self.histograms != 0)  # A few per cent of the bins.
-        sparse = {"histograms": self.histograms.shape, "counts": self.histograms.take(occupied)}
-        np.savez(folder / FILENAME, occupied=occupied, **vars(self) | sparse)
+        arrays = {**vars(self), "histograms": np.array(self.histograms.shape)}
+        np.savez(
+            folder / FILENAME, occupied=occupied, counts=self.histograms.take(occupied), **arrays
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
