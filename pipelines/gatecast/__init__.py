@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gatecast.runs import run
+    from gatecast.result import Result
+    from gatecast.runs import load, run
+    from gatecast_stages.errors import InputError
 
-__all__ = ["run"]
+__all__ = ["InputError", "Result", "load", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
 """Writes that a reader sees whole or not at all."""
 
 import os
+import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -23,3 +25,14 @@ def point_link(link: Path, target: str) -> None:
     partial = temporary_beside(link)
     partial.symlink_to(target, target_is_directory=True)
     os.replace(partial, link)
+
+
+def remove(path: Path) -> None:
+    """A folder leaves its place in one step, and is only then emptied."""
+    if path.is_dir() and not path.is_symlink():
+        doomed = temporary_beside(path)
+        with suppress(FileNotFoundError):
+            path.rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

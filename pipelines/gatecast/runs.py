@@ -1,7 +1,8 @@
 """One run of one config. The command line, Prefect and Python callers all come through here."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gatecast import machine
@@ -9,10 +10,13 @@ from gatecast.building import Built, build
 from gatecast.config.project import load as load_project
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
-from gatecast.publishing import manifest_of, publish
+from gatecast.publishing.manifest import manifest_of
+from gatecast.publishing.regression import Review
+from gatecast.publishing.versions import Versions
 from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.stepping import Stepper, log_of
 from gatecast.toolchains import Toolchain
+from gatecast.volumes import Volume, volume_at
 from gatecast.workspace import Workspace
 from gatecast_stages.errors import GatecastError, InputError, suggest
 
@@ -29,49 +33,120 @@ def load(
 
 
 def run(
-    config: str | Path,
+    config: str | Path | Plan,
     out: str | Path = "artifacts",
     *,
     overrides: Sequence[str] = (),
     cache: bool = True,
     refresh: bool = False,
+    nightly: bool = False,
     monitor: Monitor | None = None,
 ) -> Result:
-    """Build every target of a config. A config that cannot work raises `InputError`."""
-    plan = load(config, overrides)
-    return run_plan(plan, Path(out), monitor or Monitor(), cache, refresh)
+    """Build every target of a config, or of a plan from `load`.
+
+    A config that cannot work raises `InputError`. All else that goes wrong is in the result.
+    A nightly run takes its timings afresh, retries what broke, and rejects a regression.
+    """
+    if isinstance(config, Plan) and overrides:
+        raise InputError("a plan is already checked. Give the overrides to `load`")
+    plan = config if isinstance(config, Plan) else load(config, overrides)
+    return run_plan(plan, out, monitor or Monitor(), cache, refresh, nightly)
 
 
 def run_plan(
     plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool, nightly: bool = False
 ) -> Result:
-    name, out = plan.project.config.name, Path(out).absolute()
-    if blocked := next((p for p in (out / name, out, *out.parents) if p.is_file()), None):
-        raise InputError(f"{blocked} is a file, where the output needs a folder. Change --out")
-    builds: list[BuildResult] = []
-    runtimes: dict[str, str] = {}
+    config, output = plan.project.config, volume_at(out)
+    if folder := output.path(config.name):
+        for path in filter(Path.is_file, (folder, *folder.parents)):
+            raise InputError(f"{path} is a file, where the output needs a folder. Change --out")
     with open_workspace(plan, monitor, cache) as workspace:
         workspace.reuse_timings &= not nightly
+        run = _Run(workspace, output, nightly)
+        run.build_all(plan, refresh or nightly)
+        for _ in range(config.retries if nightly else 0):
+            if again := tuple(c for c in plan.chains if _may_pass_later(run.builds[c.target])):
+                for chain in again:
+                    monitor.note(f"{run.builds[chain.target].message}. Trying again")
+                time.sleep(config.retry_delay)
+                run.build_all(replace(plan, chains=again), refresh=True)
+        result = Result(
+            name=config.name,
+            status=worst(build.status for build in run.builds.values()),
+            machine=Machine(cpu=machine.cpu(), runtimes=run.runtimes),
+            builds=tuple(run.builds.values()),
+        )
+        return _recorded(result, plan, run)
+
+
+@dataclass
+class _Run:
+    workspace: Workspace
+    output: Volume
+    nightly: bool
+    builds: dict[str, BuildResult] = field(default_factory=dict)
+    runtimes: dict[str, str] = field(default_factory=dict)
+
+    def build_all(self, plan: Plan, refresh: bool) -> None:
         try:
-            stepper = Stepper(plan, workspace, refresh or nightly)
+            stepper = Stepper(plan, self.workspace, refresh)
         except GatecastError as error:
-            builds = _unloaded(plan, workspace, error)
-        else:
             for chain in plan.chains:
-                built = build(stepper, chain, monitor)
-                runtimes |= _runtimes(built)
-                builds.append(built.result)
-                if built.result.status == "passed":
-                    host = Machine(cpu=machine.cpu(), runtimes=_runtimes(built))
-                    manifest = manifest_of(plan, built, stepper, host)
-                    path = publish(out / name / chain.target, built.model, manifest, workspace.id)
-                    builds[-1] = built.result.model_copy(update={"artifact": path})
-    return Result(
-        name=name,
-        status=worst(build.status for build in builds),
-        machine=Machine(cpu=machine.cpu(), runtimes=runtimes),
-        builds=tuple(builds),
-    )
+                nothing = BuildResult(target=chain.target, status="error")
+                log = log_of(self.workspace, plan.load)
+                self.builds[chain.target] = _broken(nothing, plan.load.id, error, log)
+            return
+        for chain in plan.chains:
+            built = build(stepper, chain, self.workspace.monitor)
+            self.runtimes |= _runtimes(built)
+            result = built.result
+            if result.status == "passed":
+                try:
+                    result = self._release(plan, built, stepper)
+                except (GatecastError, OSError) as error:
+                    result = _broken(result, "publish", error)
+            self.builds[chain.target] = result
+
+    def _release(self, plan: Plan, built: Built, stepper: Stepper) -> BuildResult:
+        config, model = plan.project.config, built.model
+        versions = Versions(self.output, f"{config.name}/{built.result.target}")
+        host = Machine(cpu=machine.cpu(), runtimes=_runtimes(built))
+        manifest = manifest_of(plan, built, stepper, self.workspace, host)
+        mode = config.regression.mode or ("enforce" if self.nightly else "warn")
+        settings = config.regression.model_copy(update={"mode": mode})
+        result = Review(self.workspace, stepper.feeds, built, manifest, settings).against(versions)
+        if result.status != "passed":
+            return result.model_copy(update={"candidate": model.path})
+        version = versions.publish(model.path.parent, manifest, config.keep)
+        local = self.output.path(f"{versions.folder}/latest/{model.path.name}")
+        remote = self.output.address(f"{versions.place(version)}/{model.path.name}")
+        places = {"artifact": local or model.path, "url": None if local else remote}
+        return result.model_copy(update={"version": version, **places})
+
+
+def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
+    """With its report. A model that is published stays a success if these cannot be written."""
+    from gatecast import history
+    from gatecast.reporting.pages import write_pages
+
+    workspace = run.workspace
+    entry = history.Entry.of(result, workspace.id, workspace.started, run.nightly)
+    try:
+        report, address = write_pages(result, plan, entry, run.output, workspace.logs)
+        result = result.model_copy(update={"report": report})
+        entry = entry.model_copy(update={"report": address})
+    except OSError as error:
+        workspace.monitor.note(f"warning: the report was not written: {error}")
+    try:
+        history.record(entry)
+    except (history.HistoryError, OSError) as error:
+        workspace.monitor.note(f"warning: the run was not recorded: {error}")
+    return result
+
+
+def _may_pass_later(build: BuildResult) -> bool:
+    broke = build.status == "error" and not any(stage.bad_input for stage in build.stages)
+    return broke or build.status == "inconclusive"
 
 
 def open_workspace(plan: Plan, monitor: Monitor, cache: bool = True) -> Workspace:
@@ -88,19 +163,17 @@ def open_workspace(plan: Plan, monitor: Monitor, cache: bool = True) -> Workspac
     return workspace
 
 
-def _unloaded(plan: Plan, workspace: Workspace, error: GatecastError) -> list[BuildResult]:
-    log = log_of(workspace, plan.load)
+def _broken(build: BuildResult, id: str, error: Exception, log: Path | None = None) -> BuildResult:
+    """For an error before the chain or after it."""
     row = StageResult(
-        id=plan.load.id,
+        id=id,
         verdict="error",
         cause=str(error),
         bad_input=isinstance(error, InputError),
-        log=log if log.exists() else None,
+        log=log if log and log.exists() else None,
     )
-    return [
-        BuildResult(target=chain.target, status="error", stopped_at=row.id, stages=(row,))
-        for chain in plan.chains
-    ]
+    update = {"status": "error", "stopped_at": id, "stages": (*build.stages, row)}
+    return build.model_copy(update=update)
 
 
 def _runtimes(built: Built) -> dict[str, str]:

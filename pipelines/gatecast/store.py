@@ -7,46 +7,87 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gatecast import atomic
+from gatecast import activity, atomic
 from gatecast.digests import digest_path
+from gatecast.volumes import LocalVolume, Volume
 
 Record = TypeVar("Record", bound=BaseModel)
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
+    """A shared volume gets all that is written, and is asked for all that is missing here."""
+
+    def __init__(self, root: Path, shared: Volume | None = None) -> None:
         self.root = root
+        self._local, self._shared = LocalVolume(root), shared
 
     def folder(self, digest: str) -> Path:
         return self.root / "objects" / digest
 
     def holds(self, digest: str) -> bool:
         """Whether the object is there, and still has the content that it is named for."""
-        folder = self.folder(digest)
-        return folder.is_dir() and digest_path(folder) == digest
+        return self._holds_here(digest) or self._download(digest)
 
     def add(self, folder: Path) -> str:
         """Move a finished folder in. It must be on the same file system."""
         digest = digest_path(folder)
-        if not self.holds(digest):
-            target = self.folder(digest)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(target, ignore_errors=True)
-            try:
-                folder.rename(target)
-            except OSError:
-                if not self.holds(digest):  # Otherwise another run has just added the same.
-                    raise
+        self._move_in(folder, digest)
+        if self._shared:
+            self._share(self._shared, digest)
         return digest
 
     def read(self, shelf: str, key: str, kind: type[Record]) -> Record | None:
         """A record that is missing or damaged is only work to be done again."""
-        with suppress(FileNotFoundError, ValidationError):
-            return kind.model_validate_json(self._record(shelf, key).read_bytes())
+        name = f"{shelf}/{key}.json"
+        activity.stamp(self.root / name)
+        for volume in filter(None, (self._local, self._shared)):
+            if text := volume.read(name):
+                with suppress(ValidationError):
+                    record = kind.model_validate_json(text)
+                    if volume is self._shared:
+                        self._local.write(name, text.decode())
+                    return record
         return None
 
     def write(self, shelf: str, key: str, record: BaseModel) -> None:
-        atomic.write_text(self._record(shelf, key), record.model_dump_json())
+        for volume in filter(None, (self._shared, self._local)):
+            volume.write(f"{shelf}/{key}.json", record.model_dump_json())
 
-    def _record(self, shelf: str, key: str) -> Path:
-        return self.root / shelf / f"{key}.json"
+    def _holds_here(self, digest: str) -> bool:
+        folder = self.folder(digest)
+        activity.stamp(folder)
+        return folder.is_dir() and digest_path(folder) == digest
+
+    def _move_in(self, folder: Path, digest: str) -> None:
+        if self._holds_here(digest):
+            return
+        target = self.folder(digest)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(target, ignore_errors=True)
+        try:
+            folder.rename(target)
+        except OSError:
+            if not self._holds_here(digest):  # Otherwise another run has just added the same.
+                raise
+
+    def _share(self, shared: Volume, digest: str) -> None:
+        name = f"objects/{digest}"
+        if (path := shared.path(name)) and path.is_dir():
+            if digest_path(path) == digest:
+                return
+            shared.remove(name)
+        shared.upload(self.folder(digest), name)
+
+    def _download(self, digest: str) -> bool:
+        """A machine may have died while it uploaded, so only the right content counts."""
+        if not self._shared:
+            return False
+        spare = atomic.temporary_beside(self.folder(digest))
+        try:
+            found = self._shared.fetch(f"objects/{digest}", spare)
+            if not found.is_dir() or digest_path(found) != digest:
+                return False
+            self._move_in(spare if found == spare else shutil.copytree(found, spare), digest)
+            return True
+        finally:
+            shutil.rmtree(spare, ignore_errors=True)

@@ -1,16 +1,20 @@
 """What one run works in: the store, the workers, its logs and its scratch folder."""
 
+import os
 import shutil
-import time
 import uuid
+from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from gatecast import activity
 from gatecast.home import home
 from gatecast.monitor import Monitor
 from gatecast.store import Store
 from gatecast.toolchains import Toolchain
+from gatecast.volumes import volume_at
 from gatecast.workers import Workers
 
 
@@ -22,19 +26,25 @@ class Workspace:
         self.reuse = reuse
         """Whether stages may come from the store."""
         self.reuse_timings = reuse
-        self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
-        self.store = Store(home() / "store")
+        self.started = datetime.now(UTC)
+        self.id = f"{self.started:%Y%m%d-%H%M%S-%f}"[:-3] + f"-{uuid.uuid4().hex[:4]}"
+        """Also the name of the versions that it publishes, which sort by age."""
+        shared = os.environ.get("GATECAST_STORE")
+        self.store = Store(home() / "store", volume_at(shared) if shared else None)
         self.logs = home() / "logs" / self.id
         self.workers = Workers(folder, self.logs, monitor)
         self.toolchains: dict[str, Toolchain] = {}
         """A config puts its own variants here."""
 
     def __enter__(self) -> Self:
+        self._exits = ExitStack()
+        self._exits.enter_context(activity.running(self.id))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.workers.close()
-        shutil.rmtree(self.store.root / "scratch" / self.id, ignore_errors=True)
+        with self._exits:
+            self.workers.close()
+            shutil.rmtree(self.store.root / "scratch" / self.id, ignore_errors=True)
 
     @cached_property
     def scratch(self) -> Path:

@@ -1,0 +1,161 @@
+"""The commands for what gatecast keeps on this machine: toolchains and the cache."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gatecast.commands.tables import print_table
+
+if TYPE_CHECKING:
+    from gatecast.toolchains import Toolchain
+
+app = typer.Typer()
+toolchains = typer.Typer(help="List, install or remove toolchains.")
+cache = typer.Typer(help="Show or shrink the store and the logs. Safe during a run.")
+app.add_typer(toolchains, name="toolchains")
+app.add_typer(cache, name="cache")
+
+
+@toolchains.callback(invoke_without_command=True)
+def _toolchains(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        list_toolchains()
+
+
+@toolchains.command("list")
+def list_toolchains() -> None:
+    """Show each toolchain with its size."""
+    from rich.filesize import decimal
+
+    from gatecast.cleaning import size_of
+    from gatecast.home import home
+
+    current = {toolchain.folder: toolchain for toolchain in _known().values()}
+    rows = [
+        (t.name, "installed", decimal(size_of(folder))) if t.installed else (t.name, "absent", "")
+        for folder, t in current.items()
+    ]
+    others = (folder for folder in _folders() if folder not in current)
+    rows += [(folder.name, "variant or outdated", decimal(size_of(folder))) for folder in others]
+    print_table(("toolchain", "state", "size"), rows)
+    print(f"They are in {home() / 'toolchains'}")
+
+
+@toolchains.command(epilog="Example: gatecast toolchains install configs/resnet18.yaml")
+def install(
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME_OR_CONFIG...", help="Toolchains, or configs.")
+    ],
+) -> None:
+    """Install toolchains ahead of their first use."""
+    from gatecast import activity
+    from gatecast.monitor import Monitor
+    from gatecast.runs import load, open_workspace
+    from gatecast_stages.catalog import format_named
+    from gatecast_stages.errors import InputError, suggest
+
+    wanted, known = [], _known()
+    for name in names:
+        if name in known:
+            wanted.append(known[name])
+        elif Path(name).is_file():
+            workspace = open_workspace(plan := load(name), Monitor())
+            stages = [plan.load.stage, *(step.stage for c in plan.chains for step in c.steps)]
+            runtimes = (format_named(stage.gives).toolchain for stage in stages if stage.gives)
+            wanted += map(workspace.toolchain, [*(stage.toolchain for stage in stages), *runtimes])
+        else:
+            raise InputError(f'"{name}" is no toolchain and no config. {suggest(name, known)}')
+    with activity.running(f"install-{os.getpid()}"):
+        for toolchain in dict.fromkeys(wanted):
+            if toolchain.installed:
+                print(f"The {toolchain.name} toolchain is already installed")
+            toolchain.install(print)
+
+
+@toolchains.command(epilog="Example: gatecast toolchains remove torch")
+def remove(
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="As listed. A name takes its variants too."),
+    ],
+) -> None:
+    """Remove toolchains. A run that needs one installs it again."""
+    from gatecast import activity, atomic
+    from gatecast_stages.errors import GatecastError, InputError, suggest
+
+    folders: dict[str, list[Path]] = {}
+    for folder in _folders():
+        for name in (folder.name, folder.name.rpartition("-")[0]):
+            folders.setdefault(name, []).append(folder)
+    for name in set(names) - folders.keys():
+        raise InputError(f'no toolchain "{name}" is installed. {suggest(name, folders)}')
+    with activity.paused() as runs:
+        if runs:
+            raise GatecastError("a run is in progress and may need it. Try again when it has ended")
+        for folder in {folder for name in names for folder in folders[name]}:
+            atomic.remove(folder)
+            print(f"Removed {folder.name}")
+
+
+@cache.callback(invoke_without_command=True)
+def _cache(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        size()
+
+
+@cache.command()
+def size() -> None:
+    """Show what the cache holds."""
+    from rich.filesize import decimal
+
+    from gatecast import cleaning
+    from gatecast.home import home
+
+    found = cleaning.items()
+    parts = {part: [item for item in found if item.part == part] for part in cleaning.PARTS}
+    rows = (
+        (part, str(len(items)), decimal(sum(item.size for item in items)))
+        for part, items in (parts | {"total": found}).items()
+    )
+    print_table(("part", "entries", "size"), rows)
+    print(f"It is in {home()}")
+
+
+@cache.command(epilog="Example: gatecast cache prune --days 7 --max-gb 20")
+def prune(
+    days: Annotated[float, typer.Option(min=0, help="Remove what was not used for so long.")] = 30,
+    max_gb: Annotated[
+        float | None, typer.Option(min=0, help="Then remove the oldest until the rest fits.")
+    ] = None,
+) -> None:
+    """Remove what has not been used lately."""
+    from rich.filesize import decimal
+
+    from gatecast import cleaning
+
+    removed, spared = cleaning.prune(days, float("inf") if max_gb is None else max_gb * 1e9)
+    print(f"Removed {len(removed)} entries, {decimal(sum(item.size for item in removed))}")
+    if spared:
+        print(f"Kept {len(spared)} that a run in progress may be using")
+
+
+@cache.command()
+def clear() -> None:
+    """Remove it all. Toolchains, the history and published models stay."""
+    prune(days=0, max_gb=0)
+
+
+def _known() -> "dict[str, Toolchain]":
+    from gatecast.toolchains import Toolchain
+    from gatecast_stages.catalog import declared
+    from gatecast_stages.stage import Lock
+
+    return {lock.name: Toolchain(lock.name) for lock in declared(Lock)}
+
+
+def _folders() -> list[Path]:
+    from gatecast.home import home
+
+    return sorted(path for path in (home() / "toolchains").glob("[!.]*") if path.is_dir())

@@ -1,0 +1,11 @@
+"""Plain tables for the commands that list things."""
+
+from collections.abc import Iterable, Sequence
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Nothing is wrapped or cut, so that a name can be copied and a line can be searched."""
+    lines = [columns, *rows]
+    widths = [max(len(line[number]) for line in lines) for number in range(len(columns))]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

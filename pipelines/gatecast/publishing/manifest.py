@@ -1,0 +1,113 @@
+"""The description that is published beside a model. It holds no path of this machine."""
+
+import re
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from gatecast.building import Built
+from gatecast.digests import digest_of
+from gatecast.outcome import Outcome
+from gatecast.planning.plan import Plan
+from gatecast.planning.steps import Step
+from gatecast.publishing.provenance import Origin, Provenance
+from gatecast.result import Machine
+from gatecast.stepping import Stepper
+from gatecast.toolchains import Toolchain
+from gatecast.workspace import Workspace
+
+MANIFEST_VERSION = 1
+_LOCAL: Any = {
+    "log": True,
+    "bad_input": True,
+    "diagnosis": True,
+    "attempts": {"__all__": {"diagnosis"}},
+}
+
+
+def manifest_of(
+    plan: Plan, built: Built, stepper: Stepper, workspace: Workspace, host: Machine
+) -> dict[str, Any]:
+    config = plan.project.config
+    data = (listing for listing in (plan.calibration, plan.evaluation) if listing)
+    pictures = any(listing.kind == "images" for listing in data)
+    stages = [
+        {
+            **row.model_dump(mode="json", exclude=_LOCAL),
+            "kind": outcome.step.kind,
+            "via": outcome.step.stage.via,
+            "options": _options(outcome.step),
+        }
+        for row, outcome in zip(built.result.stages, built.outcomes, strict=True)
+    ]
+    return {
+        "format_version": MANIFEST_VERSION,
+        "name": config.name,
+        "target": built.result.target,
+        "version": workspace.id,
+        "created": f"{workspace.started:%Y-%m-%dT%H:%M:%SZ}",
+        "gatecast": _version(),
+        "source": {"model": _without_folders(config.model), "digest": stepper.source.digest},
+        "model": {
+            "file": built.model.path.name,
+            **built.model.model_dump(mode="json", exclude={"path"}),
+        },
+        "image": stepper.feeds.image.model_dump(mode="json") if pictures else None,
+        "machine": host.model_dump(),
+        "stages": stages,
+        "provenance": _provenance(plan, built, stepper, workspace).model_dump(mode="json"),
+    }
+
+
+def _provenance(plan: Plan, built: Built, stepper: Stepper, workspace: Workspace) -> Provenance:
+    source = Origin(
+        id=plan.load.id,
+        output=stepper.source.digest,
+        toolchain=plan.load.stage.toolchain,
+        options=_options(plan.load),
+        graph=digest_of(stepper.source.ops),
+    )
+    stages = (source, *(_origin(outcome, stepper) for outcome in built.outcomes))
+    names = dict.fromkeys(stage.toolchain for stage in stages)
+    return Provenance(stages=stages, tools={n: _tools(workspace.toolchain(n)) for n in names})
+
+
+def _origin(outcome: Outcome, stepper: Stepper) -> Origin:
+    step, record = outcome.step, outcome.produced.record if outcome.produced else None
+    side = record.digest if record and not step.stage.gives else None
+    return Origin(
+        id=step.id,
+        output=side or outcome.after.model.digest,
+        toolchain=step.stage.toolchain,
+        options=_options(step),
+        repairs=step.repairs,
+        data=digest_of(stepper.feeds.calibration.identity) if step.options.reads_data else None,
+        code={Path(path).name: digest for path, digest in (record.reads if record else {}).items()},
+        ratio=outcome.row().ratio if step.stage.gives else None,
+    )
+
+
+def _tools(toolchain: Toolchain) -> dict[str, str]:
+    if toolchain.interpreter:
+        return {"gatecast": _version(), "interpreter": toolchain.digest[:8]}
+    lines = "\n".join([toolchain.lock_file.read_text(), *toolchain.requirements])
+    pins = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", lines, re.MULTILINE))
+    return {"gatecast": _version(), "python": toolchain.python_version, **pins}
+
+
+@cache
+def _version() -> str:
+    return version("gatecast")
+
+
+def _options(step: Step) -> dict[str, Any]:
+    return {
+        key: _without_folders(value) if isinstance(value, str) else value
+        for key, value in step.options.model_dump(mode="json").items()
+    }
+
+
+def _without_folders(reference: str) -> str:
+    """Cuts an absolute path, alone or behind a prefix such as `python:`, down to its last part."""
+    return re.sub(r"(^|:)[/~].*/(?=.)", r"\1", reference)

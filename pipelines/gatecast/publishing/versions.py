@@ -1,0 +1,139 @@
+"""The versions of one target, and the links `latest` and `baseline` that point into them."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from gatecast.digests import digest_path, files_in
+from gatecast.volumes import Volume
+from gatecast_stages.errors import InputError, suggest
+
+MANIFEST = "manifest.json"
+WITHDRAWN = "withdrawn.json"
+Link = Literal["latest", "baseline"]
+LINKS: tuple[Link, ...] = ("latest", "baseline")
+Manifest = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Versions:
+    volume: Volume
+    folder: str
+    """`<name>/<target>`."""
+
+    def all(self) -> list[str]:
+        """Oldest first."""
+        return self.volume.names(f"{self.folder}/versions")
+
+    def at(self, link: Link) -> str | None:
+        target = self.volume.pointee(f"{self.folder}/{link}")
+        return target.rstrip("/").rpartition("/")[2] if target else None
+
+    def place(self, version: str) -> str:
+        return f"{self.folder}/versions/{version}"
+
+    def manifest(self, version: str | None) -> Manifest | None:
+        """None for a version that is missing, unfinished or damaged."""
+        manifest = self._json(f"{self.place(version)}/{MANIFEST}") if version else None
+        whole = isinstance(manifest, dict) and all(
+            isinstance(manifest.get(key), dict) for key in ("model", "files")
+        )
+        return manifest if whole else None
+
+    def withdrawn(self) -> list[str]:
+        """The digests of the models that were rolled back."""
+        digests = self._json(f"{self.folder}/{WITHDRAWN}")
+        return digests if isinstance(digests, list) else []
+
+    def publish(self, stored: Path, manifest: Manifest, keep: int) -> str:
+        """Writes a version whole, and only then moves `latest`. Returns the version."""
+        with self.volume.locked(self.folder):
+            version = self.at("latest")
+            if not version or not self._holds(version, manifest):
+                version = str(manifest["version"])
+                files = {f.relative_to(stored).as_posix(): digest_path(f) for f in files_in(stored)}
+                self.volume.upload(stored, self.place(version))
+                text = json.dumps({**manifest, "files": files}, indent=2) + "\n"
+                self.volume.write(f"{self.place(version)}/{MANIFEST}", text)
+                self._make_latest(version)
+            if not self.at("baseline"):
+                self._point("baseline", version)
+            for old in set(self.all()[:-keep]) - {version, self.at("baseline")}:
+                self.volume.remove(self.place(old))
+        return version
+
+    def earlier(self) -> str:
+        """The newest one before `latest` that holds another model, and was not rolled back."""
+        current = self.at("latest") or ""
+        unwanted = {*self.withdrawn(), self._digest(current), None}
+        for version in reversed(self.all()):
+            if version < current and self._digest(version) not in unwanted:
+                return self.usable(version)
+        raise InputError(f"{self.folder} has no earlier version to roll back to")
+
+    def usable(self, version: str) -> str:
+        if version not in (known := self.all()):
+            raise InputError(f'{self.folder} has no version "{version}". {suggest(version, known)}')
+        if not (manifest := self.manifest(version)) or not self._intact(version, manifest):
+            raise InputError(f"version {version} of {self.folder} is damaged. Name another")
+        return version
+
+    def roll_back(self, version: str) -> None:
+        with self.volume.locked(self.folder):
+            self._make_latest(self.usable(version), withdraw=self._digest(self.at("latest")))
+
+    def pin(self, version: str) -> None:
+        with self.volume.locked(self.folder):
+            self._point("baseline", self.usable(version))
+
+    def _make_latest(self, version: str, withdraw: str | None = None) -> None:
+        self._point("latest", version)
+        known, published = self.withdrawn(), self._digest(version)
+        digests = sorted(
+            {digest for digest in (*known, withdraw) if digest and digest != published}
+        )
+        if digests != known:
+            self.volume.write(f"{self.folder}/{WITHDRAWN}", json.dumps(digests))
+
+    def _point(self, link: Link, version: str) -> None:
+        self.volume.point(f"{self.folder}/{link}", f"versions/{version}")
+
+    def _digest(self, version: str | None) -> str | None:
+        return manifest["model"].get("digest") if (manifest := self.manifest(version)) else None
+
+    def _holds(self, version: str, manifest: Manifest) -> bool:
+        """Whether the version is this very model, undamaged, under the same description."""
+        old = self.manifest(version) or {}
+        same = all(old.get(key) == manifest[key] for key in ("source", "model", "image"))
+        return same and self._intact(version, old)
+
+    def _intact(self, version: str, manifest: Manifest) -> bool:
+        """Remote files are only seen to be there, since reading them would be a download."""
+        if folder := self.volume.path(self.place(version)):
+            return matches(folder, manifest)
+        return manifest["model"].get("file") in self.volume.names(self.place(version))
+
+    def _json(self, name: str) -> Any:
+        with suppress(ValueError):
+            return json.loads(self.volume.read(name) or "null")
+
+
+def matches(folder: Path, manifest: Manifest) -> bool:
+    files = ((folder / name, digest) for name, digest in manifest["files"].items())
+    return all(path.is_file() and digest_path(path) == digest for path, digest in files)
+
+
+def versions_of(volume: Volume, name: str, target: str | None = None) -> list[Versions]:
+    """Of every published target of a model, or of the one that is named."""
+    if name not in (names := [n for n in volume.names("") if n != "index.html"]):
+        where = volume.address("")
+        raise InputError(f'{where} has no model "{name}". {suggest(name, names)}')
+    found = {t: Versions(volume, f"{name}/{t}") for t in volume.names(name)}
+    published = [t for t, versions in found.items() if versions.at("latest")]
+    if target and target not in published:
+        raise InputError(f'{name} has no published target "{target}". {suggest(target, published)}')
+    if not published:
+        raise InputError(f"no build of {name} has been published")
+    return [found[t] for t in ([target] if target else published)]

@@ -1,0 +1,160 @@
+"""Charts as inline SVG, drawn by pygal. They hold no script, and the page's CSS colours them."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pygal
+from markupsafe import Markup
+from pygal.etree import etree
+from pygal.style import Style
+
+# pygal 3.1 adds an import hook, for its maps, that lacks `find_spec` and so breaks other tools.
+sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "pygal"]
+
+Tone = Literal["plain", "muted", "bad"]
+TONES: tuple[Tone, ...] = ("plain", "muted", "bad")
+WIDTH = 520
+ROW_HEIGHT = 26
+LABEL_LENGTH = 30
+_ROOM_FOR_TEXT = 1.3
+_GAP = (None, None)
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    value: float
+    text: str
+    tone: Tone = "plain"
+    interval: tuple[float, float] | None = None
+    budget: float | None = None
+
+    @property
+    def extent(self) -> list[float]:
+        marks = (self.value, *(self.interval or ()), self.budget)
+        return [mark for mark in marks if mark is not None and math.isfinite(mark)]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    text: str
+    tone: Tone = "plain"
+
+
+def rows_chart(rows: Sequence[Row], bars: bool = True) -> Markup:
+    """A bar for each row, from zero. With `bars` off, a dot on a scale that fits the values."""
+    placed = [(-number, row) for number, row in enumerate(rows) if math.isfinite(row.value)]
+    marks = [mark for _, row in placed for mark in row.extent] or [0.0]
+    low, high = min(marks), max(marks)
+    low = min(low, 0) if bars else low - 0.1 * (high - low or 0.01)
+    chart = _chart(
+        height=ROW_HEIGHT * len(rows) + 44,
+        xrange=(low, low + _ROOM_FOR_TEXT * (high - low or 1)),
+        range=(0.4 - len(rows), 0.6),
+        y_labels=[{"label": _shortened(row.label), "value": -n} for n, row in enumerate(rows)],
+    )
+    for tone in TONES:
+        ours = [(y, row) for y, row in placed if row.tone == tone]
+        if bars:
+            _lines(chart, [((0, y), (row.value, y)) for y, row in ours])
+        else:
+            chart.add("", [(row.value, y) for y, row in ours], stroke=False, dots_size=5)
+    spans = [(y, r.interval) for y, r in placed if r.interval and math.isfinite(sum(r.interval))]
+    _lines(chart, [((start, y), (end, y)) for y, (start, end) in spans])
+    budgets = [(y, row.budget) for y, row in placed if row.budget is not None]
+    _lines(chart, [((x, y - 0.42), (x, y + 0.42)) for y, x in budgets])
+    texts = [{"value": (max(*row.extent, low), y), "label": row.text} for y, row in placed]
+    chart.add("", texts, stroke=False, dots_size=0)
+    return _svg(chart, "rows bars" if bars else "rows")
+
+
+def scatter_chart(points: Sequence[Point], x_title: str, y_title: str) -> Markup:
+    chart = _chart(
+        height=260,
+        x_title=x_title,
+        y_title=y_title,
+        xrange=_padded([point.x for point in points], after=0.5),
+        range=_padded([point.y for point in points], after=0.15),
+    )
+    _dots(chart, points, 5)
+    return _svg(chart, "scatter")
+
+
+def trend_chart(points: Sequence[Point]) -> Markup:
+    chart = _chart(
+        height=84,
+        width=380,
+        max_scale=3,
+        show_x_labels=False,
+        print_labels=False,
+        xrange=(points[0].x - 0.3, points[-1].x + 0.3),
+        range=(0, 1.2 * max(point.y for point in points)),
+    )
+    _dots(chart, points, 3.5)
+    chart.add("", [(point.x, point.y) for point in points], show_dots=False)
+    return _svg(chart, "trend")
+
+
+def _chart(**options: Any) -> Any:
+    defaults = {
+        "width": WIDTH,
+        "margin": 8,
+        "css": [],
+        "js": [],
+        "style": Style(
+            label_font_size=12, major_label_font_size=12, title_font_size=12, value_font_size=0
+        ),
+        "show_legend": False,
+        "show_x_guides": True,
+        "print_labels": True,
+        "allow_interruptions": True,
+        "truncate_label": -1,
+        "min_scale": 2,
+        "max_scale": 7,
+        "value_formatter": "{:g}".format,
+        "x_value_formatter": "{:g}".format,
+    }
+    return pygal.XY(**defaults | options)
+
+
+def _lines(chart: Any, segments: Sequence[tuple[tuple[float, float], ...]]) -> None:
+    chart.add("", [point for segment in segments for point in (*segment, _GAP)], show_dots=False)
+
+
+def _dots(chart: Any, points: Sequence[Point], size: float) -> None:
+    for tone in TONES:
+        dots = [
+            {"value": (p.x, p.y), "label": _shortened(p.text, 60)} for p in points if p.tone == tone
+        ]
+        chart.add("", dots, stroke=False, dots_size=size)
+
+
+def _padded(values: Sequence[float], after: float) -> tuple[float, float]:
+    span = max(values) - min(values) or 0.1 * abs(values[0]) or 1
+    return min(values) - 0.15 * span, max(values) + after * span
+
+
+def _shortened(text: str, length: int = LABEL_LENGTH) -> str:
+    """Layers differ in the ends of their names."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= length else f"{text[:8]}…{text[9 - length :]}"
+
+
+def _svg(chart: Any, classes: str) -> Markup:
+    """Without what pygal adds for its own tooltips. A dot's label becomes the browser's."""
+    root = chart.render_tree()
+    for parent in list(root.iter()):
+        for child in list(parent):
+            kind = child.get("class", "")
+            if child.tag == "desc" and kind == "label":
+                child.tag = "title"
+            elif child.tag in ("defs", "desc", "title", "rect") or "tooltip" in kind:
+                parent.remove(child)
+    root.attrib.pop("id", None)
+    root.set("class", f"chart {classes}")
+    return Markup(etree.tostring(root, encoding="unicode"))

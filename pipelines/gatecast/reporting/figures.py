@@ -1,0 +1,203 @@
+"""Chooses what each chart of a build shows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+from rich.filesize import decimal
+
+from gatecast.gate.matching import short_name
+from gatecast.gate.report import Diagnosis, Pair
+from gatecast.history import Entry
+from gatecast.planning.steps import Step
+from gatecast.reporting.charts import Point, Row, Tone, rows_chart, scatter_chart, trend_chart
+from gatecast.result import BuildResult, StageResult
+from gatecast_stages.verification import Fidelity, VerifyOptions
+
+MAX_PAIRS = 8
+MAX_LAYERS = 16
+Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str
+    svg: Markup
+
+
+def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
+    stages, by_id = build.stages, {step.id: step for step in steps}
+    lossy = {s.id for n, s in enumerate(steps) if any(other.mode for other in steps[: n + 1])}
+    return [
+        *_rows(
+            "Latency ratio",
+            "Against the input, or at verify the source. Lines are intervals, ticks budgets.",
+            [_ratio(stage) for stage in (*stages, *build.comparisons) if stage.timings],
+        ),
+        *_rows("Latency", "Milliseconds for one call.", _latencies(stages)),
+        *_rows("Size", "Megabytes on disk.", _sizes(stages)),
+        *_rows(
+            "Signal to noise",
+            "Decibels, in the worst output. A float conversion must reach the tick.",
+            [_noise(s, None if s.id in lossy else by_id.get(s.id)) for s in stages if s.fidelity],
+        ),
+        *_rows(
+            "Closeness after quantization",
+            "With 95% intervals. Ticks are the config's floors, of which the gate applies the "
+            "one that suits the output.",
+            [
+                row
+                for s in stages
+                if s.id in lossy and s.fidelity
+                for row in _closeness(s, by_id[s.id])
+            ],
+            bars=False,
+        ),
+    ]
+
+
+def evidence(diagnosis: Diagnosis) -> list[Figure]:
+    caption = "Milliseconds, with the most added time first. Grey is before the stage."
+    worst = sorted(diagnosis.layer_errors, key=lambda layer: -layer.lost_db)[:MAX_LAYERS]
+    errors = [
+        Row(
+            short_name(layer.name),
+            layer.sqnr_db,
+            f"{layer.sqnr_db:.0f} dB, loses {layer.lost_db:.0f}",
+            "bad" if layer is worst[0] else "plain",
+        )
+        for layer in diagnosis.layer_errors
+        if layer in worst
+    ]
+    return [
+        *_rows("Time by op type", caption, _pairs(diagnosis.op_types)),
+        *_rows("Time by layer", caption, _pairs(diagnosis.layers)),
+        *_rows(
+            "Error by layer",
+            "Signal to noise in decibels after the layers that lose most, in running order.",
+            errors,
+        ),
+    ]
+
+
+def op_counts(build: BuildResult) -> tuple[list[str], dict[str, list[int]]]:
+    """The stages whose models were run, and how many ops of each type each one executes."""
+    ran = {s.id: s.execution.ops for s in build.stages if s.execution and s.execution.ops}
+    types = sorted({kind for ops in ran.values() for kind in ops})
+    return list(ran), {kind: [ops.get(kind, 0) for ops in ran.values()] for kind in types}
+
+
+def trade_offs(stage: StageResult) -> list[Figure]:
+    points = [
+        Point(option["ratio"], option["closeness"], str(option["label"]))
+        for option in stage.facts.get("trade_offs", ())
+        if option.get("ratio") is not None and option.get("closeness") is not None
+    ]
+    if not points:
+        return []
+    svg = scatter_chart(points, "latency ratio", "closeness")
+    return [Figure("Trade-offs", "Each variant that was measured. Up and left is better.", svg)]
+
+
+def trends(entries: Sequence[Entry]) -> Mapping[str, Markup]:
+    """Each target's latency over the runs, oldest first."""
+    points: dict[str, list[Point]] = {}
+    for number, entry in enumerate(entries):
+        for build in entry.builds:
+            if build.latency_ms:
+                text = f"{entry.started:%Y-%m-%d %H:%M}: {build.latency_ms:.3g} ms, {build.status}"
+                tone: Tone = "plain" if build.status == "passed" else "bad"
+                points.setdefault(build.target, []).append(
+                    Point(number, build.latency_ms, text, tone)
+                )
+    return {target: trend_chart(found) for target, found in points.items()}
+
+
+def _rows(title: str, caption: str, rows: list[Row], bars: bool = True) -> list[Figure]:
+    return [Figure(title, caption, rows_chart(rows, bars))] if rows else []
+
+
+def _tone(stage: StageResult, *checks: str) -> Tone:
+    return "bad" if set(checks) & set(stage.failed_checks) else "plain"
+
+
+def _ratio(stage: StageResult) -> Row:
+    worst = max(stage.timings, key=lambda timing: timing.ratio)
+    tone: Tone = "plain" if worst.decision == "pass" else "bad"
+    return Row(stage.id, worst.ratio, f"{worst.ratio:.2f}", tone, worst.interval, worst.max_ratio)
+
+
+def _limit(stage: StageResult, name: str) -> float | None:
+    return next((check.limit for check in stage.checks if check.name == name), None)
+
+
+def _latencies(stages: Sequence[StageResult]) -> list[Row]:
+    rows = [
+        Row(s.id, ms, f"{ms:.3g} ms", _tone(s, "latency"), budget=_limit(s, "latency"))
+        for s in stages
+        if (ms := s.latency_ms)
+    ]
+    if timings := next((stage.timings for stage in stages if stage.timings), None):
+        ms = max(timings, key=lambda timing: timing.ratio).baseline_ms
+        rows.insert(0, Row("source", ms, f"{ms:.3g} ms", "muted"))
+    return rows
+
+
+def _sizes(stages: Sequence[StageResult]) -> list[Row]:
+    return [
+        Row(s.id, size / 1e6, decimal(size), _tone(s, "size"), budget=_limit(s, "size"))
+        for s in stages
+        if (size := s.size_bytes)
+    ]
+
+
+def _fidelity(stage: StageResult) -> Fidelity:
+    known = {key: value for key, value in stage.fidelity.items() if key in Fidelity.model_fields}
+    return Fidelity.model_validate(known)
+
+
+def _around(value: float, error: float) -> tuple[float, float]:
+    return value - Z_95 * error, value + Z_95 * error
+
+
+def _noise(stage: StageResult, exact: Step | None) -> Row:
+    worst = min(_fidelity(stage).outputs.values(), key=lambda output: output.sqnr_db)
+    return Row(
+        stage.id,
+        worst.sqnr_db,
+        f"{worst.sqnr_db:.0f} dB" if worst.max_error else "equal",
+        _tone(stage, "outputs"),
+        _around(worst.sqnr_db, worst.sqnr_error_db),
+        exact.gate.min_sqnr_db if exact else None,
+    )
+
+
+def _closeness(stage: StageResult, step: Step) -> Iterator[Row]:
+    fidelity, gate = _fidelity(stage), step.gate
+
+    def row(name: str, value: float, interval: tuple[float, float] | None, floor: float) -> Row:
+        tone = _tone(stage, "outputs", "metric") if value < floor else "plain"
+        return Row(f"{stage.id}: {name}", value, f"{value:.3f}", tone, interval, floor)
+
+    worst = min(fidelity.outputs.values(), key=lambda output: output.cosine)
+    yield row("cosine", worst.cosine, _around(worst.cosine, worst.cosine_error), gate.min_cosine)
+    first = next(iter(fidelity.outputs.values()))
+    if first.agreement is not None:
+        yield row("agreement", first.agreement, first.agreement_interval, gate.min_agreement)
+    verify = step.options
+    if isinstance(verify, VerifyOptions) and (score := fidelity.scores.get(verify.metric)):
+        interval = _around(score.candidate, score.error)
+        yield row(verify.metric, score.candidate, interval, score.baseline - verify.max_drop)
+
+
+def _pairs(pairs: Sequence[Pair]) -> list[Row]:
+    rows = []
+    for pair in pairs[:MAX_PAIRS]:
+        after: Tone = "bad" if pair.added_ms > 0 else "plain"
+        sides: tuple[Tone, Tone] = ("muted", after)
+        for cost, tone in zip((pair.before, pair.after), sides, strict=True):
+            if cost:
+                count = f", {cost.count} ops" if cost.count > 1 else ""
+                rows.append(Row(short_name(cost.name), cost.ms, f"{cost.ms:.3g} ms{count}", tone))
+    return rows

@@ -1,0 +1,94 @@
+"""Writes a run's report, and brings the index up to date.
+
+Each model keeps its own recent runs and its card beside its reports. The index is only those
+cards in a row, so that it costs little with many models and needs no machine's history.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+from pydantic import ValidationError
+from rich.filesize import decimal
+
+from gatecast import atomic, summary
+from gatecast.history import Entry
+from gatecast.home import home
+from gatecast.planning.plan import Plan
+from gatecast.reporting import figures
+from gatecast.result import EXIT_STATUS, Result
+from gatecast.volumes import Volume
+
+KEPT_REPORTS = 30
+RECENT = "recent.jsonl"
+CARD = "card.txt"
+"""The model's last status on one line, and then its part of the index."""
+
+
+def write_pages(
+    result: Result, plan: Plan, entry: Entry, output: Volume, spare: Path
+) -> tuple[Path, str]:
+    """The report's path on this machine, and its address in the output."""
+    folder = f"{result.name}/reports"
+    name, page = f"{folder}/{entry.id}.html", render_report(result, plan, entry)
+    with output.locked(folder):
+        output.write(name, page)
+        entries = [*_recent(output, folder), entry][-KEPT_REPORTS:]
+        output.write(f"{folder}/{RECENT}", "".join(f"{e.model_dump_json()}\n" for e in entries))
+        card = _render("card.html", entries=entries, trends=figures.trends(entries))
+        output.write(f"{folder}/{CARD}", f"{entry.status}\n{card}")
+        for old in [file for file in output.names(folder) if file.endswith(".html")][
+            :-KEPT_REPORTS
+        ]:
+            output.remove(f"{folder}/{old}")
+    with output.locked(""):
+        output.write("index.html", _index(output))
+    if not (path := output.path(name)):
+        atomic.write_text(path := spare / "report.html", page)
+    return path, output.address(name)
+
+
+def render_report(result: Result, plan: Plan, entry: Entry) -> str:
+    steps = {chain.target: chain.steps for chain in plan.chains}
+    return _render("report.html", result=result, entry=entry, steps=steps)
+
+
+def _recent(output: Volume, folder: str) -> list[Entry]:
+    entries = []
+    for line in (output.read(f"{folder}/{RECENT}") or b"").splitlines():
+        with suppress(ValidationError):
+            entries.append(Entry.model_validate_json(line))
+    return entries
+
+
+def _index(output: Volume) -> str:
+    texts = (output.read(f"{name}/reports/{CARD}") for name in output.names(""))
+    cards = [text.decode(errors="replace").partition("\n") for text in texts if text]
+    worst_first = [
+        (s, Markup(card)) for s in EXIT_STATUS for status, _, card in cards if status == s
+    ]
+    return _render("index.html", cards=worst_first, counts=Counter(s for s, _ in worst_first))
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment(home()).get_template(template).render(**values)
+
+
+@cache
+def _environment(folder: Path) -> jinja2.Environment:
+    compiled = folder / "templates"  # Compiling them would be a tenth of a cached run.
+    compiled.mkdir(parents=True, exist_ok=True)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled)),
+    )
+    environment.globals |= {"figures": figures, "summary": summary}
+    environment.filters["size"] = decimal
+    return environment

@@ -1,0 +1,120 @@
+"""A folder on this machine or on remote storage, behind the few operations that both make safe."""
+
+import fcntl
+import os
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from gatecast import atomic
+
+
+class Volume(ABC):
+    """Names are relative, with forward slashes. Trouble with the storage raises `OSError`."""
+
+    @abstractmethod
+    def address(self, name: str) -> str: ...
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write(self, name: str, text: str) -> None:
+        """A reader sees all of it or none."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """Sorted, and without unfinished ones."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def upload(self, folder: Path, name: str) -> None: ...
+
+    @abstractmethod
+    def fetch(self, name: str, spare: Path) -> Path:
+        """The folder on this machine: where it is, or downloaded to `spare`."""
+
+    @abstractmethod
+    def point(self, link: str, target: str) -> None:
+        """In one step."""
+
+    @abstractmethod
+    def pointee(self, link: str) -> str | None: ...
+
+    def path(self, name: str) -> Path | None:
+        """None on remote storage."""
+        return None
+
+    def locked(self, folder: str) -> AbstractContextManager[None]:
+        """Remote storage has no locks. There, Prefect keeps the runs of a model apart."""
+        return nullcontext()
+
+
+class LocalVolume(Volume):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def address(self, name: str) -> str:
+        return str(self.root / name)
+
+    def path(self, name: str) -> Path:
+        return self.root / name
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self.path(name).read_bytes()
+        return None
+
+    def write(self, name: str, text: str) -> None:
+        atomic.write_text(self.path(name), text)
+
+    def names(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(name for name in os.listdir(self.path(folder)) if name[0] != ".")
+        return []
+
+    def remove(self, name: str) -> None:
+        atomic.remove(self.path(name))
+
+    def upload(self, folder: Path, name: str) -> None:
+        partial = atomic.temporary_beside(self.path(name))
+        try:
+            shutil.copytree(folder, partial)
+            partial.rename(self.path(name))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def fetch(self, name: str, spare: Path) -> Path:
+        return self.path(name)
+
+    def point(self, link: str, target: str) -> None:
+        path = self.path(link)
+        if path.is_dir() and not path.is_symlink():  # A copy of the output has followed the link.
+            atomic.remove(path)
+        atomic.point_link(path, target)
+
+    def pointee(self, link: str) -> str | None:
+        return os.readlink(self.path(link)) if self.path(link).is_symlink() else None
+
+    @contextmanager
+    def locked(self, folder: str) -> Iterator[None]:
+        self.path(folder).mkdir(parents=True, exist_ok=True)
+        with (self.path(folder) / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def volume_at(place: str | Path) -> Volume:
+    # One slash is enough, since `Path` folds the two of an address into one.
+    if match := re.fullmatch(r"([a-z][a-z0-9]+):/+(.+)", str(place)):
+        if match[1] == "file":
+            return LocalVolume(Path("/", match[2]))
+        from gatecast.remote import RemoteVolume
+
+        return RemoteVolume(match[1], match[2].rstrip("/"))
+    return LocalVolume(Path(place).expanduser().absolute())

@@ -1,0 +1,79 @@
+"""What needs no server."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import gatecast
+from gatecast.orchestration import api_url
+from tests.models import onnx_classifier
+
+URL = "http://127.0.0.1:1/api"
+CONFIG = "model: tiny.onnx\ntargets: [onnx]\ngate: {latency: 'off'}\n"
+
+
+@pytest.fixture
+def config(project):
+    onnx_classifier(project.folder / "tiny.onnx")
+    return project.write("model.yaml", CONFIG)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("profiles.toml", f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{URL}"'),
+        ("prefect.toml", f'api.url = "{URL}"'),
+        ("pyproject.toml", f'[tool.prefect]\napi.url = "{URL}"'),
+        (".env", f'PREFECT_API_URL="{URL}"'),
+    ],
+)
+def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("PREFECT_HOME", str(project.folder))
+    assert api_url() is None
+    project.write(file, text)
+    assert api_url() == URL
+
+
+def test_without_an_api_prefect_is_not_imported(project, config):
+    command = [sys.executable, "-X", "importtime", "-m", "gatecast", "run", config]
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "gatecast.runs" in imported
+    assert not imported & {"prefect", "fsspec", "numpy"}
+
+
+def test_a_server_that_is_down_stops_no_build_and_a_taken_port_is_named(
+    project, config, monkeypatch
+):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
+        done = project.cli("run", config)
+        assert done.returncode == 0 and "not reported" in done.stderr
+        done = project.cli("serve", config, "--port", port)
+        assert done.returncode == 2 and "--port" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("nightly", "is no cron line"),
+        ("0 25 * * *", "bad hour"),
+        ("{cron: 0 2 * * *, timezone: Mars/Olympus}", "unknown time zone"),
+        ("{cron: 0 2 * * *, timezon: UTC}", 'Did you mean "timezone"'),
+    ],
+)
+def test_a_bad_schedule_is_named_with_its_line(project, config, schedule, message):
+    config.write_text(f"{CONFIG}schedule: {schedule}")
+    with pytest.raises(gatecast.InputError, match=f"model.yaml:4: .*{message}"):
+        gatecast.load(config)
+
+
+def test_two_configs_cannot_share_a_name(project, config):
+    project.write("other.yaml", f"{CONFIG}name: model")
+    done = project.cli("serve", ".")
+    assert done.returncode == 2 and 'both named "model"' in done.stderr
