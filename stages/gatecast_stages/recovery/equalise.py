@@ -39,7 +39,7 @@ def _candidates(network: Network, names: Sequence[str]) -> Iterator[Array]:
     """From half of the samples, so that the other half shows up scales that fit only those."""
     for low_weight in (1, 3) if names else ():
         spans = [
-            np.maximum(own.highs[::2].max(axis=0), -low_weight * own.lows[::2].min(axis=0))
+            np.quantile(np.maximum(own.highs[::2], -low_weight * own.lows[::2]), 0.9, axis=0)
             for own in (network.channels[name] for name in names)
         ]
         span = np.max([span / (span.max() + TINY) for span in spans], axis=0)

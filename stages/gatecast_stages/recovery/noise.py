@@ -6,23 +6,19 @@ import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.graph import Graph
+from gatecast_stages.recovery.importance import TINY
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.runner import Array
 
 _STEPS = 255
-_CANDIDATES = 12
+_CANDIDATES = 16
 
 
 @dataclass(frozen=True)
 class Caution:
-    """How much clipping is feared. The search measures several of these."""
-
-    weight: float = 64.0
-    """How many pixels a clipped peak counts as. Unlike rounding, its errors all point one way."""
-    share: float = 0.03
-    """The least share of its channel that it counts as, since a peak can be a plateau."""
-    headroom: float = 1.15
-    """How much larger than those seen the peaks of new samples are taken to be."""
+    weight: float = 4.0
+    peak: float = 4.0
+    headroom: float = 1.0
 
 
 def best_range(
@@ -33,18 +29,29 @@ def best_range(
     factors = np.ones(len(own.mean), np.float32) if scales is None else scales.astype(np.float32)
     weights = network.importance[name] * factors**2
     ends, clipping = [], []
-    for peaks in (own.lows / -factors, own.highs / factors):
-        tallest = peaks.argmax(axis=1)
-        heights = np.maximum(peaks[np.arange(len(peaks)), tallest], 0) * caution.headroom
-        ends.append(np.linspace(heights.max(), heights.mean() / caution.headroom, _CANDIDATES))
-        # A channel that is seldom on looks unimportant, but a peak in it is no less real.
-        at_peak = np.maximum(weights[tallest], weights.mean())
-        excess = np.maximum(heights - ends[-1][:, None], 0) ** 2 @ at_peak / len(peaks)
-        clipping.append(excess * max(caution.weight / network.pixels(name), caution.share))
+    for sign, extremes in ((-1, own.lows), (1, own.highs)):
+        peaks, pixels = extremes * (sign * caution.headroom / factors), own.pixels * (sign / factors)
+        tallest = np.maximum(peaks.max(axis=1), 0)
+        ends.append(np.geomspace(tallest.max() + TINY, tallest.mean() / 3 + TINY, _CANDIDATES))
+        usual = _excess(pixels, weights, ends[-1])
+        rare = _excess(peaks, weights, ends[-1]) * min(1, caution.peak / network.pixels(name))
+        clipping.append(caution.weight * np.maximum(usual, rare))
     rounding = (np.add.outer(*ends) / _STEPS) ** 2 / 12 * weights.sum()
     noise = rounding + np.add.outer(*clipping)
     low, high = np.unravel_index(noise.argmin(), noise.shape)
     return (-float(ends[0][low]), float(ends[1][high])), float(noise[low, high])
+
+
+def _excess(rows: Array, weights: Array, ends: Array) -> Array:
+    """The weighted squared error in a row, from clipping at each of these falling ends."""
+    places = np.flatnonzero(rows > ends[-1])
+    values, own = rows.ravel()[places].astype(np.float64), weights[places % len(weights)]
+    first = len(ends) - np.searchsorted(ends[::-1], values)  # The first end that clips each.
+    total, linear, square = (
+        np.bincount(first, own * values**power, len(ends)).cumsum() for power in range(3)
+    )
+    error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)[: len(ends)] / len(rows)
+    return error
 
 
 def is_rounded(graph: Graph, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Statistics of each channel of each activation, on the samples that the search may see."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -12,8 +13,11 @@ from gatecast_stages.runner import Array
 
 _READINGS: Final = ("min", "max", "mean", "mean-square")
 
-Observe = Callable[[Sequence[Probe]], Iterator[list[Array]]]
-"""Runs the instrumented model, and gives the probes' values for each sample."""
+_PIXEL_SAMPLES = 48
+_VALUES_PER_SAMPLE = 2048
+
+Observe = Callable[[Sequence[Probe], int | None], Iterator[list[Array]]]
+"""Runs the instrumented model, and gives the probes' values for each of so many samples."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Channels:
     lows: Array
     """One row per sample."""
     highs: Array
+    pixels: Array
+    """One row for each of some pixels, drawn at random."""
     mean: Array
     mean_square: Array
 
@@ -34,7 +40,7 @@ class Channels:
     def divided(self, scales: Array) -> "Channels":
         return Channels(
             self.lows / scales,
-            self.highs / scales,
+            self.highs / scales, self.pixels / scales,
             self.mean / scales,
             self.mean_square / scales**2,
         )
@@ -46,15 +52,26 @@ def channel_count(graph: Graph, name: str, axis: int) -> int | None:
 
 
 def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
-    graph = editor.graph
-    names = [name for name in graph.activations if channel_count(graph, name, editor.channel_axis)]
+    graph, axis = editor.graph, editor.channel_axis
+    names = [name for name in graph.activations if channel_count(graph, name, axis)]
+    if not names:
+        return {}
     probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
-    columns = iter(map(np.array, zip(*observe(probes), strict=True))) if probes else iter(())
+    columns = map(np.array, zip(*observe(probes, None), strict=True))
+    random = np.random.default_rng(0)
+    whole = observe([Probe(name, "values") for name in names], _PIXEL_SAMPLES)
+    drawn = [[_some_pixels(tensor, axis, random) for tensor in sample] for sample in whole]
     found = {}
-    for name in names:
+    for name, pixels in zip(names, zip(*drawn, strict=True), strict=True):
         lows, highs, means, squares = (next(columns) for _ in _READINGS)
         if max(-lows.min(), highs.max()) < HUGE and np.isfinite(squares).all():
-            found[name] = Channels(
-                lows, highs, means.mean(0, np.float64), squares.mean(0, np.float64)
-            )
+            moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
+            found[name] = Channels(lows, highs, np.concatenate(pixels), *moments)
     return found
+
+
+def _some_pixels(tensor: Array, axis: int, random: np.random.Generator) -> Array:
+    by_pixel = np.moveaxis(tensor, axis, -1)
+    *places, channels = by_pixel.shape
+    count = min(math.prod(places), max(2, _VALUES_PER_SAMPLE // channels))
+    return by_pixel[tuple(random.integers(size, size=count) for size in places)]
