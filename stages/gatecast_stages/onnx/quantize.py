@@ -106,6 +106,10 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
         op_types_to_quantize=_STATIC_OPS,
         extra_options={"TensorQuantOverrides": full_range},
     )
+    # A Transpose or a Reshape is quantized only where its input already is.
+    for name in graph.inputs if recipe.options.io != "float" else ():
+        if name in ranges:
+            quantizer.quantize_activation_tensor(name)
     quantizer.quantize_model()
     quantized: onnx.ModelProto = quantizer.model.model
     return quantized

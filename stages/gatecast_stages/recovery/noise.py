@@ -16,7 +16,7 @@ _CANDIDATES = 16
 
 @dataclass(frozen=True)
 class Caution:
-    weight: float = 4.0
+    weight: float = 1.0
     peak: float = 4.0
     headroom: float = 1.0
 

@@ -58,9 +58,8 @@ def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
         return {}
     probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
     columns = map(np.array, zip(*observe(probes, None), strict=True))
-    random = np.random.default_rng(0)
     whole = observe([Probe(name, "values") for name in names], _PIXEL_SAMPLES)
-    drawn = [[_some_pixels(tensor, axis, random) for tensor in sample] for sample in whole]
+    drawn = [[_some_pixels(tensor, axis, n) for tensor in sample] for n, sample in enumerate(whole)]
     found = {}
     for name, pixels in zip(names, zip(*drawn, strict=True), strict=True):
         lows, highs, means, squares = (next(columns) for _ in _READINGS)
@@ -70,7 +69,8 @@ def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
     return found
 
 
-def _some_pixels(tensor: Array, axis: int, random: np.random.Generator) -> Array:
+def _some_pixels(tensor: Array, axis: int, seed: int) -> Array:
+    random = np.random.default_rng(seed)
     by_pixel = np.moveaxis(tensor, axis, -1)
     *places, channels = by_pixel.shape
     count = min(math.prod(places), max(2, _VALUES_PER_SAMPLE // channels))
