@@ -28,6 +28,8 @@ class Config(NightlyKeys, SourceKeys):
     """Budgets and settings for every gate."""
     hardware: Literal["portable", "host"] = "portable"
     """`portable` keeps an int8 model right on x86 without VNNI. `host` drops that promise."""
+    goal: Literal["latency", "size", "accuracy"] = "latency"
+    """What the search for repairs prefers, among the models that meet every budget."""
     requirements: tuple[Annotated[str, Field(pattern=r"^\w")], ...] = ()
     """Packages that the model's code or a `python` stage needs."""
     interpreter: str | None = None
