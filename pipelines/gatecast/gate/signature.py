@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gatecast_stages.artifact import Signature, TensorSpec
+from gatecast_stages.source_signature import fixed_sizes_advice
 
 
 def difference(expected: Signature, found: Signature) -> str | None:
@@ -14,8 +15,15 @@ def difference(expected: Signature, found: Signature) -> str | None:
             return f"the {role}s were {_names(wanted)} and are now {_names(got)}"
         for one, other in zip(wanted, got, strict=True):
             if one.dtype != other.dtype or not _same_shape(one, other, role):
-                return f"the {role} {one} has become {other}"
+                change = f"the {role} {one} has become {other}"
+                lost = role == "input" and _lost_free_dim(one, other)
+                return f"{change}. {fixed_sizes_advice(expected)}" if lost else change
     return None
+
+
+def _lost_free_dim(one: TensorSpec, other: TensorSpec) -> bool:
+    pairs = zip(one.shape, other.shape, strict=False)
+    return any(isinstance(a, str) and isinstance(b, int) for a, b in pairs)
 
 
 def _names(specs: Sequence[TensorSpec]) -> str:

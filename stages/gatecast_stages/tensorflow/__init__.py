@@ -1,6 +1,6 @@
 """TensorFlow, and the converters that need it."""
 
-from gatecast_stages.options import PythonOptions, RewriteOptions
+from gatecast_stages.options import OptimizeOptions, PythonOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage
 from gatecast_stages.tensorflow.options import ConvertOptions
 
@@ -35,8 +35,5 @@ DECLARATIONS = (
     _convert("litert", "onnx", "tf2onnx", "litert_to_onnx"),
     _convert("onnx", _NAME, "onnx-tf", "from_onnx.stage", toolchain="onnx-tf"),
     Stage("python", _NAME, _NAME, "tensorflow", "gatecast_stages.python_stage:run", PythonOptions),
-    Stage(
-        "rewrite", _NAME, _NAME, "tensorflow", f"{_HERE}.freezing:run", RewriteOptions,
-        "inline-functions",
-    ),
-)  # fmt: skip
+    Stage("optimize", _NAME, _NAME, "tensorflow", f"{_HERE}.freezing:run", OptimizeOptions),
+)

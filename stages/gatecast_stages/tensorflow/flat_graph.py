@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
 from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.source_signature import free_dim_name
 
 GraphDef = Any
 NodeDef = Any
@@ -71,6 +72,11 @@ class FlatGraph:
 
 def shape_of(spec: TensorSpec) -> Any:
     return tf.TensorShape([dim if isinstance(dim, int) else None for dim in spec.shape])
+
+
+def spec_of(name: str, dtype: Any, sizes: Iterable[int | None]) -> TensorSpec:
+    shape = (free_dim_name(axis) if n is None or n < 0 else n for axis, n in enumerate(sizes))
+    return TensorSpec(name=name, dtype=tf.as_dtype(dtype).name, shape=tuple(shape))
 
 
 def node_of(reference: str) -> str:

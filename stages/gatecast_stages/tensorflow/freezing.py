@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from gatecast_stages.options import RewriteOptions
+from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import FlatGraph
 from gatecast_stages.tensorflow.saved_model import SavedModel
@@ -16,8 +16,8 @@ _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _STATE = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "LookupTableFindV2")
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    """The `inline-functions` rewrite. It would lose state or a second signature, so those stay."""
+def run(job: Job[OptimizeOptions]) -> Product:
+    """The `optimize` stage. A model that would lose its state or a second signature is left alone."""
     model = SavedModel.read(job.model.path)
     if model.keys[1:] or any(node.op in _STATE for node in model.nodes):
         return Product(unchanged=True)

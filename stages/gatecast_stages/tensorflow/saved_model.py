@@ -15,8 +15,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Kind
-from gatecast_stages.source_signature import choose_signature, free_dim_name
-from gatecast_stages.tensorflow.flat_graph import FlatGraph, NodeDef, nodes_behind
+from gatecast_stages.source_signature import choose_signature
+from gatecast_stages.tensorflow.flat_graph import FlatGraph, NodeDef, nodes_behind, spec_of
 
 FILENAME = "saved_model.pb"
 DEFAULT_SIGNATURE = "serving_default"
@@ -165,6 +165,4 @@ def _ordered(names: Iterable[str] | Mapping[str, Any], noted: list[str]) -> list
 def _spec(name: str, info: Any) -> TensorSpec:
     if not info.name:
         raise InputError(f'"{name}" is sparse or ragged. Only dense tensors are supported')
-    sizes = [dim.size for dim in info.tensor_shape.dim]
-    shape = (size if size >= 0 else free_dim_name(axis) for axis, size in enumerate(sizes))
-    return TensorSpec(name=name, dtype=tf.as_dtype(info.dtype).name, shape=tuple(shape))
+    return spec_of(name, info.dtype, (dim.size for dim in info.tensor_shape.dim))

@@ -21,6 +21,9 @@ def run(job: Job[ConvertOptions]) -> None:
     )
     if job.model.quantized:  # Only then do fake-quant ranges become int8 ops.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    # A Keras loop keeps a free batch inside, even once the model's own is fixed.
+    single = all(spec.shape[:1] == (1,) for spec in job.model.signature.inputs)
+    converter._experimental_default_to_single_batch_in_tensor_list_ops = single
     path = job.scratch / job.destination.name
     try:
         path.write_bytes(converter.convert())

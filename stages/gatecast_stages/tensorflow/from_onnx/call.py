@@ -48,6 +48,8 @@ class Call:
     attributes: dict[str, Any]
     output_count: int
     layouts: Layouts
+    dequantized: dict[Any, tuple[Tensor, float, int]]
+    """For each tensor that QuantizeLinear gave: its real values, scale and zero point."""
 
     @property
     def x(self) -> Tensor:
@@ -87,10 +89,18 @@ def to_first(rank: int) -> list[int]:
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     """Without a Transpose op where no value moves, or where the tensor is a constant."""
+    if x.op.type == "Transpose" and (earlier := static(x.op.inputs[1])) is not None:
+        x, order = x.op.inputs[0], earlier[list(order)].tolist()
     if list(order) == sorted(order):
         return x
     if (value := static(x)) is not None:
         return tf.constant(value.transpose(order))
+    ranged = x.op.type.startswith("FakeQuantWithMinMaxVars") and x.op.inputs[0].op.type == "Const"
+    if ranged and (order[-1] == len(order) - 1 or not x.op.inputs[1].shape.rank):
+        # LiteRT's converter only finds a weight's ranges right before the op that reads it.
+        (weights, low, high), narrow = x.op.inputs, x.op.get_attr("narrow_range")
+        fake_quant = getattr(tf.raw_ops, x.op.type)
+        return fake_quant(inputs=transposed(weights, order), min=low, max=high, narrow_range=narrow)
     sizes = [x.shape[axis] for axis in order]
     moving = [axis for axis in order if x.shape[axis] != 1]
     if moving == sorted(moving) and sizes.count(None) < 2:

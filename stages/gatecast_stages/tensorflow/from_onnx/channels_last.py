@@ -13,7 +13,7 @@ from gatecast_stages.tensorflow.from_onnx.call import (
     to_first,
     transposed,
 )
-from gatecast_stages.tensorflow.from_onnx.newer_ops import REDUCTIONS, axes_of
+from gatecast_stages.tensorflow.from_onnx.newer_ops import REDUCTIONS, axes_of, shape_from
 
 Translate = Callable[[Call], list[Tensor]]
 
@@ -67,8 +67,8 @@ def carried(call: Call, translate: Translate) -> list[Tensor] | None:
     if call.op == "BatchNormalization" and call.output_count == 1:
         return _batch_norm(call, x)
     if call.op == "Shape":
-        sizes = [sizes_of(x)[axis] for axis in moved_to][call.get("start") : call.get("end")]
-        return [tf.cast(tf.stack(sizes), tf.int64)]
+        sizes = sizes_of(x)
+        return [shape_from(call, [sizes[axis] for axis in moved_to])]
     return None
 
 

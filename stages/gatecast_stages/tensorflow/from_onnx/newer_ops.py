@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, static
+from gatecast_stages.tensorflow.from_onnx.call import (
+    Call,
+    Rule,
+    Tensor,
+    sizes_of,
+    static,
+    transposed,
+)
+from gatecast_stages.tensorflow.from_onnx.quantized import per_channel_product
 
 _INT32 = np.iinfo(np.int32)
 
@@ -28,6 +36,24 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 def axes_of(call: Call) -> Any:
     """They were an attribute once, and are now the second input."""
     return call.get("axes") or call.constant(1)
+
+
+def shape_from(call: Call, sizes: list[Any]) -> Tensor:
+    return tf.cast(tf.stack(sizes[call.get("start") : call.get("end")]), tf.int64)
+
+
+def _gemm(call: Call) -> Tensor:
+    x = transposed(call.x, [1, 0]) if call.get("transA") else call.x
+    weights = transposed(call.inputs[1], [1, 0] if call.get("transB") else [0, 1])
+    alpha, beta, bias = call.get("alpha", 1), call.get("beta", 1), call.input(2)
+    if alpha == beta == 1 and (y := per_channel_product(x, weights, bias)) is not None:
+        return y
+    y = x @ weights
+    y = y if alpha == 1 else y * alpha
+    if bias is None:
+        return y
+    bias = bias if beta == 1 else bias * beta
+    return tf.nn.bias_add(y, bias) if bias.shape == y.shape[1:] else y + bias
 
 
 def _reduce(call: Call) -> Tensor:
@@ -141,6 +167,13 @@ def _hard_sigmoid(call: Call) -> Tensor:
     return tf.nn.relu6(x + 6 * beta) * (1 / 6)
 
 
+def _erf(call: Call) -> Tensor:
+    """LiteRT has no Erf. This is Abramowitz and Stegun's 7.1.26, whose error is under 1.5e-7."""
+    t = 1 / (1 + 0.3275911 * tf.abs(call.x))
+    series = tf.math.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592], t)
+    return tf.sign(call.x) * (1 - series * t * tf.exp(-tf.square(call.x)))
+
+
 def _layer_norm(call: Call) -> Tensor:
     if call.output_count > 1 or not call.rank:
         return None
@@ -166,18 +199,22 @@ def _normalized(call: Call, x: Tensor, axes: list[int]) -> Tensor:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
     "Clip": _clip,
+    "Erf": _erf,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
     "Gelu": lambda call: tf.nn.gelu(call.x, approximate=call.get("approximate") == "tanh"),
+    "Gemm": _gemm,
     "GroupNormalization": _group_norm,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda call: call.x * tf.nn.relu6(call.x + 3) * (1 / 6),
     "LayerNormalization": _layer_norm,
+    "MatMul": lambda call: per_channel_product(*call.inputs),
     "Mish": lambda call: call.x * tf.tanh(tf.nn.softplus(call.x)),
     "Pad": _pad,
     "PRelu": lambda call: tf.nn.relu(call.x) - call.inputs[1] * tf.nn.relu(-call.x),
     "Reshape": _reshape,
+    "Shape": lambda call: shape_from(call, sizes_of(call.x)) if call.rank else None,
     "Slice": _slice,
     "Split": _split,
     "Squeeze": lambda call: tf.squeeze(call.x, axes_of(call)),

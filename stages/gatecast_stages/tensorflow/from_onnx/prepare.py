@@ -5,6 +5,9 @@ from pathlib import Path
 
 import onnx
 import onnxruntime as ort
+from onnx import version_converter
+
+_GELU_OPSET = 20
 
 
 def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
@@ -13,7 +16,7 @@ def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch / "folded.onnx")
     options.intra_op_num_threads = 1
-    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    ort.InferenceSession(_with_gelu(source, scratch), options, providers=["CPUExecutionProvider"])
     model = onnx.load(options.optimized_model_filepath)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     for number, node in enumerate(nodes_in(model.graph)):
@@ -22,6 +25,19 @@ def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
             while names and not names[-1]:  # onnx-tf takes an empty name for a tensor's.
                 names.pop()
     return model
+
+
+def _with_gelu(source: Path, scratch: Path) -> Path:
+    """Older files spell GELU out with Erf. From opset 20, ONNX Runtime joins it into one op."""
+    model = onnx.load(source)
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), _GELU_OPSET)
+    if opset >= _GELU_OPSET or all(node.op_type != "Erf" for node in model.graph.node):
+        return source
+    try:
+        onnx.save(version_converter.convert_version(model, _GELU_OPSET), scratch / "newer.onnx")
+    except (RuntimeError, version_converter.ConvertError):
+        return source
+    return scratch / "newer.onnx"
 
 
 def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

@@ -10,6 +10,7 @@ from onnx_tf.backend import TensorflowBackend
 from onnx_tf.backend_tf_module import BackendTFModule
 from onnx_tf.pb_wrapper import OnnxNode
 
+from gatecast_stages.errors import StageError
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.flat_graph import FlatGraph, shape_of
 from gatecast_stages.tensorflow.from_onnx.prepare import prepared
@@ -58,6 +59,8 @@ def run(job: Job[ConvertOptions]) -> None:
         root.state = dict(module.handler_variables)
         tf.saved_model.save(root, str(job.destination), function)
         saved = _with_names(SavedModel.read(job.destination), inputs, outputs)
+    if any("PyFunc" in node.op for node in saved.nodes):
+        raise StageError("onnx-tf can run one of this model's pools only by calling into Python")
     saved.write(job.destination)
 
 

@@ -1,7 +1,7 @@
 """Decides, node by node, between a rule of ours and onnx-tf's handler."""
 
 import copy
-from collections.abc import Mapping
+from collections import ChainMap
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,7 +11,13 @@ import tensorflow as tf
 from onnx_tf.backend import TensorflowBackend
 
 from gatecast_stages.errors import GatecastError, StageError
-from gatecast_stages.tensorflow.from_onnx import channels_last, newer_ops, windows
+from gatecast_stages.tensorflow.from_onnx import (
+    channels_last,
+    newer_ops,
+    quantized,
+    recurrent,
+    windows,
+)
 from gatecast_stages.tensorflow.from_onnx.call import Call, Layouts, Rule, Tensor
 from gatecast_stages.tensorflow.from_onnx.prepare import known_shapes, nodes_in
 from gatecast_stages.tensorflow.options import ConvertOptions
@@ -20,14 +26,16 @@ from gatecast_stages.tensorflow.options import ConvertOptions
 class Translator:
     def __init__(self, model: onnx.ModelProto, options: ConvertOptions) -> None:
         self.handlers = TensorflowBackend._get_handlers(model.opset_import)
+        for op in recurrent.RULES:  # Or onnx-tf would make their variables.
+            del self.handlers[""][op]
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         self._options = options
         self._shapes = known_shapes(model.graph)
         self._layouts = Layouts(remember=options.channels_last)
-        self._rules: dict[str, Rule] = {**newer_ops.RULES, "Resize": windows.resize}
-        if options.channels_last:
-            self._rules |= windows.RULES
-        self._rules["Conv"] = self._convolution
+        self._dequantized: dict[Any, tuple[Tensor, float, int]] = {}
+        self._rules: dict[str, Rule] = {"Conv": self._convolution}
+        for module in (newer_ops, quantized, recurrent, windows):
+            self._rules |= module.RULES
         unknown = {
             node.op_type
             for node in nodes_in(model.graph)
@@ -40,11 +48,19 @@ class Translator:
                 "Replace it, or start from the model's source"
             )
 
-    def __call__(self, node: Any, tensors: Mapping[str, Tensor], *_: Any, **__: Any) -> Any:
+    def __call__(self, node: Any, tensors: dict[str, Tensor], *_: Any, **__: Any) -> Any:
         """In place of `TensorflowBackend._onnx_node_to_tensorflow_op`."""
         inputs = [tensors[name] if name else None for name in node.inputs]
         opset = self._opsets[node.domain]
-        call = Call(node.op_type, opset, inputs, node.attrs, len(node.outputs), self._layouts)
+        call = Call(
+            node.op_type,
+            opset,
+            inputs,
+            node.attrs,
+            len(node.outputs),
+            self._layouts,
+            self._dequantized,
+        )
         translate = partial(self._translate, node, tensors)
         try:
             with tf.name_scope(node.name):
@@ -64,7 +80,7 @@ class Translator:
                     output.set_shape(self._shapes[name])
         return outputs
 
-    def _translate(self, node: Any, tensors: Mapping[str, Tensor], call: Call) -> list[Tensor]:
+    def _translate(self, node: Any, tensors: dict[str, Tensor], call: Call) -> list[Tensor]:
         rule = None if node.domain else self._rules.get(call.op)
         if rule and (result := rule(call)) is not None:
             return result if isinstance(result, list) else [result]
@@ -75,13 +91,14 @@ class Translator:
         node.attrs = _known_attributes(call, handler)
         given = dict(zip(node.inputs, call.inputs, strict=False))
         given.pop("", None)
-        return list(handler.handle(node, tensor_dict={**tensors, **given}, strict=True))
+        return list(handler.handle(node, tensor_dict=ChainMap(given, tensors), strict=True))
 
     def _convolution(self, call: Call) -> Tensor:
         grouped = call.get("group", 1) > 1
         already_native = not grouped or (call.rank == 4 and call.inputs[1].shape[1] == 1)
         wanted = self._options.channels_last if already_native else self._options.native_groups
-        return windows.convolution(call) if wanted else None
+        refused = call.get("auto_pad") == "SAME_LOWER"
+        return windows.convolution(call) if wanted or refused else None
 
 
 def _known_attributes(call: Call, handler: Any) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """Convolutions, pools and resizing as single channels-last TensorFlow ops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, transposed
 
+Pads = list[tuple[Any, Any]]
+"""Before and after, for height and width. A width is a tensor where it depends on a free size."""
+
+_NONE: Pads = [(0, 0), (0, 0)]
 _SAMPLING = {
     ("nearest", "asymmetric", "floor"): (False, False),
     ("nearest", "half_pixel", "round_prefer_ceil"): (False, True),
@@ -26,10 +31,13 @@ def convolution(call: Call) -> Tensor:
     filters, depth, *kernel = weights.shape
     strides, dilations = _in_2d(call.get("strides")), _in_2d(call.get("dilations"))
     depthwise = groups > 1 and depth == 1
-    if call.get("auto_pad") == "SAME_LOWER" or (depthwise and max(strides) > 1 < max(dilations)):
+    if depthwise and call.rank == 3:
+        strides = [strides[1]] * 2  # TensorFlow wants them equal, and the height is 1.
+    if depthwise and (strides[0] != strides[1] or max(strides) > 1 < max(dilations)):
         return None
     spans = [(size - 1) * gap + 1 for size, gap in zip(_in_2d(kernel), dilations, strict=True)]
-    x, padding = _padded(call, spans, strides)
+    x = _image(call)
+    x, padding = _padded(x, _pads(call, x, spans, strides), spans, strides)
     weights = transposed(weights, [*range(2, call.rank), 1, 0])
     shape = [*_in_2d(kernel), groups if depthwise else depth, -1 if depthwise else filters]
     weights = _reshaped(weights, shape)
@@ -41,32 +49,39 @@ def convolution(call: Call) -> Tensor:
 
 
 def pool(call: Call) -> Tensor:
+    """Where TensorFlow's own padding does not fit, onnx-tf calls back into Python."""
     plain = call.output_count == 1 and max(_in_2d(call.get("dilations"))) == 1
-    if call.rank not in (3, 4) or not plain or call.get("auto_pad") == "SAME_LOWER":
+    if call.rank not in (3, 4) or not plain or not call.x.dtype.is_floating:
         return None
     kernel, strides = _in_2d(call.get("kernel_shape")), _in_2d(call.get("strides"))
-    if call.get("ceil_mode") or not call.x.dtype.is_floating:
-        return None
+    x = _image(call)
+    pads = _pads(call, x, kernel, strides)
+    overhang = list(map(_overhang, sizes_of(x)[1:3], pads, kernel, strides))
+    whole = [(a, b + c) for (a, b), (_, c) in zip(pads, overhang, strict=True)]
+    if not call.get("ceil_mode"):
+        whole, overhang = pads, _NONE
     if call.op == "MaxPool":
         # Zero padding is exact after a ReLU, and LiteRT has a fast kernel only for that.
-        rectified = call.layouts.last(call.x).op.type in ("Relu", "Relu6")
-        x, padding = _padded(call, kernel, strides, 0 if rectified else call.x.dtype.min)
+        floor = 0 if x.op.type in ("Relu", "Relu6") else x.dtype.min
+        x, padding = _padded(x, whole, kernel, strides, floor)
         return _result(call, tf.nn.max_pool2d(x, kernel, strides, padding))
-    counted = call.get("count_include_pad", 0)
-    if counted and call.get("auto_pad") == "SAME_UPPER":
-        return None
-    x, padding = _padded(call, kernel, strides, same=not counted)
-    if not counted and padding == "VALID" and any(call.get("pads", ())):
-        return None
-    return _result(call, tf.nn.avg_pool2d(x, kernel, strides, padding))
+    counted = call.get("count_include_pad")
+    if not counted and _is_same(x, whole, kernel, strides):
+        return _result(call, tf.nn.avg_pool2d(x, kernel, strides, "SAME"))
+    y = tf.nn.avg_pool2d(_pad(x, whole), kernel, strides, "VALID")
+    if not _is_none(overhang if counted else whole):
+        ones = tf.ones([1, *sizes_of(x)[1:3], 1], x.dtype)
+        y /= tf.nn.avg_pool2d(_pad(_pad(ones, pads, counted), overhang), kernel, strides, "VALID")
+    return _result(call, y)
 
 
 def resize(call: Call) -> Tensor:
     mode = call.get("mode", "nearest")
     rounding = call.get("nearest_mode", "round_prefer_floor") if mode == "nearest" else None
-    sampling = _SAMPLING.get(
-        (mode, call.get("coordinate_transformation_mode", "half_pixel"), rounding)
-    )
+    coordinates = call.get("coordinate_transformation_mode", "half_pixel")
+    if (coordinates, rounding) == ("half_pixel", "round_prefer_floor") and call.constant(2):
+        rounding = "round_prefer_ceil"  # Scales must be whole, and then no pixel is a tie.
+    sampling = _SAMPLING.get((mode, coordinates, rounding))
     unusual = call.get("antialias") or call.get("keep_aspect_ratio_policy", "stretch") != "stretch"
     if call.opset < 11 or call.rank != 4 or not sampling or unusual or call.get("axes"):
         return None
@@ -82,28 +97,55 @@ def resize(call: Call) -> Tensor:
     return call.layouts.first(tf.cast(y, x.dtype))
 
 
-def _padded(
-    call: Call, spans: Sequence[int], strides: Sequence[int], value: float = 0, same: bool = True
-) -> tuple[Tensor, str]:
-    """The input as a channels-last image, and the padding that the op is to add itself."""
+def _image(call: Call) -> Tensor:
+    """The input, channels-last and with two spatial axes."""
     x = call.layouts.last(call.x)
-    x = x if call.rank == 4 else tf.expand_dims(x, 1)
-    if call.get("auto_pad") == "SAME_UPPER":
-        return x, "SAME"
+    return x if call.rank == 4 else tf.expand_dims(x, 1)
+
+
+def _pads(call: Call, x: Tensor, spans: Sequence[int], strides: Sequence[int]) -> Pads:
+    if call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER"):
+        same = list(map(_same_padding, sizes_of(x)[1:3], spans, strides))
+        return same if call.get("auto_pad") == "SAME_UPPER" else [(b, a) for a, b in same]
     pads = call.get("pads") or [0, 0] * (call.rank - 2)
-    pairs = [(0, 0), tuple(pads)] if call.rank == 3 else [tuple(pads[::2]), tuple(pads[1::2])]
-    if not any(pads):
-        return x, "VALID"
-    if same and pairs == list(map(_same_padding, x.shape[1:3], spans, strides)):
-        return x, "SAME"
-    return tf.pad(x, [(0, 0), *pairs, (0, 0)], constant_values=value), "VALID"
+    return [(0, 0), *zip(pads[: call.rank - 2], pads[call.rank - 2 :], strict=True)][-2:]
 
 
-def _same_padding(size: int | None, span: int, stride: int) -> tuple[int, int] | None:
-    if size is None and stride > 1:
-        return None
-    total = max(span - ((size or 0) % stride or stride), 0)
+def _same_padding(size: Any, span: int, stride: int) -> tuple[Any, Any]:
+    total = span - 1 if stride == 1 else span - 1 - (size - 1) % stride
+    total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
     return total // 2, total - total // 2
+
+
+def _overhang(size: Any, pads: tuple[Any, Any], span: int, stride: int) -> tuple[Any, Any]:
+    """How far `ceil_mode` lets the last window reach past the padding. It must start before it."""
+    extra = (span - size - sum(pads)) % stride
+    inside = pads[1] + extra < span
+    return 0, extra * (inside if isinstance(inside, bool) else tf.cast(inside, tf.int32))
+
+
+def _padded(
+    x: Tensor, pads: Pads, spans: Sequence[int], strides: Sequence[int], value: float = 0
+) -> tuple[Tensor, str]:
+    """The op's input, and the padding that the op is to add itself."""
+    return (x, "SAME") if _is_same(x, pads, spans, strides) else (_pad(x, pads, value), "VALID")
+
+
+def _pad(x: Tensor, pads: Pads, value: float | None = 0) -> Tensor:
+    return x if _is_none(pads) else tf.pad(x, [(0, 0), *pads, (0, 0)], constant_values=value or 0)
+
+
+def _is_same(x: Tensor, pads: Pads, spans: Sequence[int], strides: Sequence[int]) -> bool:
+    same = list(map(_same_padding, sizes_of(x)[1:3], spans, strides))
+    return _is_fixed([*same, *pads]) and pads == same and not _is_none(pads)
+
+
+def _is_none(pads: Pads) -> bool:
+    return _is_fixed(pads) and pads == _NONE
+
+
+def _is_fixed(pads: Pads) -> bool:
+    return all(isinstance(width, int) for pair in pads for width in pair)
 
 
 def _reshaped(weights: Tensor, shape: list[int]) -> Tensor:
@@ -119,4 +161,4 @@ def _in_2d(values: Sequence[int] | None) -> list[int]:
     return [1, 1, *(values or ())][-2:]
 
 
-RULES: dict[str, Rule] = {"Conv": convolution, "MaxPool": pool, "AveragePool": pool}
+RULES: dict[str, Rule] = {"MaxPool": pool, "AveragePool": pool, "Resize": resize}

@@ -14,7 +14,9 @@ from tensorflow.python.util.tf_export import get_symbol_from_name
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.source_options import LoadOptions
+from gatecast_stages.source_signature import with_overrides
 from gatecast_stages.stage import Job, Product
+from gatecast_stages.tensorflow.flat_graph import shape_of, spec_of
 from gatecast_stages.tensorflow.freezing import freeze_function
 from gatecast_stages.tensorflow.sources.admission import store
 
@@ -51,7 +53,11 @@ def load(job: Job[LoadOptions]) -> Product:
     if not getattr(model, "inputs", None):
         raise InputError(f"{path.name} does not say what it takes. Export it as a SavedModel")
     inputs = [tensor.name.partition(":")[0] for tensor in model.inputs]
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
+    # Traced at the config's sizes, since a loop keeps those that it was traced with.
+    own = (spec_of(n, t.dtype, t.shape) for n, t in zip(inputs, model.inputs, strict=True))
+    specs = [
+        tf.TensorSpec(shape_of(s), s.dtype) for s in with_overrides([*own], job.options.inputs)
+    ]
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", specs[0]))
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]

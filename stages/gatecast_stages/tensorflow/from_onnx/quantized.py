@@ -1,0 +1,76 @@
+"""QuantizeLinear and DequantizeLinear as fake-quant ops, from which LiteRT takes the ranges."""
+
+import numpy as np
+import tensorflow as tf
+
+from gatecast_stages.runner import Array
+from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, static
+
+
+def per_channel_product(x: Tensor, weights: Tensor, bias: Tensor = None) -> Tensor:
+    """As a 1 x 1 convolution: TFLiteConverter 2.22 fails on a MatMul with per-channel ranges."""
+    if weights.op.type != "FakeQuantWithMinMaxVarsPerChannel" or weights.shape.rank != 2:
+        return None
+    (values, low, high), narrow = weights.op.inputs, weights.op.get_attr("narrow_range")
+    kernel = tf.quantization.fake_quant_with_min_max_vars_per_channel(
+        static(values)[None, None], low, high, narrow_range=narrow
+    )
+    y = tf.nn.conv2d(tf.reshape(x, [-1, 1, 1, weights.shape[0]]), kernel, 1, "VALID")
+    shape = [*sizes_of(x)[:-1], weights.shape[1]]
+    if bias is None:
+        return tf.reshape(y, shape)
+    return tf.reshape(y + bias, shape) if bias.shape.rank < 2 else tf.reshape(y, shape) + bias
+
+
+def _quantize(call: Call) -> Tensor:
+    grid = _grid(call, "uint8")
+    if not grid or grid[0].size > 1 or grid[1].itemsize > 1:
+        return None
+    scale, zero = (part.reshape(()) for part in grid)
+    codes = np.iinfo(zero.dtype)
+    low, high = ((code - int(zero)) * float(scale) for code in (codes.min, codes.max))
+    x = tf.quantization.fake_quant_with_min_max_vars(call.x, low, high)
+    # The codes themselves are pruned, unless something other than DequantizeLinear reads them.
+    quantized = tf.cast(tf.round(x / scale) + float(zero), zero.dtype)
+    call.dequantized[quantized.ref()] = (x, float(scale), int(zero))
+    return quantized
+
+
+def _dequantize(call: Call) -> Tensor:
+    if not (grid := _grid(call, call.x.dtype.name)):
+        return None
+    scale, zero = grid
+    if (codes := static(call.x)) is not None:
+        return _weights(codes, scale, zero, call.get("axis", 1) if scale.size > 1 else -1)
+    x, *known = call.dequantized.get(call.x.ref(), (None,))
+    return x if scale.size == 1 and known == [scale.item(), zero.item()] else None
+
+
+def _weights(codes: Array, scale: Array, zero: Array, axis: int) -> Tensor:
+    """TensorFlow has per-channel ranges only along the last axis."""
+    order = list(range(codes.ndim))
+    order += [order.pop(axis)] if order else []
+    scale, points = np.squeeze(scale), np.squeeze(zero).astype(np.float32)
+    values = tf.constant((codes.transpose(order).astype(np.float32) - points) * scale)
+    if codes.itemsize == 1:
+        limits = np.iinfo(codes.dtype)
+        narrow = bool(codes.min() > limits.min)
+        ends = [(code - points) * scale for code in (limits.min + narrow, limits.max)]
+        fake_quant = tf.quantization.fake_quant_with_min_max_vars
+        if scale.ndim:
+            fake_quant = tf.quantization.fake_quant_with_min_max_vars_per_channel
+        values = fake_quant(values, *ends, narrow_range=narrow)
+    back = np.argsort(order).tolist()
+    return values if back == order == sorted(order) else tf.transpose(values, back)
+
+
+def _grid(call: Call, dtype: str) -> tuple[Array, Array] | None:
+    scale = static(call.inputs[1])
+    zero = np.zeros((), dtype) if call.input(2) is None else static(call.inputs[2])
+    plain = not call.get("block_size") and not call.get("output_dtype")
+    if scale is None or zero is None or not plain or scale.dtype != np.float32:
+        return None
+    return (scale, zero) if zero.dtype.kind in "iu" else None
+
+
+RULES: dict[str, Rule] = {"QuantizeLinear": _quantize, "DequantizeLinear": _dequantize}
