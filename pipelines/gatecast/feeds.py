@@ -3,42 +3,122 @@
 from functools import cached_property
 
 from gatecast.digests import digest_files, digest_of
+from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
+from gatecast.planning.steps import Step
+from gatecast.producing import StageRecord, Work, produce
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, ImageSteps, Traits
+from gatecast_stages.errors import InputError
+from gatecast_stages.options import Options
 from gatecast_stages.samples.feed import Feed
+from gatecast_stages.samples.labels import class_indices
 from gatecast_stages.samples.listing import Listing
+from gatecast_stages.samples.manifests import read_text
+from gatecast_stages.samples.options import GeneratorOptions, ProcessOptions
+from gatecast_stages.stage import Stage
+
+_GENERATE = "gatecast_stages.samples.generator:run"
+_PROCESS = "gatecast_stages.pytorch.processing:run"
 
 
 class Feeds:
     def __init__(self, plan: Plan, workspace: Workspace, source: Artifact, traits: Traits) -> None:
         self._workspace = workspace
         self._plan, self._source, self._traits = plan, source, traits
+        self._data = plan.project.config.data
 
     @cached_property
     def calibration(self) -> Feed:
         """Generated inputs, where the config has no calibration data."""
-        return self._feed(self._plan.calibration, self._plan.project.config.data.calibration)
+        return self._feed(self._plan.calibration, self._data.calibration)
 
     @cached_property
     def evaluation(self) -> Feed | None:
-        listing, written = self._plan.evaluation, self._plan.project.config.data.evaluation
-        return self._feed(listing, written, labelled=True) if listing else None
+        if not (listing := self._plan.evaluation):
+            return None
+        # Folders are only classes to a model that may have some.
+        labelled = not (listing.by_folder and self._traits.classifier is False)
+        return self._feed(listing, self._data.evaluation, labelled)
 
     @cached_property
     def image(self) -> ImageSteps:
-        given = self._plan.project.config.data.image or ImageSteps()
-        return (self._traits.image or ImageSteps()).overlaid(given)
+        return (self._traits.image or ImageSteps()).overlaid(self._data.image or ImageSteps())
 
     def _feed(self, listing: Listing | None, written: str | None, labelled: bool = False) -> Feed:
         inputs = self._source.signature.inputs
         if not listing or not written:
-            return Feed(inputs=inputs)
-        contents = digest_files([row.path for row in listing.rows])
-        return Feed(
+            return Feed(inputs=inputs, image=self.image)
+        if listing.kind == "generator":
+            call = written.removeprefix(GENERATOR).strip()
+            options = GeneratorOptions(call=call, inputs=inputs, labelled=labelled)
+            record = self._prepare(_GENERATE, self._plan.load.stage.toolchain, options)
+            names = record.product.facts["labels"]
+            assert isinstance(names, list)
+            feed = Feed(inputs=inputs, labelled=labelled)
+            return self._stored(feed, record, {str(name) for name in names}, listing)
+        labels = [row.label for row in listing.rows if labelled and row.label is not None]
+        files = listing.rows[:1] if listing.kind == "text" else listing.rows
+        feed = Feed(
             inputs=inputs,
             path=self._plan.project.path(written),
-            digest=digest_of(contents, [row.label for row in listing.rows]),
+            digest=digest_of(digest_files([row.path for row in files]), labels),
             image=self.image,
             labelled=labelled,
         )
+        if listing.kind in ("text", "audio"):
+            return self._stored(feed, self._process(feed, listing), set(labels), listing)
+        return feed.model_copy(update={"classes": self._classes(set(labels), listing)})
+
+    def _process(self, feed: Feed, listing: Listing) -> StageRecord:
+        assert listing.kind in ("text", "audio")
+        processor = self._data.processor
+        if not processor and self._traits.processor != listing.kind:
+            found, tool = {
+                "text": ("names no pictures, so it is taken for text", "tokenizer"),
+                "audio": ("holds audio", "feature extractor"),
+            }[listing.kind]
+            raise InputError(
+                f"{feed.path} {found}, but the model brings no {tool}. "
+                "To name one, add `processor: hf:REPO` or `processor: FOLDER` under `data`"
+            )
+        trust = self._plan.project.config.trust
+        options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
+        return self._prepare(_PROCESS, "torch", options, feed, None if processor else self._source)
+
+    def _prepare(
+        self,
+        run: str,
+        toolchain: str,
+        options: Options,
+        feed: Feed | None = None,
+        model: Artifact | None = None,
+    ) -> StageRecord:
+        """Turns data into arrays once, so that no other toolchain needs what that takes."""
+        stage = Stage("samples", "", None, toolchain, run, type(options))
+        work = Work(Step("data", stage, options, self._plan.load.gate), model, feed)
+        return produce(self._workspace, work, self._workspace.logs / "data.log").record
+
+    def _stored(self, feed: Feed, record: StageRecord, labels: set[str], listing: Listing) -> Feed:
+        return Feed(
+            inputs=feed.inputs,
+            path=self._workspace.store.folder(str(record.digest)),
+            digest=str(record.digest),
+            labelled=feed.labelled,
+            classes=self._classes(labels, listing),
+            image=self.image,
+            prepared=True,
+        )
+
+    def _classes(self, labels: set[str], listing: Listing) -> dict[str, int]:
+        if not labels:
+            return {}
+        names = self._traits.classes
+        if self._data.classes:
+            names = tuple(read_text(self._plan.project.path(self._data.classes)).splitlines())
+        scores = self._source.signature.outputs[0].shape[1:]
+        count = scores[0] if len(scores) == 1 and isinstance(scores[0], int) else None
+        try:
+            return class_indices(sorted(labels), names, count, listing.by_folder)
+        except InputError as error:
+            raise self._plan.project.document.error(("data", "evaluation"), str(error)) from None

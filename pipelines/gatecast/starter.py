@@ -14,40 +14,58 @@ from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
 from gatecast.runs import open_workspace
 from gatecast.stepping import Stepper
-from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.artifact import TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
 
 _TARGET_FORMATS = ("onnx", "litert")
+_SAMPLES = {
+    None: "samples/        # pictures, a list file, .npy, .npz or python:file.py:function",
+    "text": "sentences.txt   # or CSV or JSON Lines. The model's tokenizer reads it",
+    "audio": "clips/          # WAV files. The model's feature extractor reads them",
+}
 
 
 def starter_config(model: str, monitor: Monitor) -> str:
-    is_code = model.startswith("python:")
-    stem = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2]).stem
-    name = re.sub(r"[\W_]+", "-", stem.partition("@")[0]).strip("-") or "model"
-    document = Document("gatecast init", {"model": model, "targets": ["onnx"]})
-    project = project_of(document, name, Path.cwd())
-    plan = Plan(project, load_step(project), (), None, None)
+    is_code = model.startswith("python:") and model.count(":") > 1
+    written = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2].partition("@")[0])
+    stem = written.stem if is_code or written.is_file() else written.name
+    name = re.sub(r"[\W_]+", "-", stem).strip("-") or "model"
     lines = [f"name: {_flow(name)}", f"model: {_flow(model)}"]
-    image = None
+    keys: dict[str, Any] = {"model": model, "targets": ["onnx"]}
+    plan, traits = _plan(keys, name), Traits()
     with open_workspace(plan, monitor) as workspace:
         try:
-            stepper = Stepper(plan, workspace)
+            try:
+                stepper = Stepper(plan, workspace)
+            except MissingInputsError as error:
+                if not error.lines.startswith("part:"):  # The other lines are only examples.
+                    raise
+                lines.append(error.lines)
+                stepper = Stepper(_plan(keys | YAML(typ="safe").load(error.lines), name), workspace)
         except MissingInputsError as error:
-            lines += ["# The model does not say what it takes. Correct these:", error.lines]
+            lines += ["# The model does not say all that is needed. Correct these:", error.lines]
         else:
-            signature, image = stepper.source.signature, stepper.traits.image
+            signature, traits = stepper.source.signature, stepper.traits
             lines += ["inputs:", *map(_input, signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
     format = plan.load.stage.gives if plan.load.stage.gives in _TARGET_FORMATS else "onnx"
     lines += [
         "# data:",
-        "#   calibration: samples/      # pictures, a list file, .npy or .npz",
-        "#   evaluation: labelled.txt   # optional: a path and a class index on each line",
+        f"#   calibration: {_SAMPLES[traits.processor]}",
+        "#   evaluation: labelled.csv     # optional: the same with labels, or class folders",
     ]
-    if image:
-        lines.append(f"#   image: {_flow(image.model_dump(mode='json', exclude_defaults=True))}")
-    lines += ["targets:", f"  - {format}", f"  # - {format}-int8   # needs data.calibration"]
-    return "\n".join(lines)
+    if traits.image:
+        steps = traits.image.model_dump(mode="json", exclude_defaults=True)
+        lines.append(f"#   image: {_flow(steps)}   # the model's own")
+    smaller = (
+        f"{format}-dynamic" if traits.processor else f"{format}-int8   # needs data.calibration"
+    )
+    return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}"])
+
+
+def _plan(keys: dict[str, Any], name: str) -> Plan:
+    project = project_of(Document("gatecast init", keys), name, Path.cwd())
+    return Plan(project, load_step(project), (), None, None)
 
 
 def _input(spec: TensorSpec) -> str:

@@ -70,6 +70,10 @@ class Traits(Frozen):
     image: ImageSteps | None = None
     classifier: bool | None = None
     """Whether the first output scores classes. None where the model does not say."""
+    classes: tuple[str, ...] = ()
+    """The names of the classes, by index. Commas separate a class's synonyms."""
+    processor: Literal["text", "audio"] | None = None
+    """The kind of data that the model's own tokenizer or feature extractor takes."""
 
 
 class Description(Frozen):

@@ -25,13 +25,25 @@ class SourceKeys(Frozen):
     inputs: dict[str, InputOverride] = Field(default_factory=dict)
     """Shapes and types, where the model does not say."""
     outputs: tuple[str, ...] = ()
-    """The outputs of a frozen graph, where they are not obvious."""
+    """Which of a PyTorch model's outputs to keep, or a frozen graph's, if they are not obvious."""
+    architecture: str | None = None
+    """For a file of weights: the model that they belong to, written as `model` is."""
+    head: str | None = None
+    """For `hf:`, the task, as in `sequence-classification`, or `none`. Default: the model's own."""
+    part: str | None = None
+    """For `hf:`, one part of the model, such as `encoder`."""
+    pooling: Literal["mean", "cls", "max", "last", "none"] | None = None
+    """For `hf:`, how tokens become one embedding. Default: what sentence-transformers would do."""
     signature: str | None = None
     """Which of a SavedModel's signatures to convert."""
     trust: bool = False
-    """Let this model's file run code that it holds, such as a Keras Lambda layer."""
+    """Let this model's file run code that it holds, such as a pickle or a Keras Lambda layer."""
 
 
 class LoadOptions(SourceKeys, Options):
     is_path: bool = False
     refresh: bool = False
+    sizes: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    """Sizes that the free dimensions are known to take."""
+    repeatable: bool = True
+    """Whether the same input must give the same output."""

@@ -1,10 +1,13 @@
 """Calls a function of the user's, and notes every file that its result may depend on."""
 
+import hashlib
 import os
+import site
 import sys
+import sysconfig
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,41 +43,73 @@ def load_function(reference: str) -> Callable[..., Any]:
 def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator[None]:
     """Add to `reads` the files that the block looks at, toolchain apart."""
     seen: set[str] = set()
+    written: set[str] = set()
     active = True
     modules_before = set(sys.modules)
 
     def note(path: object) -> None:
-        if active and isinstance(path, str | os.PathLike):
-            seen.add(os.path.abspath(path))
+        if active and type(path) in (str, type(Path())):
+            seen.add(os.path.abspath(str(path)))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & os.O_TRUNC:
-            note(arguments[0])
+        if active and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            writes = arguments[2] & (os.O_WRONLY | os.O_TRUNC)
+            (written if writes else seen).add(os.path.abspath(arguments[0]))
 
-    def watch(frame: types.FrameType, event: str, _: object) -> None:
-        # safetensors and TorchScript open files in native code, which raises no audit event.
-        # A path that the user's code holds in a variable, or hands to a library, counts as read.
-        caller = frame.f_back
-        if event == "call" and caller and not caller.f_code.co_filename.startswith(installed):
-            for value in frame.f_locals.values():
-                note(value)
-        elif event == "c_call" and not frame.f_code.co_filename.startswith(installed):
-            for value in (*frame.f_locals.values(), *frame.f_code.co_consts):
-                note(value)
+    # TorchScript, HDF5 and others open files in native code, which raises no audit event. So a
+    # path that the user's code hands to a library, or holds in a variable, counts as read.
+    def on_call(frame: types.FrameType, *_: object) -> Any:
+        if frame.f_back and not frame.f_back.f_code.co_filename.startswith(installed):
+            on_return(frame)
+        if frame.f_code.co_filename.startswith(installed):
+            return None
+        frame.f_trace_lines = False
+        return on_return
 
-    installed = ("<", sys.prefix, sys.base_prefix, str(Path(__file__).parent))
+    def on_return(frame: types.FrameType, *_: object) -> None:
+        for value in (*frame.f_locals.values(), *frame.f_code.co_consts):
+            note(value)
+
+    libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.dirname(__file__))
+    installed = ("<", *(os.path.join(folder, "") for folder in libraries))
+    _watch_safetensors(note)
     sys.addaudithook(audit)
-    sys.setprofile(watch)
+    sys.settrace(on_call)
     try:
         yield
     finally:
-        sys.setprofile(None)
+        sys.settrace(None)
         for name in set(sys.modules) - modules_before:
-            note(vars(sys.modules[name]).get("__file__") if sys.modules[name] else None)
+            note(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
         active = False
     outside = (*installed, "/proc/", "/sys/", "/dev/", *map(str, ignore))
     reads.update(
         Path(path)
-        for path in seen
+        for path in seen - written
         if not path.startswith(outside) and not path.endswith(".pyc") and os.path.isfile(path)
     )
+
+
+def digests_of(files: set[Path]) -> tuple[str, ...]:
+    """Of their contents alone, so that they can move."""
+
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return tuple(sorted(map(digest, files)))
+
+
+def _watch_safetensors(note: Callable[[object], None]) -> None:
+    """Libraries work out these paths themselves, as `from_pretrained(folder)` does."""
+    with suppress(ImportError):
+        from safetensors import safe_open as original
+
+        class Watched:
+            def __new__(cls, filename: object, *arguments: Any, **keywords: Any) -> Any:
+                note(filename)
+                return original(filename, *arguments, **keywords)
+
+        for module in list(sys.modules.values()):
+            if type(module) is types.ModuleType and vars(module).get("safe_open") is original:
+                vars(module)["safe_open"] = Watched

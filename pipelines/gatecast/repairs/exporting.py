@@ -8,6 +8,8 @@ REPAIRS = (
         reason="the dynamo exporter knows more ops, and does not bake shapes in as tracing can",
         fits=lambda step: step.stage.via == "torchscript" and not step.pinned_via,
         symptom=lambda evidence: not evidence.report or bool(evidence.report.failures),
+        # Tracing knows no PT2E op, and takes the sizes that a program reads for constants.
+        foreseen=lambda model: model.quantized or "aten.sym_size.int" in model.ops,
         change=switching_to("dynamo"),
     ),
 )

@@ -1,9 +1,11 @@
 """PyTorch."""
 
 from gatecast_stages.options import ExportOptions, PythonOptions
+from gatecast_stages.pytorch.pt2e_options import Pt2eOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
+_CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".tar", ".safetensors", ".ts", ".torchscript")
 
 
 def _export(to: str, via: str, function: str, *preload: str) -> Stage:
@@ -12,10 +14,9 @@ def _export(to: str, via: str, function: str, *preload: str) -> Stage:
     )
 
 
-def _source(name: str, *preload: str) -> Source:
-    return Source(
-        name, "pytorch", "torch", f"{_HERE}.origins.{name}:load", f"{name}:", preload=preload
-    )
+def _source(name: str, *, suffixes: tuple[str, ...] = (), marker: str | None = None) -> Source:
+    run, prefix = f"{_HERE}.origins.{name}:load", None if suffixes else f"{name}:"
+    return Source(name, "pytorch", "torch", run, prefix, suffixes, marker)
 
 
 DECLARATIONS = (
@@ -30,8 +31,12 @@ DECLARATIONS = (
     _source("timm"),
     _source("torchvision"),
     _source("python"),
+    _source("hf", marker="config.json"),
+    _source("program", suffixes=(".pt2",)),
+    _source("checkpoint", suffixes=_CHECKPOINTS),
     _export("onnx", "torchscript", "to_onnx:by_tracing", "onnx", "torch.onnx"),
     _export("onnx", "dynamo", "to_onnx:by_dynamo", "onnxscript", "torch.onnx"),
     _export("litert", "litert-torch", "to_litert:run"),
     Stage("python", "pytorch", "pytorch", "torch", f"{_HERE}.python_stage:run", PythonOptions),
+    Stage("quantize", "litert", "litert", "torch", f"{_HERE}.pt2e:run", Pt2eOptions, "pt2e"),
 )

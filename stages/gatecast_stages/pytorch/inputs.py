@@ -7,6 +7,7 @@ import torch
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.pytorch.flat import Passing
 from gatecast_stages.source_options import InputOverride
 
 
@@ -23,22 +24,36 @@ def image_input(
 
 def declared_inputs(
     module: torch.nn.Module, overrides: Mapping[str, InputOverride]
-) -> tuple[tuple[TensorSpec, ...], bool]:
-    """The config's inputs, and whether they are to be passed by keyword."""
-    parameters = inspect.signature(module.forward).parameters
-    names = [
-        name for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    if not overrides or not all(override.shape for override in overrides.values()):
+) -> tuple[tuple[TensorSpec, ...], Passing]:
+    """The config's inputs, and how `forward` is to be given them."""
+    names, required, open_ended = _parameters(module)
+    if not overrides or any(override.shape is None for override in overrides.values()):
+        lines = (
+            f"  {name}: {{shape: [1, 3, 224, 224], dtype: float32}}" for name in required or "x"
+        )
         raise MissingInputsError(
             "a PyTorch module does not say what it takes. Add each input's shape to the config:\n"
-            f"inputs:\n  {next(iter(names), 'x')}: {{shape: [1, 3, 224, 224], dtype: float32}}"
+            + "\n".join(["inputs:", *lines])
         )
-    unknown = [name for name in overrides if name not in names]
-    if unknown and len(unknown) < len(overrides):
-        raise InputError(f'forward() has no input "{unknown[0]}". {suggest(unknown[0], names)}')
     specs = tuple(
         TensorSpec(name=name, dtype=override.dtype or "float32", shape=override.shape or ())
         for name, override in overrides.items()
     )
-    return specs, not unknown
+    unknown = [name for name in overrides if name not in names]
+    if not unknown:
+        return specs, "keyword"
+    if len(unknown) < len(overrides):
+        raise InputError(f'forward() has no input "{unknown[0]}". {suggest(unknown[0], names)}')
+    return specs, "dict" if len(names) == 1 < len(specs) and not open_ended else "position"
+
+
+def _parameters(module: torch.nn.Module) -> tuple[list[str], list[str], bool]:
+    """The names in `forward`, those without a default, and whether it takes `*args`."""
+    if isinstance(module, torch.jit.ScriptModule):
+        arguments = module.forward.schema.arguments[1:]
+        required = [argument.name for argument in arguments if not argument.has_default_value()]
+        return [argument.name for argument in arguments], required, False
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    return [p.name for p in named], required, any(p.kind == p.VAR_POSITIONAL for p in parameters)

@@ -1,23 +1,31 @@
 """The `python` stage before export. The user's function reads and writes a `.pt2` file."""
 
+import filecmp
+
 import torch
 
+from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.options import PythonOptions
 from gatecast_stages.python_stage import call_edit
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.origins import program
-from gatecast_stages.stage import Job
+from gatecast_stages.stage import Job, Product
 
 
-def run(job: Job[PythonOptions]) -> None:
+def run(job: Job[PythonOptions]) -> Product:
     signature = job.model.signature
-    exported = torch.export.export(
-        saved.open_module(job.model.path),
-        saved.example_inputs(signature.inputs),
-        dynamic_shapes=saved.dynamic_shapes(signature.inputs),
-    )
+    original, edited = job.scratch / "original.pt2", job.destination.with_name(program.FILENAME)
+    torch.export.save(saved.exported(job.model.path), original)
     source = job.scratch / program.FILENAME
-    torch.export.save(exported, source)
-    call_edit(job, source, job.destination.with_name(program.FILENAME))
-    blueprint = saved.Blueprint(rebuild=f"{program.__name__}:rebuild")
-    saved.write_blueprint(blueprint, signature, job.destination)
+    source.write_bytes(original.read_bytes())
+    call_edit(job, source, edited)
+    if filecmp.cmp(original, edited, shallow=False):
+        return Product(unchanged=True)
+    names = tuple(spec.name for spec in signature.outputs)
+    try:
+        module = program.rebuild(edited.parent)
+        origin = saved.Origin(module, program.BLUEPRINT, signature.inputs, output_names=names)
+        saved.save(origin, saved.Saved.read(job.model.path).sizes, (), job.destination)
+    except InputError as error:
+        raise StageError(f"{job.options.call} wrote a broken model: {error}") from None
+    return Product()

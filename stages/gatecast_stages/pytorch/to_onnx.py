@@ -18,19 +18,23 @@ def by_tracing(job: Job[ExportOptions]) -> None:
         spec.name: {axis: dim for axis, dim in enumerate(spec.shape) if isinstance(dim, str)}
         for spec in (*signature.inputs, *signature.outputs)
     }
-    _export(job, dynamo=False, dynamic_axes=axes)
+    module = saved.open_module(job.model.path)
+    if isinstance(module.model, torch.jit.ScriptModule):
+        # The exporter's own tracing refuses to enter a scripted submodule.
+        module = torch.jit.trace(module, saved.examples_for(job.model.path), check_trace=False)
+    _export(job, module, dynamo=False, dynamic_axes=axes)
 
 
 def by_dynamo(job: Job[ExportOptions]) -> None:
-    _export(job, dynamo=True, dynamic_shapes=saved.dynamic_shapes(job.model.signature.inputs))
+    _export(job, saved.exported(job.model.path), dynamo=True)
 
 
-def _export(job: Job[ExportOptions], **arguments: Any) -> None:
+def _export(job: Job[ExportOptions], module: Any, **arguments: Any) -> None:
     signature = job.model.signature
     path = job.scratch / job.destination.name
     torch.onnx.export(
-        saved.open_module(job.model.path),
-        saved.example_inputs(signature.inputs),
+        module,
+        saved.examples_for(job.model.path),
         str(path),
         input_names=[spec.name for spec in signature.inputs],
         output_names=[spec.name for spec in signature.outputs],

@@ -16,6 +16,10 @@ class Feed(Frozen):
     digest: str = ""
     image: ImageSteps = Field(default_factory=ImageSteps)
     labelled: bool = False
+    classes: dict[str, int] = Field(default_factory=dict)
+    """The index of each label that is not one already."""
+    prepared: bool = False
+    """Whether `path` is a folder of arrays in the store, and not the user's data."""
     dims: dict[str, int] = Field(default_factory=dict)
     """The size of each free dimension in generated inputs."""
 

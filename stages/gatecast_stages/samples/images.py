@@ -21,7 +21,7 @@ class ImageReader:
             )
         self._spec, self._steps = inputs[0], steps
         first, middle, last = self._spec.shape[-3:]
-        self._channels_last = last in _MODES and first not in (3, 4)
+        self._channels_last = last in _MODES and first != 3 and (first != 4 or last == 3)
         channels = last if self._channels_last else first
         if channels not in _MODES:
             raise InputError(f"the input {self._spec} has no axis of 1, 3 or 4 colour channels")
@@ -71,6 +71,8 @@ class ImageReader:
     def _in_mode(self, picture: Image.Image) -> Image.Image:
         if picture.mode.startswith("I"):  # Pillow clips 16-bit values, where they need scaling.
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        elif picture.mode == "F" and (values := np.asarray(picture)).max() <= 1:
+            picture = Image.fromarray(np.rint(values.clip(0) * 255).astype(np.uint8))
         if picture.has_transparency_data and self._mode != "RGBA":
             white = Image.new("RGBA", picture.size, "white")
             picture = Image.alpha_composite(white, picture.convert("RGBA"))

@@ -1,81 +1,63 @@
 """Finds the files and labels of a data set, without opening a sample."""
 
 import os
-import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from gatecast_stages.errors import InputError
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-ARRAY_SUFFIXES = (".npy", ".npz")
-
-_ROW = re.compile(
-    rf"""["']?(?P<path>.*?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))["']?"""
-    r"""(?:[\s,;]+["']?(?P<label>[^\s,;"']*).*)?""",
-    re.IGNORECASE,
+from gatecast_stages.samples.manifests import read_manifest
+from gatecast_stages.samples.rows import (
+    ARRAY_SUFFIXES,
+    AUDIO_SUFFIXES,
+    MEDIA_SUFFIXES,
+    Listing,
+    Row,
 )
 
+__all__ = ["Listing", "Row", "list_data"]
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    path: str
-    label: int | None = None
-
-
-@dataclass(frozen=True)
-class Listing:
-    kind: Literal["images", "arrays", "generator"]
-    rows: list[Row]
-
-    @property
-    def labelled(self) -> bool:
-        return self.rows[0].label is not None
+_DEBRIS = (".", "__MACOSX", "@eaDir")
 
 
 def list_data(path: Path, labels: bool = False) -> Listing:
-    """`labels` says whether a list file's second column is wanted."""
+    """`labels` says whether a manifest's labels, or the names of class folders, are wanted."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Paths are relative to the config file")
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return Listing("arrays", [Row(str(path))])
-    rows = _folder(path) if path.is_dir() else _list_file(path, labels)
+    if path.is_dir():
+        rows = _folder(path, labels)
+    elif path.name.lower().endswith(MEDIA_SUFFIXES):
+        rows = [Row(str(path))]
+    else:
+        rows = read_manifest(path, labels)
     if not rows:
-        raise InputError(f"{path} has no pictures ({', '.join(IMAGE_SUFFIXES)})")
-    return Listing("images", rows)
+        kinds = "text" if path.is_file() else ", ".join(MEDIA_SUFFIXES)
+        raise InputError(f"{path} has no pictures or other samples ({kinds})")
+    if rows[0].text:
+        return Listing("text", rows)
+    sounds = sum(row.path.lower().endswith(AUDIO_SUFFIXES) for row in rows)
+    if 0 < sounds < len(rows):
+        raise InputError(f"{path} has both pictures and WAV files. Keep the kind the model takes")
+    return Listing("audio" if sounds else "images", rows, by_folder=path.is_dir())
 
 
-def _folder(root: Path) -> list[Row]:
-    rows: list[Row] = []
+def _folder(root: Path, labels: bool) -> list[Row]:
+    """Files are labelled by their top folder, if every one of them is in a folder."""
+    found: list[tuple[str, str | None]] = []
+    visited = set()
     for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        rows += (
-            Row(os.path.join(folder, name))
-            for name in sorted(files)
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
+        visited.add(os.path.realpath(folder))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(_DEBRIS)
+            and os.path.realpath(os.path.join(folder, name)) not in visited
         )
-    return rows
-
-
-def _list_file(path: Path, labels: bool) -> list[Row]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
-    rows = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if not line or line.startswith("#"):
-            continue
-        if not (match := _ROW.fullmatch(line)):
-            raise InputError(f'{path}:{number}: "{line[:80]}" does not name a picture')
-        file = os.path.join(path.parent, match["path"].replace("\\", "/"))
-        if not os.path.isfile(file):
-            raise InputError(f"{path}:{number}: {file} does not exist")
-        label = match["label"] if labels else None
-        if label and not label.isdecimal():
-            raise InputError(f'{path}:{number}: the label "{label}" is not a class index')
-        rows.append(Row(file, int(label) if label else None))
-        if (rows[0].label is None) != (rows[-1].label is None):
-            raise InputError(f"{path}:{number}: give every picture a label, or none")
-    return rows
+        top = next(iter(Path(folder).relative_to(root).parts), None)
+        found += (
+            (os.path.join(folder, name), top)
+            for name in sorted(files)
+            if name.lower().endswith(MEDIA_SUFFIXES) and not name.startswith(".")
+        )
+    labelled = labels and all(top for _, top in found)
+    return [Row(path, top if labelled else None) for path, top in found]

@@ -2,17 +2,20 @@
 
 import heapq
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.runner import Array
+from gatecast_stages.samples import prepared
 from gatecast_stages.samples.arrays import LABELS, open_arrays
 from gatecast_stages.samples.feed import Feed
+from gatecast_stages.samples.fitting import fit
 from gatecast_stages.samples.images import ImageReader
 from gatecast_stages.samples.listing import Listing, list_data
 
@@ -34,36 +37,40 @@ class Samples:
         self._names = [spec.name for spec in feed.inputs]
 
     @cached_property
-    def _listing(self) -> Listing | None:
-        return list_data(self._feed.path, self._feed.labelled) if self._feed.path else None
+    def _listing(self) -> Listing:
+        assert self._feed.path
+        listing = list_data(self._feed.path, self._feed.labelled)
+        if listing.kind not in ("images", "arrays"):
+            raise InputError(
+                f"{self._feed.path} holds {listing.kind}, which only a config can turn into "
+                "inputs. Give pictures, or an .npy or .npz file"
+            )
+        return listing
 
     def __len__(self) -> int:
-        if not self._listing or not self._feed.path:
+        if not (path := self._feed.path):
             return GENERATED_SAMPLES
+        if self._feed.prepared:
+            return len(prepared.places(path))
         if self._listing.kind == "images":
             return len(self._listing.rows)
-        with open_arrays(self._feed.path, self._names) as arrays:
+        with open_arrays(path, self._names) as arrays:
             return arrays[self._names[0]].shape[0]
 
     def __iter__(self) -> Iterator[Entry]:
-        if not self._listing or not self._feed.path:
+        if not (path := self._feed.path):
             yield from (Entry(partial(self._generate, n)) for n in range(GENERATED_SAMPLES))
+        elif self._feed.prepared:
+            for place in prepared.places(path):
+                load = partial(prepared.read, path, place, len(self._names))
+                yield Entry(load, partial(int, place.checksum), self._index(place.label))
         elif self._listing.kind == "images":
             reader = ImageReader(self._feed.inputs, self._feed.image)
             for row in self._listing.rows:
                 load = partial(self._picture, reader, row.path)
-                yield Entry(load, partial(_hash_of_start, row.path), row.label)
+                yield Entry(load, partial(_hash_of_start, row.path), self._index(row.label))
         else:
-            with open_arrays(self._feed.path, self._names) as arrays:
-                for rows in zip(*arrays.values(), strict=True):
-                    named = dict(zip(arrays, rows, strict=True))
-                    inputs = [named.pop(name) for name in self._names]
-                    label = int(named[LABELS].item()) if named and self._feed.labelled else None
-                    yield Entry(
-                        partial(self._fit, inputs),
-                        partial(zlib.crc32, inputs[0].ravel().data),
-                        label,
-                    )
+            yield from self._arrays(path)
 
     def held_aside(self, limit: int) -> list[Entry]:
         """Samples for the gate. Nothing is ever fitted or searched on them."""
@@ -90,33 +97,37 @@ class Samples:
     def _lowest(self, count: int) -> list[Entry]:
         return heapq.nsmallest(count, self, key=lambda entry: entry.rank())
 
+    def _arrays(self, path: Path) -> Iterator[Entry]:
+        with open_arrays(path, self._names) as arrays:
+            for rows in zip(*arrays.values(), strict=True):
+                named = dict(zip(arrays, rows, strict=True))
+                inputs = [named.pop(name) for name in self._names]
+                yield Entry(
+                    partial(fit, inputs, self._feed.inputs, path),
+                    partial(zlib.crc32, inputs[0].ravel().data),
+                    _class_of(named[LABELS], path) if named and self._feed.labelled else None,
+                )
+
+    def _index(self, label: str | None) -> int | None:
+        if label is None:
+            return None
+        return self._feed.classes.get(label, int(label) if label.isdecimal() else None)
+
     def _picture(self, reader: ImageReader, path: str) -> list[Array]:
-        return self._fit([reader.read(path)])
-
-    def _fit(self, arrays: Sequence[Array]) -> list[Array]:
-        return [self._fit_one(a, spec) for a, spec in zip(arrays, self._feed.inputs, strict=True)]
-
-    def _fit_one(self, sample: Array, spec: TensorSpec) -> Array:
-        array = sample
-        if array.ndim == len(spec.shape) - 1:
-            batch = spec.shape[0]
-            array = np.broadcast_to(array, (batch if isinstance(batch, int) else 1, *array.shape))
-        fixed = ((d, n) for d, n in zip(spec.shape, array.shape, strict=False))
-        if array.ndim != len(spec.shape) or any(d != n for d, n in fixed if isinstance(d, int)):
-            raise InputError(
-                f"{self._feed.path} has a sample of shape {list(sample.shape)}, which does not "
-                f"fit the input {spec}. The first axis of an array counts samples"
-            )
-        converted = np.require(array, spec.dtype, ["C", "W"])
-        if converted.dtype.kind != "f" and not np.array_equal(converted, array):
-            raise InputError(f"{self._feed.path} has values that do not fit the input {spec}")
-        if array.dtype.kind == "f" and not np.isfinite(converted).all():
-            raise InputError(f"{self._feed.path} has NaN or infinity for the input {spec.name}")
-        return converted
+        return fit([reader.read(path)], self._feed.inputs, path)
 
     def _generate(self, seed: int) -> list[Array]:
         random = np.random.default_rng(seed)
         return [_generated(random, spec, self._feed.dims) for spec in self._feed.inputs]
+
+
+def _class_of(label: Array, path: Path) -> int:
+    """A class index, or a one-hot row."""
+    if label.ndim == 1 and label.size > 1 and label.sum() == label.max() == 1:
+        return int(label.argmax())
+    if label.size != 1 or label.item() < 0 or label.item() % 1:
+        raise InputError(f'"{LABELS}" in {path} must hold one class index for each sample')
+    return int(label.item())
 
 
 def _hash_of_start(path: str) -> int:
@@ -128,7 +139,10 @@ def _generated(random: np.random.Generator, spec: TensorSpec, dims: dict[str, in
     shape = [dim if isinstance(dim, int) else dims[dim] for dim in spec.shape]
     dtype = np.dtype(spec.dtype)
     if "mask" in spec.name.lower():
-        return np.ones(shape, dtype)
+        mask = np.ones(shape, dtype)
+        if len(shape) == 2 and random.integers(2):  # A model that has lost its mask must differ.
+            mask[:, shape[1] - shape[1] // 4 :] = 0
+        return mask
     if dtype.kind == "f":
         return np.asarray(random.standard_normal(shape), dtype)
     if dtype in (np.uint8, np.int8):

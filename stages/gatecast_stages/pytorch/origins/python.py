@@ -1,39 +1,46 @@
 """`python:file.py:function`, where the function returns a module."""
 
-import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.pytorch import saved
+from gatecast_stages.pytorch.examples import example_inputs, example_sizes
+from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.inputs import declared_inputs
 from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.stage import Job
-from gatecast_stages.user_code import load_function, recording_reads
+from gatecast_stages.stage import Job, Product
+from gatecast_stages.user_code import digests_of, load_function, recording_reads
 
 
-def load(job: Job[LoadOptions]) -> None:
+def load(job: Job[LoadOptions]) -> Product:
+    return saved.finish_loading(job, architecture(job, job.options.model, None))
+
+
+def architecture(job: Job[LoadOptions], call: str, classes: int | None) -> saved.Origin:
     torch.manual_seed(0)
-    with recording_reads(job.reads):
-        module = rebuild(job.scratch, job.options.model)
-        inputs, by_keyword = declared_inputs(module, job.options.inputs)
+    reads: set[Path] = set()
+    with recording_reads(reads):
+        module = rebuild(job.scratch, call)
+        inputs, passing = declared_inputs(module, job.options.inputs)
+        # `forward` may import and read files of its own. An error is reported by the next run.
+        with suppress(Exception), torch.no_grad():
+            examples = example_inputs(inputs, example_sizes(inputs, job.options.sizes)[0])
+            Flat(module, [spec.name for spec in inputs], passing, ())(*examples)
+    job.reads.update(reads)
     blueprint = saved.Blueprint(
         rebuild=f"{__name__}:rebuild",
-        arguments={"call": job.options.model},
-        by_keyword=by_keyword,
-        code={str(number): _digest(path) for number, path in enumerate(sorted(job.reads))},
+        arguments={"call": call},
+        passing=passing,
+        code=digests_of(reads),
     )
-    saved.save(module, blueprint, inputs, job.destination)
+    return saved.Origin(module, blueprint, inputs)
 
 
 def rebuild(_: Path, call: str) -> torch.nn.Module:
     module = load_function(call)()
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{call} must return a torch.nn.Module, not {type(module).__name__}")
-    return module
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return module.cpu()

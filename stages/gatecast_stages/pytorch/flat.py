@@ -1,0 +1,59 @@
+"""Gives any module one calling convention, which every exporter can handle."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+
+Passing = Literal["position", "keyword", "dict"]
+Keys = tuple[str | int, ...]
+
+
+class Flat(torch.nn.Module):
+    """Takes tensors by position and gives a flat tuple."""
+
+    def __init__(
+        self, module: torch.nn.Module, names: Sequence[str], passing: Passing, keep: Sequence[int]
+    ) -> None:
+        """`keep` picks outputs by position. Where it is empty, all are kept."""
+        super().__init__()
+        self.model = module
+        self._names, self._passing, self._keep = tuple(names), passing, tuple(keep)
+        self.eval()
+        for parameter in self.parameters():
+            parameter.requires_grad_(False)
+
+    def nested(self, *inputs: torch.Tensor) -> Any:
+        if self._passing == "position":
+            return self.model(*inputs)
+        named = dict(zip(self._names, inputs, strict=True))
+        return self.model(**named) if self._passing == "keyword" else self.model(named)
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = tuple(tensor for _, tensor in tensors_in(self.nested(*inputs)))
+        return tuple(outputs[index] for index in self._keep) if self._keep else outputs
+
+
+def tensors_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield keys, value
+        return
+    items: Any = ()
+    if isinstance(value, Mapping):
+        items = ((str(key), item) for key, item in value.items())
+    elif isinstance(value, tuple | list):
+        items = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+    elif dataclasses.is_dataclass(value):
+        items = vars(value).items()
+    for key, item in items:
+        yield from tensors_in(item, (*keys, key))
+
+
+def names_of(value: Any, plain: str) -> list[str]:
+    """Dict keys and field names, or `output_0` and so on for the members of a plain tuple."""
+    paths = [keys for keys, _ in tensors_in(value)]
+    named = [keys if keys and isinstance(keys[0], str) else (plain, *keys) for keys in paths]
+    if len(paths) == 1 and named != paths:
+        return [plain]
+    return ["_".join(map(str, keys)) for keys in named]

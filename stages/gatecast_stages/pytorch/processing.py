@@ -1,0 +1,101 @@
+"""Turns text and audio into a model's inputs, with a tokenizer or a feature extractor."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import transformers
+from scipy.io import wavfile
+from scipy.signal import resample_poly
+
+from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.errors import InputError
+from gatecast_stages.pytorch.transformer.interface import PROCESSOR
+from gatecast_stages.pytorch.transformer.repo import Repo, find
+from gatecast_stages.runner import Array
+from gatecast_stages.samples import prepared
+from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.listing import Row, list_data
+from gatecast_stages.samples.options import ProcessOptions
+from gatecast_stages.stage import Job
+
+PAD_TO_MULTIPLE = 8
+"""Most texts get some padding, so that a model which has lost its mask gives other outputs."""
+
+_KINDS = {
+    "text": ("AutoTokenizer", "tokenizer_config.json"),
+    "audio": ("AutoFeatureExtractor", "preprocessor_config.json"),
+}
+
+
+def run(job: Job[ProcessOptions]) -> None:
+    options, feed = job.options, job.feed
+    assert feed and feed.path
+    loader, marker = _KINDS[options.kind]
+    if options.processor:
+        repo = find(job, options.processor.removeprefix("hf:"), marker, options.trust)
+    else:
+        repo = Repo(str(job.model.path.with_name(PROCESSOR)), None, options.trust)
+    processor = repo.load(getattr(transformers, loader).from_pretrained)
+    encode = _tokens if options.kind == "text" else _features
+    rows = list_data(feed.path, feed.labelled).rows
+
+    def samples() -> Iterator[tuple[list[Array], str | None]]:
+        for done, row in enumerate(rows, 1):
+            arrays = _by_input(encode(processor, row, feed.inputs[0]), feed.inputs)
+            yield fit(arrays, feed.inputs, row.path), row.label
+            job.progress(done, len(rows))
+
+    prepared.write(job.destination.parent, samples())
+
+
+def _by_input(named: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> list[Array]:
+    if len(inputs) == 1 and inputs[0].name not in named:
+        return [next(iter(named.values()))]
+    if missing := [spec.name for spec in inputs if spec.name not in named]:
+        raise InputError(
+            f"the model takes {', '.join(missing)}, but its processor gives {', '.join(named)}. "
+            "Give the data as an .npz file, or as python:file.py:function"
+        )
+    return [named[spec.name] for spec in inputs]
+
+
+def _tokens(tokenizer: Any, row: Row, spec: TensorSpec) -> Any:
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    length = spec.shape[-1]
+    if isinstance(length, str):
+        count = len(tokenizer(*row.text, truncation=True)["input_ids"])
+        padded = math.ceil(count / PAD_TO_MULTIPLE) * PAD_TO_MULTIPLE
+        length = min(padded, tokenizer.model_max_length)
+    return tokenizer(
+        *row.text,
+        truncation=True,
+        padding="max_length",
+        max_length=length,
+        return_token_type_ids=True,
+        return_tensors="np",
+    )
+
+
+def _features(extractor: Any, row: Row, spec: TensorSpec) -> Any:
+    sound = _read_wav(row.path, extractor.sampling_rate)
+    if len(spec.shape) == 2 and isinstance(length := spec.shape[1], int):  # It takes raw audio.
+        sound = np.pad(sound[:length], (0, max(0, length - len(sound))))
+    return extractor(sound, sampling_rate=extractor.sampling_rate, return_tensors="np")
+
+
+def _read_wav(path: str, rate: int) -> Array:
+    """One channel, between -1 and 1, at the given rate."""
+    try:
+        own_rate, data = wavfile.read(path)
+    except Exception as error:  # SciPy reports a damaged file in many ways.
+        raise InputError(f"{path} is not a readable WAV file: {error}") from None
+    if not data.size:
+        raise InputError(f"{path} holds no sound")
+    sound = data.astype(np.float32)
+    if data.dtype.kind != "f":
+        half = 2.0 ** (8 * data.dtype.itemsize - 1)
+        sound = sound / half - (data.dtype.kind == "u")
+    mono = sound.reshape(len(sound), -1).mean(axis=1)
+    return np.asarray(resample_poly(mono, rate, own_rate), np.float32)

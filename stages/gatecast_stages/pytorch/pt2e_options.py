@@ -1,0 +1,27 @@
+"""The options of `quantize: {via: pt2e}`."""
+
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+
+from gatecast_stages.quantization.options import QuantizeOptions
+
+_UNDERSTOOD = ("mode", "keep_float", "hardware")
+
+
+class Pt2eOptions(QuantizeOptions):
+    """Quantize the PyTorch source with PT2E, and export that."""
+
+    reads_source: ClassVar[bool] = True
+
+    @property
+    def reads_data(self) -> bool:
+        return self.mode == "static"
+
+    @model_validator(mode="after")
+    def _fit_pt2e(self) -> Self:
+        if self.mode not in ("static", "dynamic"):
+            raise ValueError(f"PT2E has no mode {self.mode}. Remove `via: pt2e`")
+        for key in self.model_dump(exclude_defaults=True, exclude=set(_UNDERSTOOD)):
+            raise ValueError(f'PT2E has no option "{key}". Remove it, or `via: pt2e`')
+        return self

@@ -1,0 +1,1 @@
+"""Models of the transformers library: where they are, what they take, and how they pool."""

@@ -1,0 +1,122 @@
+"""What a transformers model takes, and how data becomes that."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import transformers
+from PIL import Image
+
+from gatecast_stages.artifact import Dim, ImageSteps, TensorSpec, Traits
+from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.pytorch.transformer.repo import Repo
+from gatecast_stages.source_options import InputOverride
+
+PROCESSOR = "processor"
+"""The folder of an artifact that holds its tokenizer or feature extractor."""
+
+CLIP_SECONDS = 5
+"""The default length of raw audio. A free length would be measured at sizes too short to run."""
+
+_TOKENS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+def interface_of(
+    repo: Repo, model: Any, overrides: Mapping[str, InputOverride], folder: Path
+) -> tuple[tuple[TensorSpec, ...], Traits]:
+    """Saves the model's processor under `folder`, for the data to be read with."""
+    parameters = inspect.signature(model.forward).parameters
+    shapes: dict[str, tuple[Dim, ...]] = {}
+    processor: Any = None
+    kind: Literal["text", "audio"] | None = None
+    image = None
+    if "pixel_values" in parameters:
+        vision = getattr(model.config, "vision_config", model.config)
+        given = overrides.get("pixel_values", InputOverride()).shape
+        image, size = _image_steps(repo, vision, given)
+        shapes["pixel_values"] = (1, getattr(vision, "num_channels", 3), *size)
+    if name := next((n for n in ("input_features", "input_values") if n in parameters), None):
+        processor, kind = repo.load(transformers.AutoFeatureExtractor.from_pretrained), "audio"
+        silence = [0.0] * CLIP_SECONDS * processor.sampling_rate
+        features = processor(silence, sampling_rate=processor.sampling_rate, return_tensors="np")
+        shapes[name] = features[name].shape
+    elif "input_ids" in parameters:
+        processor, kind = _tokenizer(repo, model.config), "text"
+        names = processor.model_input_names if processor else _TOKENS[:2]
+        shapes |= {n: ("batch", "sequence") for n in _TOKENS if n in names and n in parameters}
+    if processor:
+        processor.save_pretrained(folder / PROCESSOR)
+    inputs = _overridden(shapes, overrides, [*parameters])
+    return inputs, Traits(image=image, processor=kind if processor else None)
+
+
+def _overridden(
+    shapes: dict[str, tuple[Dim, ...]], overrides: Mapping[str, InputOverride], known: list[str]
+) -> tuple[TensorSpec, ...]:
+    """The token inputs have one shape, so giving one of them is enough."""
+    for name, override in overrides.items():
+        if name not in known or (name not in shapes and override.shape is None):
+            raise InputError(f'the model has no input "{name}". {suggest(name, shapes or known)}')
+        if override.shape is not None:
+            alike = [n for n in _TOKENS if n in shapes and n not in overrides and name in _TOKENS]
+            shapes |= dict.fromkeys([name, *alike], override.shape)
+    if not shapes:
+        raise MissingInputsError(
+            "the model does not take text, pictures or audio. Add each input to the config:\n"
+            f"inputs:\n  {known[0]}: {{shape: [1, 16], dtype: float32}}"
+        )
+    return tuple(
+        TensorSpec(
+            name=name,
+            dtype=overrides.get(name, InputOverride()).dtype
+            or ("int64" if name.endswith(("_ids", "_mask")) else "float32"),
+            shape=shape,
+        )
+        for name, shape in shapes.items()
+    )
+
+
+def _tokenizer(repo: Repo, config: Any) -> Any:
+    if not (repo.json("tokenizer_config.json") or repo.json("tokenizer.json")):
+        return None
+    tokenizer = repo.load(transformers.AutoTokenizer.from_pretrained)
+    tokenizer.model_max_length = min(
+        tokenizer.model_max_length,
+        (repo.json("sentence_bert_config.json") or {}).get("max_seq_length") or math.inf,
+        getattr(config, "max_position_embeddings", None) or math.inf,
+    )
+    return tokenizer
+
+
+def _image_steps(
+    repo: Repo, config: Any, given: tuple[Dim, ...] | None
+) -> tuple[ImageSteps | None, tuple[int, int]]:
+    side = getattr(config, "image_size", 224)
+    trained = (side, side) if isinstance(side, int) else (side[0], side[1])
+    if not repo.json("preprocessor_config.json"):
+        return None, trained
+    processor = repo.load(transformers.AutoImageProcessor.from_pretrained)
+    size = dict(processor.size)
+    resize = size.get("shortest_edge") or (size["height"], size["width"])
+    own = (resize, resize) if isinstance(resize, int) else resize
+    if getattr(processor, "do_center_crop", False):
+        own = (processor.crop_size["height"], processor.crop_size["width"])
+    elif (share := getattr(processor, "crop_pct", None)) and isinstance(resize, int):
+        resize = int(resize / share) if resize < 384 else own  # As ConvNeXt's processor does.
+    sides = zip((given or own)[-2:], own, strict=True)
+    height, width = (side if isinstance(side, int) else default for side, default in sides)
+    if (height, width) != own:
+        resize = resize * max(height, width) // max(own) if isinstance(resize, int) else None
+    normalised = getattr(processor, "do_normalize", False)
+    steps = ImageSteps.model_validate({
+        "resize": resize,
+        "crop": (height, width),
+        "scale": processor.rescale_factor if processor.do_rescale else 1,
+        "mean": processor.image_mean if normalised else 0,
+        "std": processor.image_std if normalised else 1,
+        "interpolation": Image.Resampling(processor.resample).name.lower(),
+        "channels": "bgr" if getattr(processor, "do_flip_channel_order", False) else "rgb",
+    })  # fmt: skip
+    return steps, own

@@ -1,0 +1,66 @@
+"""A model's files, on the hub or in a folder."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import SafetensorError
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.pytorch import hub
+from gatecast_stages.pytorch.origins.screening import untrusted
+from gatecast_stages.stage import Job
+
+# Otherwise transformers asks the hub to convert a repo's pickles, and to open a pull request.
+os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+
+
+@dataclass(frozen=True)
+class Repo:
+    name: str
+    commit: str | None
+    """None for a folder."""
+    trust: bool
+
+    def load(self, loader: Callable[..., Any], **keywords: Any) -> Any:
+        """Call a `from_pretrained`. Files that are downloaded at this commit need no connection."""
+        with self._explained():
+            return loader(self.name, revision=self.commit, trust_remote_code=self.trust, **keywords)
+
+    def json(self, filename: str) -> Any:
+        """None where there is no such file."""
+        path: Any = Path(self.name, filename)
+        if self.commit:
+            try:
+                path = try_to_load_from_cache(self.name, filename, revision=self.commit)
+                path = path or hf_hub_download(self.name, filename, revision=self.commit)
+            except EntryNotFoundError:
+                return None
+        exists = isinstance(path, str | Path) and os.path.isfile(path)
+        with self._explained():
+            return json.loads(Path(path).read_bytes()) if exists else None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, SafetensorError) as error:
+            if "trust_remote_code" in str(error):
+                raise untrusted(self.name, "brings its own Python files") from None
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"transformers cannot load {self.name}: {reason}") from error
+
+
+def find(job: Job[Any], written: str, marker: str, trust: bool) -> Repo:
+    """`REPO`, `REPO@REVISION` or a folder, which has to hold the file `marker`."""
+    if (folder := Path(written).expanduser()).is_dir():
+        job.reads.update(file.absolute() for file in folder.glob("*") if file.is_file())
+        return Repo(str(folder.absolute()), None, trust)
+    name, _, revision = written.partition("@")
+    return Repo(name, hub.fetch(job, name, revision, [marker]).parent.name, trust)

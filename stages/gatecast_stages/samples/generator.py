@@ -1,0 +1,101 @@
+"""Runs a function of the user's that yields samples, such as a `representative_dataset`."""
+
+import inspect
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.runner import Array
+from gatecast_stages.samples import prepared
+from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.options import GeneratorOptions
+from gatecast_stages.stage import Job, Product
+from gatecast_stages.user_code import load_function
+
+MAX_BYTES = 20 * 2**30
+"""A generator that never ends must not fill the disk."""
+
+_LABEL_KEYS = ("label", "labels")
+
+
+def run(job: Job[GeneratorOptions]) -> Product:
+    # The same samples on every run let the later stages come from the store.
+    random.seed(0)
+    np.random.seed(0)
+    places = prepared.write(job.destination.parent, _samples(job.options))
+    if not places:
+        raise InputError(f"{job.options.call} yielded no samples")
+    labels = {place.label for place in places if place.label is not None}
+    return Product(facts={"labels": [*sorted(labels)]})
+
+
+def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | None]]:
+    function = load_function(options.call)
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise InputError(f"{options.call} is called with no arguments, but needs some") from None
+    items = function()
+    if isinstance(items, str | Mapping) or not hasattr(items, "__iter__"):
+        raise InputError(f"{options.call} must yield samples, but gave {type(items).__name__}")
+    written, labelled = 0, set()
+    for number, item in enumerate(items, 1):
+        where = f"{options.call}, in item {number},"
+        arrays, labels = _parts(item, [spec.name for spec in options.inputs], where)
+        labels = labels if options.labelled else None
+        labelled.add(labels is None)
+        if len(labelled) > 1:
+            raise InputError(f"{where} differs from the first: give every sample a label, or none")
+        for sample, label in _unbatched(arrays, labels, options, where):
+            yield fit(sample, options.inputs, where), label
+        if (written := written + sum(array.nbytes for array in arrays)) > MAX_BYTES:
+            raise InputError(
+                f"{options.call} has yielded {MAX_BYTES >> 30} GB. Make it stop sooner"
+            )
+
+
+def _parts(item: Any, names: list[str], where: str) -> tuple[list[Array], Array | None]:
+    """One array per input, and the labels if there are any."""
+    if isinstance(item, Mapping):
+        if missing := [name for name in names if name not in item]:
+            raise InputError(
+                f"{where} has no {', '.join(missing)}, but {', '.join(map(str, item))}"
+            )
+        labels = [item[key] for key in _LABEL_KEYS if key in item and key not in names]
+        item = [*(item[name] for name in names), *labels[:1]]
+    elif not isinstance(item, list | tuple):
+        item = [item]
+    elif len(item) == 2 and isinstance(item[0], Mapping | list | tuple) and np.ndim(item[1]) < 2:
+        return _parts(item[0], names, where)[0], _array(item[1])
+    if len(item) not in (len(names), len(names) + 1):
+        raise InputError(f"{where} has {len(item)} arrays, but the model takes {', '.join(names)}")
+    arrays = [_array(value) for value in item[: len(names)]]
+    if odd := [array.dtype for array in arrays if array.dtype.kind not in "fiub"]:
+        raise InputError(f"{where} has {odd[0]} values. Yield arrays of numbers")
+    return arrays, _array(item[-1]) if len(item) > len(names) else None
+
+
+def _unbatched(
+    arrays: Sequence[Array], labels: Array | None, options: GeneratorOptions, where: str
+) -> Iterator[tuple[Sequence[Array], str | None]]:
+    """A data loader's batch is so many samples, unless it is the very batch the model takes."""
+    batched = all(
+        array.ndim == len(spec.shape) > 1
+        for array, spec in zip(arrays, options.inputs, strict=True)
+    )
+    sizes = {len(array) for array in arrays} if batched else set()
+    first = options.inputs[0].shape[0] if batched else None
+    split = len(sizes) == 1 and (labels is not None or sizes != {first})
+    count = min(sizes) if split else 1
+    if labels is not None and labels.size != count:
+        raise InputError(f"{where} has {labels.size} labels for {count} samples")
+    for row in range(count):
+        label = None if labels is None else str(labels.flat[row]).removesuffix(".0")
+        yield [array[row : row + 1] for array in arrays] if split else arrays, label
+
+
+def _array(value: Any) -> Array:
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)

@@ -1,0 +1,199 @@
+"""Reads list files, CSV and JSON Lines: the files that name samples, or hold text."""
+
+import csv
+import io
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
+
+Line = tuple[int, list[str]]
+"""A line's number, and its cells."""
+
+TEXT_COLUMNS = ("text", "sentence", "sentence1", "question", "premise")
+PAIR_COLUMNS = ("text_pair", "sentence2", "context", "hypothesis")
+LABEL_COLUMNS = (
+    "label", "labels", "label_id", "class_id", "class_index", "class", "class_name", "target",
+    "category",
+)  # fmt: skip
+
+_DELIMITERS = ",;\t|"
+_SAMPLED_LINES = 50
+_SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
+_SPACED = re.compile(
+    rf"""["']?(.*?{_SUFFIX})["']?(?:\s+(?:(\d+)\s.*|["']?(.*?)["']?))?""", re.IGNORECASE
+)
+_WHOLE = re.compile(r"(\d+)[.,]0+")
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def read_manifest(path: Path, labels: bool) -> list[Row]:
+    text, suffix = read_text(path), path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        lines = _json_lines(path, text)
+    else:
+        tables = [*(_delimited(path, text, d) for d in _DELIMITERS if d in text), _spaced(text)]
+        lines = max(tables, key=lambda table: _plausibility(path, table))
+    if not lines:
+        return []
+    if _names_files(path, lines):
+        numbered = list(_files(path, lines))
+    elif suffix in (".txt", ".text", ""):
+        numbered = [(n, Row(str(path), text=(line,))) for n, line in _lines(text)]
+    else:
+        numbered = list(_texts(path, lines))
+    if not labels:
+        return [Row(row.path, text=row.text) for _, row in numbered]
+    for number, row in numbered:
+        if (row.label is None) != (numbered[0][1].label is None):
+            raise InputError(f"{path}:{number}: give every sample a label, or none")
+    return [row for _, row in numbered]
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    stripped = (line.strip() for line in io.StringIO(text, newline=None))
+    return ((number, line) for number, line in enumerate(stripped, 1) if line)
+
+
+def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
+    # Quotes in tab-separated text are nearly always part of the text, and need not pair up.
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+        file = io.StringIO(text, newline=None)
+        strict = delimiter == "\t"
+        reader = csv.reader(
+            file, delimiter=delimiter, skipinitialspace=True, quoting=quoting, strict=strict
+        )
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error:
+            continue
+        return [(number, cells) for number, cells in rows if any(cells)]
+    raise InputError(f"{path}:{reader.line_num}: this line is too long to be a sample")
+
+
+def _spaced(text: str) -> list[Line]:
+    """A path, which may hold spaces, and then a class's index or name."""
+    matches = ((number, line, _SPACED.fullmatch(line)) for number, line in _lines(text))
+    return [(n, [cell for cell in m.groups() if cell] if m else [line]) for n, line, m in matches]
+
+
+def _json_lines(path: Path, text: str) -> list[Line]:
+    """As a table, whose header is every key."""
+    records = []
+    for number, line in _lines(text):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}:{number}: each line must be one JSON object")
+        records.append((number, record))
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
+    cells = [(n, ["" if r.get(k) is None else str(r[k]).strip() for k in keys]) for n, r in records]
+    return [(0, keys), *cells] if records else []
+
+
+def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
+    """The right delimiter is the one that gives files that exist, or a header that we know."""
+    rows = [cells for _, cells in table[:_SAMPLED_LINES]]
+    named = [cell for cells in rows for cell in cells if _is_media(cell)]
+    headers = [cells for cells in rows if _column(cells, TEXT_COLUMNS) is not None]
+    existing = sum(_find(path, name) is not None for name in named)
+    return existing, len(headers[0]) if headers else 0, len(named)
+
+
+def _names_files(path: Path, lines: list[Line]) -> bool:
+    """A sentence can end in a file's name too, but most do not."""
+    existing, _, named = _plausibility(path, lines)
+    return existing > 0 or 2 * named >= len(lines[:_SAMPLED_LINES])
+
+
+def _files(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
+    lines = [(number, cells) for number, cells in lines if not _is_comment(path, cells)]
+    start = next((i for i, (_, cells) in enumerate(lines) if any(map(_is_media, cells))), 0)
+    # Whatever comes before the first sample is a title or a header, unless it names a file.
+    for number, cells in lines[:start]:
+        if _find(path, cells[0]) or _find(path, cells[0].rpartition(" ")[0]):
+            raise _not_media(path, number, cells[0])
+    header = lines[start - 1][1] if start else []
+    first = lines[start][1] if lines else []
+    file_column = next((index for index, cell in enumerate(first) if _is_media(cell)), 0)
+    label_column = _column(header, LABEL_COLUMNS) if len(header) > 1 else None
+    if label_column is None and not (len(header) > 2 or _column(header, TEXT_COLUMNS)):
+        label_column = 0 if file_column == 1 and len(first) == 2 else file_column + 1
+    for number, cells in lines[start:]:
+        name = _cell(cells, file_column)
+        if cells == header:
+            continue  # Files that were joined repeat it.
+        if not _is_media(name):
+            raise _not_media(path, number, name)
+        if not (file := _find(path, name)):
+            raise InputError(f"{path}:{number}: {path.parent / name} does not exist")
+        yield number, Row(file, _label(cells, label_column))
+
+
+def _not_media(path: Path, number: int, name: str) -> InputError:
+    return InputError(f'{path}:{number}: "{name[:80]}" is not a picture or a WAV file')
+
+
+def _texts(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
+    headers = (i for i, (_, cells) in enumerate(lines) if _column(cells, TEXT_COLUMNS) is not None)
+    if (start := next(headers, None)) is None:
+        raise InputError(
+            f'{path} names no pictures or WAV files, and has no "text" column. '
+            "Add a header that names the column, or put one text on each line of a .txt file"
+        )
+    header = lines[start][1]
+    columns = [_column(header, names) for names in (TEXT_COLUMNS, PAIR_COLUMNS)]
+    label_column = _column(header, LABEL_COLUMNS)
+    for number, cells in lines[start + 1 :]:
+        text = tuple(_cell(cells, column) for column in columns if column is not None)
+        if any(cells[len(header) :]):
+            raise InputError(f"{path}:{number}: more cells than the header has. Quote the text")
+        if not text[0]:
+            raise InputError(f"{path}:{number}: the text is empty")
+        if cells != header:
+            yield number, Row(str(path), _label(cells, label_column), text)
+
+
+def _column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    known = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+    return next((known.index(name) for name in names if name in known), None)
+
+
+def _cell(cells: Sequence[str], column: int | None) -> str:
+    return cells[column] if column is not None and column < len(cells) else ""
+
+
+def _label(cells: Sequence[str], column: int | None) -> str | None:
+    label = _cell(cells, column)
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label or None
+
+
+def _is_media(cell: str) -> bool:
+    return cell.lower().endswith(MEDIA_SUFFIXES)
+
+
+def _is_comment(path: Path, cells: Sequence[str]) -> bool:
+    return cells[0].startswith("#") and not _find(path, cells[0])
+
+
+def _find(manifest: Path, name: str) -> str | None:
+    """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+    name = name.replace("\\", "/")
+    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        if os.path.isfile(file := os.path.join(manifest.parent, spelling)):
+            return file
+    return None

@@ -1,0 +1,127 @@
+"""Lists of samples, as people and their programs save them."""
+
+import json
+import unicodedata
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.samples.labels import class_indices
+from gatecast_stages.samples.listing import list_data
+
+A, B = "my photos/a 1.jpg", "café, old.PNG"
+
+
+@pytest.fixture
+def listed(tmp_path):
+    def listed(content, name="list.txt", labels=True):
+        for file in (A, B, "notes.xyz"):
+            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).touch()
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        rows = list_data(tmp_path / name, labels).rows
+        return [(*(row.text or [row.path.removeprefix(f"{tmp_path}/")]), row.label) for row in rows]
+
+    return listed
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{A} 3\n{B} 12\n",
+        f"{A}\t3\r\n{B}\t12",
+        f"{A} 3\r{B} 12\r",
+        f"\ufeff{A};3\n;\n\n{B};12\n",
+        f"{A} 3\n{B} 12\n".encode("utf-16"),
+        f'path,label\n{A},3\n"{B}",12\n',
+        f'sep=,\nValidation set, May\n\nFile, Label\n"{A}", 3.0\n"{B}", 12.0\n',
+        f"id;Class ID;file;width\n1;3;{A};640\n2;12;{B};480\n",
+        f"label\tfile\n3\t{A}\nlabel\tfile\n12\t{B}\n",
+        f"# exported by hand\n  {A}   3 640 480\n'{B}' 12\n",
+        unicodedata.normalize("NFD", f"{A} 3\n{B} 12\n").replace("/", "\\"),
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(listed, content):
+    assert listed(content) == [(A, "3"), (B, "12")]
+
+
+def test_json_lines_name_files_or_hold_text(listed):
+    files = [{"label": 3, "image": A}, {"image": B, "label": "cat"}]
+    assert listed("\n".join(map(json.dumps, files)), "m.jsonl") == [(A, "3"), (B, "cat")]
+    texts = [{"text": "one\ntwo", "text_pair": "three", "label": 0}]
+    assert listed(json.dumps(texts[0]), "m.jsonl") == [("one\ntwo", "three", "0")]
+
+
+def test_text_keeps_its_punctuation(listed):
+    lines = ['Good, "very" good; 10', "# 1 film", "I opened holiday.jpg"]
+    assert listed("\n".join(lines)) == [(line, None) for line in lines]
+    assert listed('sentence\tlabel\n"Odd, quote\t1\nb\t0\n', "t.tsv") == [
+        ('"Odd, quote', "1"),
+        ("b", "0"),
+    ]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text('ab é,;"|\n', min_size=1).map(lambda text: f"a{text}b"), min_size=1),
+    st.sampled_from(",;\t"),
+)
+def test_quoted_text_survives_any_delimiter(listed, texts, delimiter):
+    rows = ('"' + text.replace('"', '""') + f'"{delimiter}{n}' for n, text in enumerate(texts))
+    found = listed("\r\n".join([f"Text{delimiter}Label", *rows]), "t.csv")
+    assert found == [(text, str(n)) for n, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("l.txt", f"{A} 3\ngone.jpg 4", r"l\.txt:2: .*gone\.jpg does not exist"),
+        ("l.txt", f"{A} 3\n{B}", r"l\.txt:2: give every sample a label"),
+        ("l.txt", f"notes.xyz 1\n{A} 3", r'l\.txt:1: "notes\.xyz.*" is not a picture'),
+        ("l.txt", f"{B} 3".encode("latin-1"), "not UTF-8"),
+        ("l.txt", "\n", "has no pictures"),
+        ("l.csv", "review,stars\nfine,3", 'no "text" column'),
+        ("l.csv", "text,label\nfine, really,1", r"l\.csv:2: more cells"),
+        ("l.jsonl", '{"text": "a"}\n[1]', r"l\.jsonl:2: each line"),
+    ],
+)
+def test_a_wrong_list_names_its_line(listed, name, content, words):
+    with pytest.raises(InputError, match=words):
+        listed(content, name)
+
+
+def test_folders_are_classes_and_debris_is_skipped(tmp_path):
+    for name in ("dog/1.jpg", "cat/x/2.JPG", "cat/._2.jpg", ".DS_Store", "__MACOSX/a.jpg", "a.md"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "dog" / "loop").symlink_to(tmp_path)
+    assert [row.label for row in list_data(tmp_path, labels=True).rows] == ["cat", "dog"]
+    assert not list_data(tmp_path).labelled
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "indices"),
+    [
+        (["10", "2"], [], [10, 2]),
+        (["10", "2"], ["1", "10", "2"], [1, 2]),
+        (["Great_White", "n01440764"], ["n01440764 tench, Tinca", "shark, great white"], [1, 0]),
+        (list("lkjihgfedcba"), [], range(11, -1, -1)),
+    ],
+)
+def test_labels_become_indices(labels, classes, indices):
+    assert class_indices(labels, classes, 12, True) == dict(zip(labels, indices, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "words"),
+    [
+        (["cat", "dog"], [], "classes: FILE"),
+        (["crane"], ["crane, bird", "crane, machine"], '"crane" is not'),
+        (["1", "12"], [], "count from 0"),
+    ],
+)
+def test_a_label_is_never_guessed(labels, classes, words):
+    with pytest.raises(InputError, match=words):
+        class_indices(labels, classes, 12, True)
