@@ -135,7 +135,7 @@ def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
         report, address = write_pages(result, plan, entry, run.output, workspace.logs)
         result = result.model_copy(update={"report": report})
         entry = entry.model_copy(update={"report": address})
-    except OSError as error:
+    except Exception as error:  # No chart is worth the result of a build.
         workspace.monitor.note(f"warning: the report was not written: {error}")
     try:
         history.record(entry)

@@ -41,7 +41,7 @@ def test_the_report_leads_with_the_cause_and_keeps_names_as_text(project, page):
 
     page.goto((project.out / "index.html").as_uri())
     assert page.locator("h2").all_inner_texts() == ["model: rejected", "good: passed"]
-    assert page.locator("svg.trend").count() == 2
+    assert page.locator("svg.trend circle").count() == 2
     page.get_by_role("link", name="model", exact=True).click()
     assert page.url == result.report.as_uri()
     assert page.locator(".lead").inner_text().startswith("custom: rejected at my-step: ")

@@ -82,7 +82,7 @@ def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, o
             }
         )
     entries[0]["push"] = [{"gatecast.orchestration.recovery.install": {}}]
-    pull = [{"prefect.deployments.steps.set_working_directory": {"directory": directory}}]
+    pull = [{"gatecast.orchestration.served.enter": {"directory": directory}}]
     text, yaml = io.StringIO(), YAML()
     yaml.width = 1 << 20
     yaml.dump({"pull": pull, "deployments": entries}, text)

@@ -68,6 +68,15 @@ def locate(name: str | None) -> tuple[Path, str]:
     return Path(configs[name]), os.environ[OUT]
 
 
+def enter(directory: str) -> dict[str, str]:
+    """The pull step of our `prefect.yaml`. Prefect's own does not expand `~` or `$NAME`."""
+    folder = Path(os.path.expandvars(directory)).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"this worker has no {folder}. Put a copy of the project there")
+    os.chdir(folder)
+    return {"directory": str(folder)}
+
+
 def _configs_in(folder: Path) -> list[Path]:
     files = sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
     return [path for path in files if path.stem != "prefect" and not path.name.startswith(".")]

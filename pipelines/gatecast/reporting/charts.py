@@ -19,7 +19,7 @@ TONES: tuple[Tone, ...] = ("plain", "muted", "bad")
 WIDTH = 520
 ROW_HEIGHT = 26
 LABEL_LENGTH = 30
-_ROOM_FOR_TEXT = 1.3
+_ROOM_FOR_TEXT = 1.45
 _GAP = (None, None)
 
 
@@ -142,7 +142,7 @@ def _padded(values: Sequence[float], after: float) -> tuple[float, float]:
 def _shortened(text: str, length: int = LABEL_LENGTH) -> str:
     """Layers differ in the ends of their names."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= length else f"{text[:8]}…{text[9 - length :]}"
+    return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
 def _svg(chart: Any, classes: str) -> Markup:
@@ -153,7 +153,7 @@ def _svg(chart: Any, classes: str) -> Markup:
             kind = child.get("class", "")
             if child.tag == "desc" and kind == "label":
                 child.tag = "title"
-            elif child.tag in ("defs", "desc", "title", "rect") or "tooltip" in kind:
+            elif child.tag in ("defs", "desc", "title", "rect") or "tooltip-overlay" in kind:
                 parent.remove(child)
     root.attrib.pop("id", None)
     root.set("class", f"chart {classes}")

@@ -14,7 +14,7 @@ from gatecast.reporting.charts import Point, Row, Tone, rows_chart, scatter_char
 from gatecast.result import BuildResult, StageResult
 from gatecast_stages.verification import Fidelity, VerifyOptions
 
-MAX_PAIRS = 8
+MAX_PAIRS = 6
 MAX_LAYERS = 16
 Z_95 = 1.96
 
@@ -125,7 +125,8 @@ def _tone(stage: StageResult, *checks: str) -> Tone:
 def _ratio(stage: StageResult) -> Row:
     worst = max(stage.timings, key=lambda timing: timing.ratio)
     tone: Tone = "plain" if worst.decision == "pass" else "bad"
-    return Row(stage.id, worst.ratio, f"{worst.ratio:.2f}", tone, worst.interval, worst.max_ratio)
+    text = f"{worst.ratio:.2f}, budget {worst.max_ratio:.2f}"
+    return Row(stage.id, worst.ratio, text, tone, worst.interval, worst.max_ratio)
 
 
 def _limit(stage: StageResult, name: str) -> float | None:
@@ -145,11 +146,15 @@ def _latencies(stages: Sequence[StageResult]) -> list[Row]:
 
 
 def _sizes(stages: Sequence[StageResult]) -> list[Row]:
-    return [
+    rows = [
         Row(s.id, size / 1e6, decimal(size), _tone(s, "size"), budget=_limit(s, "size"))
         for s in stages
         if (size := s.size_bytes)
     ]
+    sizes = (check.baseline for s in stages for check in s.checks if check.name == "size")
+    if megabytes := next(sizes, None):
+        rows.insert(0, Row("source", megabytes, decimal(round(megabytes * 1e6)), "muted"))
+    return rows
 
 
 def _fidelity(stage: StageResult) -> Fidelity:
@@ -199,5 +204,7 @@ def _pairs(pairs: Sequence[Pair]) -> list[Row]:
         for cost, tone in zip((pair.before, pair.after), sides, strict=True):
             if cost:
                 count = f", {cost.count} ops" if cost.count > 1 else ""
-                rows.append(Row(short_name(cost.name), cost.ms, f"{cost.ms:.3g} ms{count}", tone))
+                again = tone != "muted" and pair.before and pair.before.name == cost.name
+                label = "after" if again else short_name(cost.name)
+                rows.append(Row(label, cost.ms, f"{cost.ms:.3g} ms{count}", tone))
     return rows
