@@ -13,6 +13,9 @@ from gatecast_stages.measurements import Execution
 LAYERS_SHOWN = 20
 GROWTH = 1.5
 """An op count that has grown by this factor is worth a mention."""
+EXPECTED_OF_A_SPEED_UP = 0.5
+"""Where a stage has to make the model faster, each op is held against this share of its old time.
+So a large op that gained nothing comes before a small one that lost a little."""
 
 
 def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]:
@@ -54,9 +57,10 @@ def _executed(side: Side) -> Execution:
 
 
 def _suspect(op_types: Sequence[Pair], max_ratio: float, executed: Execution) -> Pair:
+    owed = 1 - min(max_ratio, EXPECTED_OF_A_SPEED_UP) if max_ratio < 1 else 0
+
     def over_budget(pair: Pair) -> float:
-        """Where a stage has to make the model faster, an op that merely kept its time is over."""
-        return pair.added_ms + max(0, 1 - max_ratio) * (pair.before.ms if pair.before else 0)
+        return pair.added_ms + owed * (pair.before.ms if pair.before else 0)
 
     present = {pair.after.type: pair for pair in reversed(op_types) if pair.after}
     worst = max((pair for pair in op_types if pair.after), key=over_budget)

@@ -1,6 +1,7 @@
 """A SavedModel in the user's own `libtensorflow`, called through the C API."""
 
 import ctypes as c
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ _DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
 # Field numbers, from TensorFlow's config.proto, meta_graph.proto and step_stats.proto.
 _INTRA_OP_THREADS, _INTER_OP_THREADS = 2, 5
 _SIGNATURES, _INPUTS, _OUTPUTS, _TENSOR_NAME = 5, 1, 2, 1
+_COLLECTIONS, _BYTES_LIST, _VALUE = 4, 2, 1
 _TRACE_LEVEL, _SOFTWARE_TRACE = 1, 1
 _STEP_STATS, _DEVICES, _NODES, _MICROSECONDS, _LABEL = 1, 1, 2, 5, 8
 
@@ -71,9 +73,7 @@ class LibTensorFlowRunner(Runner):
         self._checked(tf.TF_SetConfig, options, config, len(config))
         arguments = (options, None, bytes(path), (_TEXT * 1)(b"serve"), 1, self._graph, meta)
         self._session = self._checked(tf.TF_LoadSessionFromSavedModel, *arguments)
-        signatures = wire.mapping(wire.fields(_content(meta))[_SIGNATURES])
-        public = min(name for name in signatures if not name.startswith("__"))
-        signature = wire.fields(signatures.get("serving_default") or signatures[public])
+        signature = wire.fields(_chosen_signature(_content(meta)))
         self._inputs = self._ports(signature[_INPUTS], settings.signature.inputs)
         self._outputs = self._ports(signature[_OUTPUTS], settings.signature.outputs)
 
@@ -150,6 +150,15 @@ def _open_library(path: Path) -> Any:
         message = f"gate.runtime.libtensorflow: {path.name} does not give TensorFlow's C API"
         raise InputError(f"{message}: {error}") from None
     return library
+
+
+def _chosen_signature(meta_graph: bytes) -> bytes:
+    """The one that `tensorflow.saved_model` noted, or else the default or only one."""
+    fields = wire.fields(meta_graph)
+    signatures, key = wire.mapping(fields[_SIGNATURES]), "serving_default"
+    if noted := wire.mapping(fields[_COLLECTIONS]).get("gatecast_interface"):
+        key = json.loads(wire.fields(wire.fields(noted)[_BYTES_LIST][0])[_VALUE][0])["key"]
+    return signatures.get(key) or signatures[min(k for k in signatures if not k.startswith("__"))]
 
 
 def _content(buffer: Any) -> bytes:
