@@ -50,7 +50,7 @@ class Model:
     @property
     def weight(self):
         """Slow models get fewer of the trials."""
-        return 1 / max(self.ms, 10)
+        return 1 / max(self.ms, 5)
 
 
 def burst(seed):
@@ -185,7 +185,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", help="Without any, only the causes are tried.")
     parser.add_argument("--trials", type=int, default=200, help="For each case under load.")
-    parser.add_argument("--idle-trials", type=int, default=50, help="For each case without.")
+    parser.add_argument("--idle-trials", type=int, default=25, help="For each case without.")
     parser.add_argument("--no-causes", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

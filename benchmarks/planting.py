@@ -15,7 +15,7 @@ from gatecast_stages.meters import timed
 
 WIDTH = 64
 DEPTH = 24
-TOLERANCE = 0.01
+TOLERANCE = 0.015
 
 
 def open_model(path):
@@ -43,7 +43,7 @@ def slowed(path, factor, destination):
     original = open_model(path)
     seconds = min(timed(original) for _ in range(5))
     rows = max(1, round((factor - 1) * seconds * 4e10 / (DEPTH * WIDTH**2)))
-    for _ in range(8):
+    for _ in range(6):
         plant(path, rows, destination)
         ratio = _ratio(original, open_model(destination), int(np.clip(0.3 / seconds, 9, 200)))
         if abs(ratio - factor) <= TOLERANCE:

@@ -8,7 +8,10 @@ from gatecast.config.runtime import Runtime
 from gatecast_stages.frozen import Frozen
 
 Share = Annotated[float, Field(ge=0, le=1)]
-_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_ONE_OR_MORE = BeforeValidator(
+    lambda value: value if isinstance(value, list | tuple) else [value],
+    json_schema_input_type=PositiveInt | tuple[PositiveInt, ...],
+)
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1), _ONE_OR_MORE]
 Threads = Annotated[
     tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1), _ONE_OR_MORE

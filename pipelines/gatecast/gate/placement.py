@@ -110,7 +110,7 @@ def _installing(own: Placement, package: str, version: str | None, *more: str) -
     if not version:
         return replace(own, toolchain=ChosenRuntime(name, (package, *more)))
     numbers = tuple(int(part) for part in version.split(".")[:2] if part.isdigit())
-    old = ("numpy<2",) if numbers < _NUMPY_2_SINCE.get(name, ()) else ()
+    old = ("numpy<2",) if numbers < _NUMPY_2_SINCE.get(name.removesuffix("-gpu"), ()) else ()
     pin = f"{package}=={version}{'.*' if version.count('.') < 2 else ''}"
     return replace(own, toolchain=ChosenRuntime(f"{name}-{version}", (pin, *more, *old)))
 

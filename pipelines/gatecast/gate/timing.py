@@ -18,7 +18,9 @@ COLD_CACHES_MATTER_BELOW = 0.025
 MAX_CALLS = 100
 MIN_SECONDS = 0.2
 GROSS_AFTER_SECONDS = 2.0
-MAX_SECONDS = 8.0
+ROUNDS_ALLOWED = 250
+SECONDS_ALLOWED = (8.0, 60.0)
+"""Noise needs rounds, so a slower model gets more time, within these bounds."""
 MIN_ROUNDS_ALLOWED = 24
 EPOCH_SECONDS = 0.5
 EPOCH_ROUNDS = 12
@@ -32,7 +34,7 @@ def time_pair(
 ) -> Timing:
     """`timers` are the baseline's and the candidate's. `renew` gives both a fresh process."""
     calls = [_calls_per_block(timer) for timer in timers]
-    patience = MAX_SECONDS if budget.latency == "enforce" else MIN_SECONDS
+    least, most = SECONDS_ALLOWED if budget.latency == "enforce" else (MIN_SECONDS, MIN_SECONDS)
     epochs: list[list[latency.Round]] = [[]]
     warm: tuple[list[float], list[float]] = ([], [])
     elapsed = epoch_began = renewal = 0.0
@@ -50,6 +52,7 @@ def time_pair(
             return _timing(epochs, warm, limit, "fail")
         if elapsed < MIN_SECONDS:
             continue
+        patience = least if len(rounds) >= ROUNDS_ALLOWED else most
         out_of_time = elapsed > patience and len(rounds) >= MIN_ROUNDS_ALLOWED
         if decision := latency.decide(epochs, limit, out_of_time, renewable=bool(renew)):
             return _timing(epochs, warm, limit, decision)
