@@ -7,6 +7,7 @@ folder of pictures, and stops when it holds the ranges. Both decode with gatecas
 """
 
 import argparse
+import gc
 import itertools
 import json
 import multiprocessing
@@ -97,6 +98,7 @@ def _measure(side, path, feed):
 
     sys.stdout = sys.stderr
     calibrate = side[0](*side[1:])
+    gc.freeze()  # As a worker does after its imports.
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
         ranges = calibrate(path, feed, Path(scratch))
@@ -186,7 +188,7 @@ def main():
     parser.add_argument("images", type=Path, help="a folder of pictures")
     parser.add_argument("--models", nargs="+", default=MODELS, help="timm names")
     parser.add_argument("--samples", type=int, default=200)
-    parser.add_argument("--onnx-samples", type=int, default=32, help="ORT keeps every tensor")
+    parser.add_argument("--onnx-samples", type=int, default=64, help="ORT keeps every tensor")
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
