@@ -8,6 +8,9 @@ from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
 
+MIN_CONFIDENT_SHARE = 0.2
+MIN_CONFIDENT = 5
+"""With fewer confident samples than these, an output is not judged as class scores."""
 METRICS = ("top1", "top5", "agreement", "cosine")
 _METRIC_SCHEMA: dict[str, Any] = {"anyOf": [{"enum": list(METRICS)}, {"pattern": r"^.+:\w+$"}]}
 

@@ -274,6 +274,11 @@ def test_a_target_adapts_only_when_asked(planned, format):
     assert planned(text, "adapt.fold_normalisation=true")["adapt"].options.fold_normalisation
 
 
+def test_via_pins_its_own_converter_and_no_other(planned):
+    steps = planned("model: timm:x\ntargets: [saved-model: {via: onnx-tf}]")
+    assert [step.stage.via for step in steps.values() if step.pinned_via] == ["onnx-tf"]
+
+
 def toolchains(steps):
     return [step.stage.toolchain for step in steps.values() if step.kind == "calibrate"]
 

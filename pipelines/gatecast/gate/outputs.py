@@ -4,10 +4,15 @@ import hashlib
 from pathlib import Path
 
 from gatecast.gate.budget import Budget
-from gatecast_stages.verification import Fidelity, OutputFidelity, Score, VerifyOptions
+from gatecast_stages.verification import (
+    MIN_CONFIDENT,
+    MIN_CONFIDENT_SHARE,
+    Fidelity,
+    OutputFidelity,
+    Score,
+    VerifyOptions,
+)
 
-MIN_CONFIDENT_SHARE = 0.2
-MIN_CONFIDENT = 5
 MAX_GAIN = 1.5
 """Neither a cosine nor a top class changes when an output is scaled."""
 MIN_FAINT_COSINE = 0.9

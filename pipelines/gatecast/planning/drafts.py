@@ -71,7 +71,7 @@ def _target_drafts(document: Document, item: Item, format: str, target: Target) 
     others = [stage for stage in own if stage.via]
     chosen = next((stage for stage in others if stage.via == via), None)
     route = _route(document, item, format, target.format, None if chosen else via, others)
-    drafts = [Draft(stage, item.keys, pinned_via=bool(via and not chosen)) for stage in route]
+    drafts = [Draft(s, item.keys, pinned_via=bool(via) and s.via == via) for s in route]
     for stage in target.stages:
         options = stage.options | ({"via": via} if chosen and chosen.kind == stage.name else {})
         if not (stage.name == "calibrate" and chosen and reads_source(chosen)):
@@ -97,7 +97,7 @@ def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
     else:
         stages = (_stage(document, item, format, head.via),)
     options = {key: value for key, value in item.options.items() if key not in ("id", "to", "via")}
-    drafts = [Draft(stage, item.keys, pinned_via=bool(head.via)) for stage in stages]
+    drafts = [Draft(s, item.keys, pinned_via=bool(head.via) and s.via == head.via) for s in stages]
     for draft in drafts:
         draft.layers.append((options if draft is drafts[-1] else _only_gate(options), item.keys))
     drafts[-1].id = head.id or ""

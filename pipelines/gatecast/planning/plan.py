@@ -16,6 +16,8 @@ from gatecast_stages.errors import suggest
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.samples.listing import Listing
 
+_FROM_THE_CONFIG = ("hardware", "goal")
+"""Top-level keys that are the default of a stage's option of the same name."""
 _KEPT_BY_VERIFY = {"latency", "outputs", "min_agreement", "min_cosine", "max_cold_start_s"}
 """What a config allows `quantize`, `verify` must not then refuse."""
 
@@ -112,9 +114,8 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
 
 def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
     document, kind = project.document, draft.stage.options
-    merged: dict[str, Any] = {}
-    if "hardware" in kind.model_fields:
-        merged["hardware"] = project.config.hardware
+    shared = (key for key in _FROM_THE_CONFIG if key in kind.model_fields)
+    merged = {key: getattr(project.config, key) for key in shared}
     view = replace(document, origins={("stage",): document.where(draft.keys)})
     for given, keys in (
         *draft.layers,

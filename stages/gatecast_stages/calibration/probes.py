@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from gatecast_stages.calibration.statistics import Binned, bins_of
-from gatecast_stages.graph import Graph, Probe
+from gatecast_stages.graph import Graph, Op, Probe
 from gatecast_stages.runner import Array
 
 VALUES_PER_SAMPLE = 4096
@@ -26,7 +26,7 @@ class ExtremeProbes:
         for name in graph.activations:
             op = graph.producers.get(name)
             source = op.inputs[0] if op and op.inputs and op.inputs[0] in places else None
-            if op and source and _moves_values(op.kind, graph, name):
+            if op and source and _moves_values(op, graph):
                 places[name] = places[source]
                 if source in sigmoids:
                     sigmoids.add(name)
@@ -58,7 +58,7 @@ class ValueProbes:
         places: dict[str, int | None] = {}
         for name in graph.activations:
             op = graph.producers.get(name)
-            if op and op.inputs and op.inputs[0] in places and _moves_values(op.kind, graph, name):
+            if op and op.inputs and op.inputs[0] in places and _moves_values(op, graph):
                 places[name] = places[op.inputs[0]]
             elif op and op.kind == "sigmoid":
                 places[name] = None  # It is bounded, so it has no outliers to clip.
@@ -84,7 +84,11 @@ def _stride(size: int) -> int:
     return next(stride for stride in count(max(least, 1)) if math.gcd(stride, size) == 1)
 
 
-def _moves_values(kind: str, graph: Graph, output: str) -> bool:
-    """A pool's padding counts too: it is minus infinity, and must not set a range."""
-    pooled = [op.kind == "pool" for op in graph.consumers[output]]
-    return kind in ("reshape", "transpose") or (kind == "pad" and any(pooled) and all(pooled))
+def _moves_values(op: Op, graph: Graph) -> bool:
+    """Padding with zeros counts, since every range holds zero. So does a pool's padding, which is
+    minus infinity and must not set a range."""
+    if op.kind != "pad":
+        return op.kind in ("reshape", "transpose")
+    readers = {reader.kind for reader in graph.consumers[op.outputs[0]]}
+    names_no_value = len(op.inputs) == 2
+    return names_no_value or readers == {"pool"}

@@ -34,7 +34,12 @@ def network_of(
     layers = {op.name: layer for op in graph.ops if (layer := editor.layer(op))}
     levels = {op.name: editor.weight_levels(op, options) for op in graph.ops}
     useful = {
-        name: replace(own, lows=own.lows.clip(*limits), highs=own.highs.clip(*limits), pixels=own.pixels.clip(*limits))
+        name: replace(
+            own,
+            lows=own.lows.clip(*limits),
+            highs=own.highs.clip(*limits),
+            pixels=own.pixels.clip(*limits),
+        )
         for name, own in channels.items()
         for limits in [useful_interval(graph, name)]
     }

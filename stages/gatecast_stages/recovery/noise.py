@@ -30,7 +30,10 @@ def best_range(
     weights = network.importance[name] * factors**2
     ends, clipping = [], []
     for sign, extremes in ((-1, own.lows), (1, own.highs)):
-        peaks, pixels = extremes * (sign * caution.headroom / factors), own.pixels * (sign / factors)
+        peaks, pixels = (
+            extremes * (sign * caution.headroom / factors),
+            own.pixels * (sign / factors),
+        )
         tallest = np.maximum(peaks.max(axis=1), 0)
         ends.append(np.geomspace(tallest.max() + TINY, tallest.mean() / 3 + TINY, _CANDIDATES))
         usual = _excess(pixels, weights, ends[-1])
@@ -50,7 +53,9 @@ def _excess(rows: Array, weights: Array, ends: Array) -> Array:
     total, linear, square = (
         np.bincount(first, own * values**power, len(ends)).cumsum() for power in range(3)
     )
-    error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)[: len(ends)] / len(rows)
+    error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)[: len(ends)] / len(
+        rows
+    )
     return error
 
 

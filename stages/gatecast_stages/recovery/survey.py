@@ -40,7 +40,8 @@ class Channels:
     def divided(self, scales: Array) -> "Channels":
         return Channels(
             self.lows / scales,
-            self.highs / scales, self.pixels / scales,
+            self.highs / scales,
+            self.pixels / scales,
             self.mean / scales,
             self.mean_square / scales**2,
         )

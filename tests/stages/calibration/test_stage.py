@@ -103,6 +103,14 @@ def test_derived_extremes_are_the_true_ones_without_the_pools_padding(format, tm
         np.testing.assert_allclose([*ranges.values()], limits.clip([-9, 0], [0, 9]), atol=1e-5)
 
 
+@pytest.mark.parametrize(("value", "high"), [(None, 1), (7, 7)])
+def test_padding_sets_a_range_only_with_a_value_of_its_own(tmp_path, value, high):
+    net = OnnxBuilder(1, 4)
+    padded = net.op("Pad", net.input, np.array([0, 1, 0, 1]), *([np.float32(value)] * bool(value)))
+    found = statistics(net.save(tmp_path / "m.onnx", padded), np.ones((2, 4), np.float32))
+    assert choose_ranges(found, "minmax")["y"] == (0, high)
+
+
 @FORMATS
 @pytest.mark.parametrize("count", [1, 2, 7, 33])
 def test_every_sample_is_used_once(format, count, tmp_path):
