@@ -93,6 +93,8 @@ class BuildResult(Frozen):
     stopped_at: str | None = None
     warnings: tuple[str, ...] = ()
     stages: tuple[StageResult, ...] = ()
+    advice: tuple[str, ...] = ()
+    """How to pin the repairs, or what came nearest."""
     version: str | None = None
     """The published version that holds this model."""
     url: str | None = None

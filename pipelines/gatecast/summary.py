@@ -36,11 +36,8 @@ def remarks(build: BuildResult) -> list[str]:
     if data := last.fidelity.get("data"):
         lines.append(f"Outputs were compared on {last.fidelity['samples']} samples of {data}.")
     if build.artifact:
-        if any(stage.attempts for stage in build.stages):
-            names = ", ".join(name for stage in build.stages for name in stage.repairs)
-            lines.append(f"To skip the search, add to this target: gate: {{repairs: [{names}]}}")
-        return [*lines, f"Published {build.url or build.artifact}"]
-    lines += [build.message, *evidence(last)]
+        return [*lines, *build.advice, f"Published {build.url or build.artifact}"]
+    lines += [build.message, *evidence(last), *build.advice]
     if {"latency", "cold_start"} & set(last.failed_checks):
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
     if build.candidate:

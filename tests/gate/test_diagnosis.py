@@ -73,6 +73,12 @@ def test_layers_are_matched_across_formats_by_position():
     assert names == [("c1", "x"), ("c2", "y"), ("t", None)]
 
 
+def test_a_conversion_that_takes_over_a_name_is_not_that_layer():
+    after = layers(("y_int8", "FULLY_CONNECTED", 1), ("y", "DEQUANTIZE", 0.1))
+    pairs = by_layer(layers(("y", "FULLY_CONNECTED", 2)), after)
+    assert [(bool(p.before), p.after.name) for p in pairs] == [(True, "y_int8"), (False, "y")]
+
+
 def test_a_converter_s_long_name_is_cut_to_its_path():
     name = "pkg.models.Net/torch.nn.modules.container.Sequential_blocks/torch.nn.Conv2d_conv_dw;1"
     assert short_name(name).endswith("/blocks/conv_dw")

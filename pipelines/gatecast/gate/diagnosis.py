@@ -65,7 +65,7 @@ def _suspect(op_types: Sequence[Pair], max_ratio: float, executed: Execution) ->
     present = {pair.after.type: pair for pair in reversed(op_types) if pair.after}
     worst = max((pair for pair in op_types if pair.after), key=over_budget)
     islands = [pair for type, pair in present.items() if type in executed.islands]
-    if worst.after and family(worst.after.type) in ("quantize", "dequantize") and islands:
+    if worst.after and family(worst.after.type) in matching.CONVERSIONS and islands:
         # The conversions are there for the sake of the float ops between them.
         return max(islands, key=lambda pair: pair.after.ms if pair.after else 0)
     return worst

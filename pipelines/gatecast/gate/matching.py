@@ -26,6 +26,7 @@ _FAMILIES = {
     "dequantize": "dequantizelinear",
     "div": "realdiv",
 }
+CONVERSIONS = ("quantize", "dequantize")
 _FAMILY_OF = {word: family for family, words in _FAMILIES.items() for word in words.split()}
 
 
@@ -52,8 +53,10 @@ def by_layer(before: Sequence[Layer], after: Sequence[Layer]) -> list[Pair]:
     unique = [
         {n for n, c in Counter(x.name for x in side).items() if c == 1} for side in (before, after)
     ]
-    shared = unique[0] & unique[1]
     later = {layer.name: layer for layer in after}
+    # A conversion that is added after an op may take over the name of that op's output.
+    shared = unique[0] & unique[1]
+    shared -= {x.name for x in (*before, *after) if family(x.type) in CONVERSIONS}
     pairs = [Pair(before=_cost(x), after=_cost(later[x.name])) for x in before if x.name in shared]
     first, second = (
         _by_family([x for x in side if x.name not in shared]) for side in (before, after)
@@ -73,7 +76,7 @@ def short_name(name: str) -> str:
         return name
     longest = max(reversed(name.split(";")), key=lambda part: part.count("/"))
     path = "/".join(re.sub(r"^(\w+\.){2,}[A-Z][^_]*_", "", step) for step in longest.split("/"))
-    return path if len(path) <= 48 else f"...{path[-45:]}"
+    return path if len(path) <= 48 else "..." + re.sub(r"^[^/]*(?=/.{8})", "", path[-45:])
 
 
 def _by_family(layers: Sequence[Layer]) -> defaultdict[str, list[Layer]]:

@@ -21,6 +21,7 @@ _DTYPES = {
     10: "bool", 19: "float16",
 }  # fmt: skip
 _DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
+_NO_WORK = ("Const", "NoOp", "Identity", "_Arg", "_Retval")
 
 # Field numbers, from TensorFlow's config.proto, meta_graph.proto and step_stats.proto.
 _INTRA_OP_THREADS, _INTER_OP_THREADS = 2, 5
@@ -105,7 +106,8 @@ class LibTensorFlowRunner(Runner):
                         totals[label[1], label[2]] += sum(node[_MICROSECONDS]) / 1000
             for key, ms in totals.items():
                 runs[key].append(ms)
-        return [Layer(name=name, type=type, ms=min(ms)) for (name, type), ms in runs.items()]
+        layers = (Layer(name=name, type=type, ms=min(ms)) for (name, type), ms in runs.items())
+        return [layer for layer in layers if layer.type not in _NO_WORK]
 
     def _ports(self, entries: list[bytes], specs: Sequence[TensorSpec]) -> Any:
         infos, ports = wire.mapping(entries), (_Port * len(specs))()
