@@ -279,6 +279,18 @@ def test_via_pins_its_own_converter_and_no_other(planned):
     assert [step.stage.via for step in steps.values() if step.pinned_via] == ["onnx-tf"]
 
 
+def test_via_pt2e_replaces_calibrate_and_quantize(planned):
+    text = "model: timm:x\ndata: {calibration: s.npy}\ntargets:\n- litert-int8"
+    assert planned(text)["quantize"].stage.via is None
+    steps = planned(text + ": {via: pt2e}")
+    assert list(steps) == ["export", "optimize", "quantize", "verify"]
+    assert steps["quantize"].stage.via == "pt2e"
+    with pytest.raises(InputError, match="needs a PyTorch source"):
+        planned(text.replace("timm:x", "m.tflite") + ": {via: pt2e}")
+    with pytest.raises(InputError, match="would undo adapt"):
+        planned(text + ": {via: pt2e, layout: nhwc}")
+
+
 def toolchains(steps):
     return [step.stage.toolchain for step in steps.values() if step.kind == "calibrate"]
 

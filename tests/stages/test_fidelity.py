@@ -7,6 +7,8 @@ from gatecast.gate.outputs import judge_outputs, metric_unchanged, output_warnin
 from gatecast_stages.errors import InputError
 from gatecast_stages.fidelity import Tally, compare, write_outputs
 from gatecast_stages.verification import VerifyOptions
+from tests.models import OnnxBuilder, classifier_project
+from tests.project import passed, stages
 
 
 @pytest.fixture
@@ -192,3 +194,28 @@ def test_rounding_an_ordinary_output_raises_no_alarm(kind, samples):
             output = ORDINARY[kind](normal(samples, width, seed=seed), normal(width, seed=99))
             faint = tally(output, int8(output)).faint
             assert not faint or faint.cosine > 0.9, (seed, width, faint)
+
+
+def test_int8_on_a_real_detection_head_is_rejected_at_quantize(project):
+    net = OnnxBuilder(1, 3, 8, 8)
+    boxes = net.op("Mul", net.op("Sigmoid", net.conv(net.input, 3, 4)), np.float32(640))
+    scores = net.op("Sigmoid", net.conv(net.input, 3, 6))
+    net.save(project.folder / "m.onnx", net.op("Concat", boxes, scores, axis=1), 1, 10, 8, 8)
+    project.samples("s.npy", 16, 3, 8, 8)
+    (build,) = project.run(
+        "model: m.onnx\ndata: {calibration: s.npy}\ntargets: [onnx-int8]\n"
+        "gate: {latency: off, repair: false}"
+    ).builds
+    assert (build.status, build.stopped_at) == ("rejected", "quantize")
+    assert "6 channels of up to" in build.message
+
+
+def test_editing_your_metric_changes_the_verdict(project):
+    project.write("own.py", "def score(outputs, reference, label): return 1")
+    config = classifier_project(project, "onnx") + (
+        "targets: [onnx-float16: {metric: 'own.py:score'}]\ngate: {latency: off}"
+    )
+    assert stages(passed(project.run(config)))["verify"].fidelity["scores"]["own.py:score"]
+    assert stages(passed(project.run()))["verify"].cached
+    project.write("own.py", "def score(a, b, label): return float((a['y'] == b['y']).all())")
+    assert "rejected at verify: own.py:score fell from 1 to 0" in project.run().builds[0].message
