@@ -3,14 +3,14 @@
 from functools import cache
 
 from gatecast.planning.steps import Steps
-from gatecast.repairs import exporting, litert, onnx, tensorflow, transformers
+from gatecast.repairs import exporting, litert, measured, onnx, tensorflow, transformers
 from gatecast.repairs.repair import Repair
 from gatecast_stages.catalog import declared
 
 
 @cache
 def all_repairs() -> tuple[Repair, ...]:
-    modules = (exporting, tensorflow, transformers, litert, onnx)
+    modules = (exporting, tensorflow, transformers, litert, onnx, measured)
     return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))
 
 

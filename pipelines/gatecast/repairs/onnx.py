@@ -1,6 +1,12 @@
 """Keeps a quantized ONNX model on ONNX Runtime's fast kernels."""
 
-from gatecast.repairs.repair import Repair, inserting_rewrite, keeping_float, quantizes
+from gatecast.repairs.repair import (
+    Repair,
+    inserting_rewrite,
+    keeping_float,
+    may_use_float,
+    quantizes,
+)
 
 REPAIRS = (
     Repair(
@@ -9,6 +15,36 @@ REPAIRS = (
         fits=quantizes("onnx", "static"),
         foreseen=lambda model: "ReduceMean" in model.ops,
         change=inserting_rewrite("mean-as-pool"),
+    ),
+    Repair(
+        name="decompose-hard-swish",
+        reason="HardSwish and HardSigmoid have no int8 kernel, and the Add and Mul in them do",
+        fits=quantizes("onnx", "static"),
+        foreseen=lambda model: not {"HardSwish", "HardSigmoid"}.isdisjoint(model.ops),
+        change=inserting_rewrite("decompose-hard-swish"),
+    ),
+    Repair(
+        name="pad-input-channels",
+        reason="the direct int8 convolution needs a multiple of four channels",
+        fits=quantizes("onnx", "static"),
+        foreseen=lambda model: (
+            "Conv" in model.ops and any(3 in spec.shape[1:] for spec in model.signature.inputs)
+        ),
+        change=inserting_rewrite("pad-input-channels"),
+    ),
+    Repair(
+        name="keep-silu-float",
+        reason="the fused float SiLU is faster than the int8 sigmoid and product, and closer",
+        fits=lambda step: quantizes("onnx", "static")(step) and may_use_float(step),
+        foreseen=lambda model: "Sigmoid" in model.ops and "Mul" in model.ops,
+        change=keeping_float("silu"),
+    ),
+    Repair(
+        name="vectorise-elu",
+        reason="Elu has no vector kernel, and the Exp, Min and Max that make it up do",
+        fits=lambda step: step.stage.takes == "onnx" and step.kind in ("optimize", "quantize"),
+        foreseen=lambda model: "Elu" in model.ops,
+        change=inserting_rewrite("vectorise-elu"),
     ),
     Repair(
         name="keep-convolutions-float",

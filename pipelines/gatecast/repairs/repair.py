@@ -40,9 +40,14 @@ class Repair:
     """Whether to try it, once the gate has measured the step without it."""
     foreseen: Callable[[Artifact], bool] = lambda _: False
     """Whether the step's input makes it so sure a win that the step is first tried with it."""
+    tailored: Callable[[Evidence], Change] | None = None
+    """For a change that depends on what the gate saw. It replaces `change` during a search."""
+    for_accuracy: bool = False
+    """Whether it is kept for bringing the outputs closer, even where that costs time."""
 
-    def apply(self, steps: Steps, id: str) -> Steps:
-        steps = self.change(steps, position(steps, id))
+    def apply(self, steps: Steps, id: str, evidence: Evidence | None = None) -> Steps:
+        change = self.tailored(evidence) if self.tailored and evidence else self.change
+        steps = change(steps, position(steps, id))
         return tuple(
             replace(s, repairs=(*s.repairs, self.name)) if s.id == id else s for s in steps
         )
@@ -50,6 +55,10 @@ class Repair:
 
 def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
     return lambda step: step.stage.takes == format and step.mode == mode
+
+
+def may_use_float(step: Step) -> bool:
+    return bool(step.mode) and not getattr(step.options, "integer_only", False)
 
 
 def editing_step(edit: Callable[[Step], Step]) -> Change:
@@ -69,10 +78,14 @@ def inserting_rewrite(name: str) -> Change:
 
     def change(steps: Steps, index: int) -> Steps:
         step = steps[index]
+        if any(other.id == name for other in steps):
+            return steps
         stage = next(s for s in all_stages() if s.via == name and s.takes == step.stage.takes)
         while index and not steps[index - 1].stage.gives and steps[index - 1].kind != "verify":
             index -= 1
-        rewrite = Step(name, stage, stage.options(), step.gate, serves=step.id)
+        # Its outputs are checked at once. Its speed counts only at the step that it serves.
+        gate = step.gate.model_copy(update={"latency": "off"})
+        rewrite = Step(name, stage, stage.options(), gate, serves=step.id)
         return (*steps[:index], rewrite, *steps[index:])
 
     return change

@@ -37,12 +37,31 @@ def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
 
 
 def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
-    """A depthwise convolution, whose factors are exact in int8 as those of a MUL are not."""
+    """A depthwise convolution, whose factors are exact in int8 as those of a MUL are not.
+
+    Where `op` only adds a number, as a hard-swish's gate does, the convolution takes its place.
+    """
     position = [model.name(index) for index in op.inputs].index(rescale.tensor)
     source, factors = op.inputs[position], rescale.factors.astype(np.float32)
-    weights = model.add_constant(f"{rescale.name}/weights", factors.reshape(1, 1, 1, -1))
-    bias = model.add_constant(f"{rescale.name}/bias", np.zeros_like(factors))
-    op.inputs[position] = output = model.add_tensor(rescale.name, model.shape(source))
     options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
-    added = model.make_op(_DEPTHWISE, [source, weights, bias], [output], options)
-    model.ops.insert(model.ops.index(op), added)
+    bias, place = np.zeros_like(factors), model.ops.index(op)
+    if model.type_of(op) == "ADD" and (shift := model.constant(op.inputs[1 - position])).size == 1:
+        bias += shift.item()
+        options.fusedActivationFunction = op.builtinOptions.fusedActivationFunction
+        output = model.ops.pop(place).outputs[0]
+    else:
+        op.inputs[position] = output = model.add_tensor(rescale.name, model.shape(source))
+    weights = model.add_constant(f"{rescale.name}/weights", factors.reshape(1, 1, 1, -1))
+    inputs = [source, weights, model.add_constant(f"{rescale.name}/bias", bias)]
+    model.ops.insert(place, model.make_op(_DEPTHWISE, inputs, [output], options))
+
+
+def make_room_for_bias(model: Flatbuffer, op: Operator, input_step: float) -> None:
+    """A bias is held in 32 bits, in steps that shrink with its channel's weights. Where the
+    weights have died it overflows, so give that channel one weight too small to matter."""
+    if layer := read_layer(model, op):
+        least = np.abs(layer.bias) * 127 / (input_step * 2**30)
+        if (starved := np.abs(layer.weights).max(axis=(1, 2)) < least).any():
+            weights = layer.weights.copy()
+            weights[starved, 0, 0] = least[starved]
+            write_layer(model, op, Layer(weights, layer.bias))

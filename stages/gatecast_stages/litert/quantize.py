@@ -15,6 +15,7 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Quantized, Recipe
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.integer_io import set_integer_io
+from gatecast_stages.litert.layers import make_room_for_bias
 from gatecast_stages.litert.model import graph_of, op_name
 
 BLOCK = 32
@@ -25,6 +26,10 @@ _NO_QUANTIZE = algorithm_manager.AlgorithmName.NO_QUANTIZE
 
 def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantized:
     model = original.copy()
+    for op in model.ops if recipe.options.activations != "int16" else ():
+        limits = recipe.ranges.get(model.name(op.inputs[0])) if op.inputs else None
+        if limits and limits[0] < limits[1] and op_name(model, op) not in recipe.float_ops:
+            make_room_for_bias(model, op, (limits[1] - limits[0]) / 255)
     ranges = {}
     for index in range(len(model.tensors)):
         if limits := recipe.ranges.get(model.name(index)):

@@ -7,6 +7,7 @@ from gatecast_stages.stage import Format, Lock, Source, Stage
 _HERE = __name__
 _REWRITES = {
     "mean-as-pool": "mean_as_pool",
+    "vectorise-elu": "elu",
     "decompose-hard-swish": "hard_swish",
     "pad-input-channels": "input_channels",
 }

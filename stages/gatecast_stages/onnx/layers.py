@@ -44,12 +44,24 @@ def write_layer(model: ir.Model, node: ir.Node, layer: Layer) -> None:
 
 
 def add_rescale(model: ir.Model, node: ir.Node, rescale: Rescale) -> None:
-    """A depthwise convolution, whose factors are exact in int8 as those of a Mul are not."""
+    """A depthwise convolution, whose factors are exact in int8 as those of a Mul are not.
+
+    Where `node` only adds a number, as a hard-swish's gate does, the convolution takes its place.
+    """
     index, source = next(
         (i, v) for i, v in enumerate(node.inputs) if v and v.name == rescale.tensor
     )
     factors = rescale.factors.astype(np.float32).reshape(-1, 1, 1, 1)
     inputs = [source, add_constant(model, f"{rescale.name}/weights", factors)]
+    shift = constant_of(node.inputs[1 - index]) if node.op_type == "Add" else None
+    if shift is not None and shift.size == 1:
+        bias = np.full(len(factors), shift.numpy().item(), np.float32)
+        inputs.append(add_constant(model, f"{rescale.name}/bias", bias))
+        node.op_type, node.attributes["group"] = "Conv", ir.AttrInt64("group", len(factors))
+        node.resize_inputs(len(inputs))
+        for position, value in enumerate(inputs):
+            node.replace_input_with(position, value)
+        return
     output = ir.Value(name=rescale.name, type=source.type, shape=source.shape)
     added = ir.node("Conv", inputs, {"group": len(factors)}, outputs=[output], name=rescale.name)
     model.graph.insert_before(node, added)

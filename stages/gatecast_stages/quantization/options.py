@@ -2,10 +2,22 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from gatecast_stages.calibration.options import RangeMethod
+from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
+
+
+class Recovery(Frozen):
+    """The budgets that the search for accuracy works to."""
+
+    min_agreement: Annotated[float, Field(ge=0, le=1)] = 0.97
+    """For class scores."""
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] = 0.98
+    """For any other output."""
+    max_ratio: PositiveFloat | None = None
+    """The latency, against float, past which a candidate is a last resort."""
 
 
 class QuantizeOptions(Options):
@@ -31,6 +43,16 @@ class QuantizeOptions(Options):
     """Kinds of op to leave in float, where the model has any."""
     hardware: Literal["portable", "host"] = "portable"
     """`portable` keeps the model right on x86 without VNNI. Default: the config's `hardware`."""
+    goal: Literal["latency", "size", "accuracy"] = "latency"
+    """What a search prefers, within the budgets. Default: the config's `goal`."""
+    recover: Recovery | None = None
+    """Search for accuracy. The `recover-accuracy` repair sets this from the gate's budgets."""
+    search_seconds: PositiveFloat = 90
+    """After this long, a search starts no new candidate."""
+
+    @property
+    def reads_data(self) -> bool:
+        return self.recover is not None
 
     @property
     def needs_histograms(self) -> bool:
@@ -45,6 +67,7 @@ class QuantizeOptions(Options):
     def _fit_the_mode(self) -> Self:
         static_only = {
             "ranges": self.ranges != "mean",
+            "recover": self.recover is not None,
             "io": self.io != "float",
             "integer_only": self.integer_only,
             "activations": self.activations in ("int8", "int16"),

@@ -1,16 +1,19 @@
 """The `quantize` stage."""
 
 from collections import Counter
-from collections.abc import Mapping
+from functools import partial
+
+from pydantic import JsonValue
 
 from gatecast_stages.artifact import Encoding, Signature, TensorSpec
 from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError, StageError
-from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Recipe
+from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
 from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.recovery.stage import recover
 from gatecast_stages.stage import Job, Product
 
 
@@ -28,12 +31,18 @@ def run(job: Job[QuantizeOptions]) -> Product:
     if options.mode == "static":
         ranges = ranges_for(graph, Statistics.load(job.sides["calibrate"]), options)
         float_ops |= exclusions.without_range(graph, ranges)
-    quantized = editor.quantize(Recipe(options, ranges, frozenset(float_ops)), job.destination)
+    recipe = Recipe(options, ranges, frozenset(float_ops))
+    signature_of = partial(_with_integer_io, job.model.signature, graph, options.io)
+    facts: dict[str, JsonValue] = {}
+    if options.recover and not job.model.quantized:
+        quantized, facts["trade_offs"] = recover(job, editor, recipe, signature_of)
+    else:
+        quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:
         raise StageError(_not_integer_only(quantized.float_ops))
-    signature = _with_integer_io(job.model.signature, graph, quantized.interface, options.io)
-    left = Counter(op.type for op in quantized.float_ops if options.mode == "static")
-    return Product(signature=signature, facts={"float_ops": dict(left)})
+    if options.mode == "static":
+        facts["float_ops"] = dict(Counter(op.type for op in quantized.float_ops))
+    return Product(signature=signature_of(quantized), facts=facts)
 
 
 def _has_float_weights(graph: Graph) -> bool:
@@ -63,12 +72,12 @@ def _not_integer_only(ops: tuple[Op, ...]) -> str:
 
 
 def _with_integer_io(
-    signature: Signature, graph: Graph, interface: Mapping[str, tuple[float, int]], io: str
+    signature: Signature, graph: Graph, io: str, quantized: Quantized
 ) -> Signature:
     def changed(spec: TensorSpec, tensor: str) -> TensorSpec:
-        if tensor not in interface:
+        if tensor not in quantized.interface:
             return spec
-        (step, zero_point), old = interface[tensor], spec.encoding or Encoding()
+        (step, zero_point), old = quantized.interface[tensor], spec.encoding or Encoding()
         scale = tuple(value / step for value in old.scale)
         offset = tuple(value / step + zero_point for value in old.offset)
         encoding = old.model_copy(update={"scale": scale, "offset": offset})

@@ -1,6 +1,5 @@
 """Turns a set of choices into a quantized model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
 from gatecast_stages.recovery import biases, equalise
-from gatecast_stages.recovery.gates import EVERYTHING, useful_interval
+from gatecast_stages.recovery.gates import useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.recovery.noise import Caution, best_range, is_rounded
@@ -47,10 +46,9 @@ class Maker:
         edited = self._scratch / f"equalised{destination.suffix}"
         self._editor.edit(biases.corrected(network, float_ops), rescales, edited)
         editor = type(self._editor)(edited)
-        ranges = {**self._recipe.ranges, **self._ranges(network, choices.caution)}
-        for rescale in rescales:
-            own = self._network.channels[rescale.tensor]
-            seen = (min(own.lows.min(), 0), max(own.highs.max(), 0))
+        ranges = self._ranges(network, choices.caution)
+        for rescale in (added for added in rescales if added.name in editor.graph.tensors):
+            seen = self._network.channels[rescale.tensor].extent
             low, high = np.clip(seen, *useful_interval(editor.graph, rescale.name))
             ranges[rescale.name] = (float(low), float(high))
         float_ops |= {rescale.name for rescale in rescales if rescale.op in float_ops}
@@ -71,22 +69,16 @@ class Maker:
         pixels = sum(self._network.pixels(tensor) for _, tensor in scaling.group.gates)
         return scaling.gain / (pixels * len(scaling.scales) + _OP_OVERHEAD)
 
-    def _ranges(self, network: Network, caution: Caution) -> Mapping[str, Range]:
-        graph, ranges = network.graph, dict[str, Range]()
-        as_calibrated = answers(graph).union(graph.inputs)
-        for name in graph.activations:
-            op = graph.producers.get(name)
-            if not op or name not in network.channels or name not in self._recipe.ranges:
+    def _ranges(self, network: Network, caution: Caution) -> dict[str, Range]:
+        graph, ranges = network.graph, dict(self._recipe.ranges)
+        as_calibrated = answers(graph)
+        for name, op in graph.producers.items():
+            if name not in network.channels or name not in ranges or name in as_calibrated:
                 continue
             if op.kind in ("pad", "reshape", "transpose"):
-                ranges[name] = ranges.get(
-                    op.inputs[0], self._recipe.ranges.get(op.inputs[0], self._recipe.ranges[name])
-                )
-            elif name not in as_calibrated:
-                own = network.channels[name]
-                # No headroom past a bound: a fused clamp lives on only as the end of the range.
-                seen = (min(own.lows.min(), 0), max(own.highs.max(), 0))
-                limits = seen if is_gate(graph, name) else EVERYTHING
-                low, high = np.clip(best_range(network, name, caution)[0], *limits)
-                ranges[name] = (min(float(low), 0), max(float(high), 0))
+                ranges[name] = ranges.get(op.inputs[0], ranges[name])
+            elif not is_gate(graph, name) or op.name in network.layers:
+                ranges[name] = best_range(network, name, caution)[0]
+            else:
+                ranges[name] = network.channels[name].extent
         return ranges

@@ -16,9 +16,12 @@ _CANDIDATES = 16
 
 @dataclass(frozen=True)
 class Caution:
+    """How much clipping is feared. The search measures several of these."""
+
     weight: float = 1.0
+    """What an error from clipping counts for, beside one from rounding."""
     peak: float = 4.0
-    headroom: float = 1.0
+    """How many pixels each sample's peak stands for. The drawn pixels miss rare peaks."""
 
 
 def best_range(
@@ -30,10 +33,7 @@ def best_range(
     weights = network.importance[name] * factors**2
     ends, clipping = [], []
     for sign, extremes in ((-1, own.lows), (1, own.highs)):
-        peaks, pixels = (
-            extremes * (sign * caution.headroom / factors),
-            own.pixels * (sign / factors),
-        )
+        peaks, pixels = extremes * (sign / factors), own.pixels * (sign / factors)
         tallest = np.maximum(peaks.max(axis=1), 0)
         ends.append(np.geomspace(tallest.max() + TINY, tallest.mean() / 3 + TINY, _CANDIDATES))
         usual = _excess(pixels, weights, ends[-1])

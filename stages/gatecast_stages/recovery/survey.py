@@ -37,6 +37,10 @@ class Channels:
         variance: Array = np.maximum(self.mean_square - self.mean**2, 0)
         return variance
 
+    @property
+    def extent(self) -> tuple[float, float]:
+        return min(float(self.lows.min()), 0), max(float(self.highs.max()), 0)
+
     def divided(self, scales: Array) -> "Channels":
         return Channels(
             self.lows / scales,

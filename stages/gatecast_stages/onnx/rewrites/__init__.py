@@ -1,7 +1,10 @@
 """Exact rewrites of an ONNX graph, one family per file."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
@@ -17,3 +20,7 @@ def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule]) -> Product:
         passes.NameFixPass()(model)
         write(model, job.destination)
     return Product(facts={"rewritten": count}, unchanged=not count)
+
+
+def scalar(op: Any, value: float) -> Any:
+    return op.Constant(value=ir.tensor(np.array(value, np.float32)))

@@ -6,11 +6,10 @@ Add and Mul have one, and the Clip becomes the range of the Add's output.
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.rewrites import apply
+from gatecast_stages.onnx.rewrites import apply, scalar
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 
@@ -18,11 +17,8 @@ _CLIP_TAKES_INPUTS = 11
 
 
 def _hard_sigmoid(op: Any, x: ir.Value, alpha: float, beta: float) -> Any:
-    def constant(value: float) -> Any:
-        return op.Constant(value=ir.tensor(np.array(value, np.float32)))
-
-    clipped = op.Clip(op.Add(x, constant(beta / alpha)), constant(0), constant(1 / alpha))
-    return op.Mul(clipped, constant(alpha))
+    clipped = op.Clip(op.Add(x, scalar(op, beta / alpha)), scalar(op, 0), scalar(op, 1 / alpha))
+    return op.Mul(clipped, scalar(op, alpha))
 
 
 class HardSwish(RewriteRuleClassBase):

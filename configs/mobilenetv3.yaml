@@ -1,0 +1,8 @@
+# yaml-language-server: $schema=../docs/gatecast.schema.json
+# Static int8 leaves every hard-swish outside XNNPACK, and loses accuracy. Both are repaired.
+# For a model to ship, calibrate on pictures like those that it will see.
+model: timm:mobilenetv3_large_100.ra_in1k
+data:
+  calibration: ../.demo/photographs
+targets:
+  - litert-int8

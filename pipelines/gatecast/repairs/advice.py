@@ -1,0 +1,43 @@
+"""What to tell the user once a search is over: how to pin it, or what came nearest."""
+
+from collections.abc import Sequence
+
+from gatecast.planning.steps import Step
+from gatecast.result import StageResult
+
+_NEAREST = 3
+
+
+def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
+    last = rows[-1]
+    if last.verdict in ("pass", "repaired"):
+        return _pin(rows, steps) if any(row.attempts for row in rows) else ()
+    if last.verdict != "fail" or not steps[-1].mode or not steps[-1].gate.repair:
+        return ()
+    lines = [
+        f"Nearest with {', '.join(one.repairs) or 'no repair'}: {one.cause}"
+        for one in last.attempts[-_NEAREST:]
+    ]
+    measured = sorted(last.facts.get("trade_offs", ()), key=lambda one: one["loss"])
+    lines += (
+        f"Nearest in the search: {one['label']}, at {one['ratio']:.2f} times float's latency and "
+        f"{one['loss']:.2g} times the error that it aims for"
+        for one in measured[:_NEAREST]
+    )
+    right = [
+        one for one in last.attempts or (last,) if one.ratio and "output" not in str(one.cause)
+    ]
+    if "latency" in last.failed_checks and all((one.ratio or 1) > 0.9 for one in right):
+        lines.append(
+            "No candidate is both right and clearly faster: float is the best choice here."
+        )
+    return tuple(lines)
+
+
+def _pin(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
+    names = dict.fromkeys(name for row in rows for name in row.repairs)
+    keys = [f"gate: {{repairs: [{', '.join(names)}]}}"]
+    for step in steps:
+        if "keep-slower-ops-float" in step.repairs:
+            keys.append(f"exclude: [{', '.join(map(repr, getattr(step.options, 'exclude', ())))}]")
+    return (f"To skip the search, add to this target: {', '.join(keys)}",)

@@ -1,0 +1,73 @@
+"""Repairs for either format, which go by what the gate measured."""
+
+from gatecast.gate.budget import STATIC
+from gatecast.gate.matching import family
+from gatecast.planning.steps import Step
+from gatecast.repairs.repair import Change, Evidence, Repair, editing_step, may_use_float
+from gatecast_stages.quantization.options import Recovery
+
+CLOSE_ENOUGH_DB = 25
+"""Above this, with every confident answer the same, a search has nothing worth finding."""
+_NOTICEABLE = 0.03
+"""The share of the model's time that an op type must have added."""
+
+
+def _lost_accuracy(evidence: Evidence) -> bool:
+    fidelity = evidence.report.fidelity if evidence.report else None
+    return evidence.failed("outputs") or any(
+        output.sqnr_db < CLOSE_ENOUGH_DB or output.agreement not in (None, 1)
+        for output in (fidelity.outputs.values() if fidelity else ())
+    )
+
+
+def _recovering(step: Step) -> Step:
+    gate = step.gate
+    limit = (gate.max_ratio or STATIC) if gate.latency == "enforce" else None
+    budgets = Recovery(
+        min_agreement=gate.min_agreement, min_cosine=gate.min_cosine, max_ratio=limit
+    )
+    return step.with_options(recover=budgets)
+
+
+def _slower_types(evidence: Evidence) -> list[str]:
+    """The input's op types that take longer now. Conversions are a cost of their neighbours."""
+    report = evidence.report
+    if not (report and report.diagnosis and report.worst and evidence.failed("latency")):
+        return []
+    least = _NOTICEABLE * report.worst.baseline_ms
+    slower = {
+        family(pair.before.type)
+        for pair in report.diagnosis.op_types
+        if pair.before and pair.after and pair.added_ms > least
+    }
+    return [type for type in evidence.model.ops if family(type) in slower]
+
+
+def _excluding_slower(evidence: Evidence) -> Change:
+    def edit(step: Step) -> Step:
+        excluded = getattr(step.options, "exclude", ())
+        return step.with_options(exclude=(*excluded, *_slower_types(evidence)))
+
+    return editing_step(edit)
+
+
+REPAIRS = (
+    Repair(
+        name="keep-slower-ops-float",
+        reason="some ops were measured to be slower once quantized",
+        fits=may_use_float,
+        symptom=lambda evidence: bool(_slower_types(evidence)),
+        tailored=_excluding_slower,
+        change=lambda steps, _: steps,  # Once pinned, the config's `exclude` holds the types.
+    ),
+    Repair(
+        name="recover-accuracy",
+        reason="equalised channels, corrected biases and fitted ranges bring the outputs closer",
+        fits=lambda step: (
+            step.mode == "static" and getattr(step.options, "activations", None) != "int16"
+        ),
+        symptom=_lost_accuracy,
+        change=editing_step(_recovering),
+        for_accuracy=True,
+    ),
+)

@@ -1,0 +1,89 @@
+"""Tries the repairs that a step's symptoms call for, and keeps those that the gate finds better."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from gatecast.outcome import Outcome
+from gatecast.planning.steps import Step, Steps, position
+from gatecast.repairs import all_repairs
+from gatecast.repairs.repair import Evidence, Repair
+from gatecast.stepping import Stepper
+from gatecast_stages.errors import InputError
+
+WORTHWHILE = 0.97
+"""Between two attempts that pass, a repair has to gain more than timing noise can."""
+WORTHWHILE_DB = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A chain, run as far as one of its steps."""
+
+    steps: Steps
+    outcomes: list[Outcome]
+
+    @property
+    def last(self) -> Outcome:
+        return self.outcomes[-1]
+
+
+def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Trial, list[Trial]]:
+    """The best trial of one step, and all that were made."""
+
+    def attempt(chain: Steps) -> Trial:
+        return Trial(chain, stepper.attempt(target, chain[: position(chain, step.id) + 1]))
+
+    searching = step.gate.repair and step.gate.repairs is None
+    untried = [repair for repair in all_repairs() if searching and repair.fits(step)]
+    earlier = steps[: position(steps, step.id)]
+    while earlier and earlier[-1].kind == "calibrate":
+        earlier = earlier[:-1]
+    model = stepper.attempt(target, earlier)[-1].after.model if earlier else stepper.source
+    foreseen = [repair for repair in untried if repair.foreseen(model)]
+    untried = [repair for repair in untried if repair not in foreseen]
+    while True:
+        best = attempt(reduce(lambda chain, repair: repair.apply(chain, step.id), foreseen, steps))
+        # A rewrite of ours that breaks on this graph must not cost the user the build.
+        sound = [repair for repair in foreseen if repair.name != best.last.step.id]
+        if sound == foreseen:
+            break
+        foreseen = sound
+    trials = [best]
+    note, noted = stepper.workspace.monitor.note, None
+    while best.last.step.id == step.id and not isinstance(best.last.error, InputError):
+        evidence = Evidence(best.last.before.model, best.last.report)
+        if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
+            break
+        untried.remove(proposal)
+        if (cause := best.last.row().cause) and cause != noted:
+            note(f"{target}: {step.id}: {(noted := cause)}")
+        note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
+        trials.append(trial := attempt(proposal.apply(best.steps, step.id, evidence)))
+        if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
+            best = trial
+    return best, trials
+
+
+def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
+    """A right model beats a fast one."""
+    if _faults(new) != _faults(old):
+        return _faults(new) < _faults(old)
+    if new.error or new.changed_nothing:
+        return False
+    if repair.for_accuracy:
+        return _closeness(new) > _closeness(old) + WORTHWHILE_DB
+    one, other = new.row(), old.row()
+    if getattr(new.step.options, "goal", None) == "size" and new.verdict == "pass":
+        return (one.size_bytes or 0) <= (other.size_bytes or 0) / WORTHWHILE
+    return one.ratio is None or other.ratio is None or one.ratio < WORTHWHILE * other.ratio
+
+
+def _faults(outcome: Outcome) -> tuple[bool, ...]:
+    failed = set(outcome.report.failures) if outcome.report else set()
+    broken = bool(outcome.error) or bool(failed & {"runs", "signature"})
+    return broken, "outputs" in failed, bool(failed), outcome.verdict != "pass"
+
+
+def _closeness(outcome: Outcome) -> float:
+    fidelity = outcome.report.fidelity if outcome.report else None
+    return min(output.sqnr_db for output in fidelity.outputs.values()) if fidelity else 0

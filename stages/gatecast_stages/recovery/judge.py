@@ -1,0 +1,108 @@
+"""Measures candidates against the float model, on samples that the gate never sees."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gatecast_stages.artifact import Signature
+from gatecast_stages.encoding import decode, encode
+from gatecast_stages.fidelity import Tally, probabilities
+from gatecast_stages.graph import Editor, Probe
+from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.parallel import map_with_runners
+from gatecast_stages.quantization.options import Recovery
+from gatecast_stages.runner import Array, Runner
+from gatecast_stages.samples.stream import Entry
+from gatecast_stages.verification import MIN_CONFIDENT, MIN_CONFIDENT_SHARE
+
+MAX_BYTES = 1 << 29
+"""Of samples and float outputs held in memory."""
+_DIVERGENCE_PER_DISAGREEMENT = 1.5
+"""Agreement moves in whole samples, so the search follows the mean KL divergence. On image
+classifiers, this much of it leaves the gate's agreement some room."""
+_ROUNDS = 7
+
+
+class Judge:
+    def __init__(
+        self,
+        runner: type[Runner],
+        model: Path,
+        ends: Signature,
+        entries: Sequence[Entry],
+        budget: Recovery,
+    ) -> None:
+        self._runner, self._ends, self._budget = runner, ends, budget
+        self._float = self._open(model)
+        self._samples: list[list[Array]] = []
+        self._expected: list[list[Array]] = []
+
+        def first_run(runner: Runner, entry: Entry) -> tuple[list[Array], list[Array]]:
+            return (sample := entry.load()), _outputs(runner, ends, sample)
+
+        held = 0
+        for sample, outputs in map_with_runners(first_run, self._float, entries):
+            self._samples.append(sample)
+            self._expected.append(outputs)
+            if (held := held + sum(array.nbytes for array in (*sample, *outputs))) > MAX_BYTES:
+                break
+
+    def observe(
+        self, editor: Editor, path: Path, probes: Sequence[Probe], limit: int | None
+    ) -> Iterator[list[Array]]:
+        editor.instrument(probes, path)
+        yield from map_with_runners(
+            lambda runner, sample: runner.run(encode(sample, self._ends.inputs)),
+            self._open(path),
+            self._samples[:limit],
+        )
+
+    def is_exact(self, model: Path) -> bool:
+        tallies = [Tally() for _ in self._ends.outputs]
+        found = _outputs(self._open(model), self._ends, self._samples[0])
+        for tally, one, other in zip(tallies, self._expected[0], found, strict=True):
+            tally.add(one, other)
+        return all(tally.result().sqnr_db > 60 for tally in tallies)
+
+    def measure(self, model: Path, ends: Signature) -> tuple[float, float]:
+        """The loss, where 1 is the budget, and the latency against float."""
+        runner = self._open(model)
+        found = list(map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples))
+        columns = zip(zip(*self._expected, strict=True), zip(*found, strict=True), strict=True)
+        loss = max(self._loss(expected, outputs) for expected, outputs in columns)
+        theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
+        ratios = (
+            min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in range(_ROUNDS)
+        )
+        return loss, statistics.median(ratios)
+
+    def _open(self, model: Path) -> Runner:
+        return self._runner(model, RuntimeSettings())
+
+    def _loss(self, expected: Sequence[Array], found: Sequence[Array]) -> float:
+        tally, tiny = Tally(), 1e-9
+        for one, other in zip(expected, found, strict=True):
+            tally.add(one, other)
+        result = tally.result()
+        if not (result.shapes_match and result.finite):
+            return float("inf")
+        # Half of the budget, since the gate will measure on other samples.
+        worst = min(result.cosine, result.faint.cosine if result.faint else 1)
+        loss = (1 - worst) / ((1 - self._budget.min_cosine) / 2 + tiny)
+        if result.confident < max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(expected)):
+            return loss
+        divergence = np.mean(list(map(_divergence, expected, found)))
+        allowed = _DIVERGENCE_PER_DISAGREEMENT * (1 - self._budget.min_agreement) + tiny
+        return float(divergence / allowed)
+
+
+def _outputs(runner: Runner, ends: Signature, sample: Sequence[Array]) -> list[Array]:
+    return decode(runner.run(encode(sample, ends.inputs)), ends.outputs)
+
+
+def _divergence(expected: Array, found: Array) -> float:
+    # The floor keeps a probability that eight bits round to zero from counting as infinitely wrong.
+    one, other = (probabilities(scores) + 1e-3 / scores.shape[-1] for scores in (expected, found))
+    return float(one @ np.log(one / other))

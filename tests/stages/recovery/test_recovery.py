@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.graph import Layer
+from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.recovery import equalise
+from gatecast_stages.recovery.groups import find_groups
+from gatecast_stages.recovery.network import network_of
+from gatecast_stages.recovery.survey import survey
+from tests.models import LiteRtBuilder, OnnxBuilder, infer
+from tests.project import passed, stages
+
+WIDTH = 16
+SHAPES = {"onnx": (3, 8, 8), "litert": (8, 8, 3)}
+NAMES = {"onnx": "net.onnx", "litert": "net.tflite"}
+RELU6 = schema.ActivationFunctionType.RELU6
+THREE = np.array([3], np.float32)
+
+BLOCKS = {
+    "onnx": {
+        "conv": lambda n, x: n.conv(x, WIDTH, WIDTH, size=1),
+        "depthwise": lambda n, x: n.conv(x, WIDTH, WIDTH, groups=WIDTH),
+        "relu": lambda n, x: n.op("Relu", x),
+        "silu": lambda n, x: n.op("Mul", x, n.op("Sigmoid", x)),
+        "hard gate": lambda n, x: n.op(
+            "Mul", x, n.op("Clip", n.op("Add", x, THREE), np.float32(0), np.float32(6))
+        ),
+        "square": lambda n, x: n.op("Mul", x, x),
+        "residual": lambda n, x: n.op("Add", x, n.conv(x, WIDTH, WIDTH, size=1)),
+    },
+    "litert": {
+        "conv": lambda n, x: n.conv(x, WIDTH, size=1),
+        "depthwise": lambda n, x: n.depthwise(x),
+        "relu": lambda n, x: n.op("RELU", x),
+        "silu": lambda n, x: n.op("MUL", x, n.op("LOGISTIC", x), options=schema.MulOptionsT()),
+        "hard gate": lambda n, x: n.op(
+            "MUL",
+            x,
+            n.op("ADD", x, THREE, options=schema.AddOptionsT(RELU6)),
+            options=schema.MulOptionsT(),
+        ),
+        "square": lambda n, x: n.op("MUL", x, x, options=schema.MulOptionsT()),
+        "residual": lambda n, x: n.op(
+            "ADD", x, n.conv(x, WIDTH, size=1), options=schema.AddOptionsT()
+        ),
+    },
+}
+
+
+def network(folder, format, blocks, seed=0):
+    """Its output is a feature map, in which no error averages out."""
+    onnx = format == "onnx"
+    net = (OnnxBuilder if onnx else LiteRtBuilder)(1, *SHAPES[format], seed=seed)
+    x = net.conv(net.input, 3, WIDTH) if onnx else net.conv(net.input, WIDTH)
+    for block in (*blocks, "conv"):
+        x = BLOCKS[format][block](net, x)
+    return net.save(folder / NAMES[format], x, *((1, WIDTH, 8, 8) if onnx else ()))
+
+
+def editor_of(path, format):
+    return resolve(format_named(format).editor)(path)
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+@given(blocks=st.lists(st.sampled_from(list(BLOCKS["onnx"])), max_size=5), seed=st.integers(0, 99))
+def test_any_scaling_of_any_group_is_exact(tmp_path_factory, format, blocks, seed):
+    folder, random = tmp_path_factory.mktemp("graph"), np.random.default_rng(seed)
+    editor = editor_of(path := network(folder, format, blocks, seed), format)
+    sample = random.standard_normal((1, *SHAPES[format])).astype(np.float32)
+
+    def observe(probes, _):
+        editor.instrument(probes, path.with_stem("probed"))
+        return [infer(path.with_stem("probed"), sample)]
+
+    known = network_of(editor, survey(editor, observe), QuantizeOptions())
+    groups = find_groups(known.graph, known.layers, known.channels, editor.channel_axis)
+    assert groups or "square" in blocks or {"silu", "hard gate"} & set(blocks)
+    scalings = [equalise.Scaling(group, random.uniform(0.05, 1, WIDTH), 1) for group in groups]
+    scaled, rescales = equalise.apply(known, scalings)
+    editor.edit(scaled.layers, rescales, path.with_stem("scaled"))
+    expected = infer(path, sample)[0]
+    found = infer(path.with_stem("scaled"), sample)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_uneven_channels_are_caught_and_recovered(project, format, activation):
+    editor = editor_of(path := network(project.folder, format, [activation, "depthwise"]), format)
+    first, second = [op for op in editor.graph.ops if editor.layer(op)][:2]
+    loud = np.where(np.arange(WIDTH) < 2, 120, 1).astype(np.float32)
+    one, other = editor.layer(first), editor.layer(second)
+    layers = {
+        first.name: Layer(one.weights * loud[:, None, None], one.bias),
+        second.name: Layer(other.weights / loud[:, None, None], other.bias),
+    }
+    editor.edit(layers, [], path)
+    project.samples("samples.npy", 24, *SHAPES[format])
+    start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
+    quantize = stages(passed(project.run(f"{start}targets: [{format}-int8]")))["quantize"]
+    assert quantize.verdict == "repaired"
+    assert "cosine" in quantize.cause
+    assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.99
+    (chosen,) = (one for one in quantize.facts["trade_offs"] if one["chosen"])
+    assert ("gates" in chosen["label"]) == (activation == "silu")
+    assert quantize.facts["float_ops"] == {}
+
+
+def test_a_join_of_boxes_and_scores_stays_float(project):
+    net = OnnxBuilder(1, 3, 8, 8)
+    x = net.op("Relu", net.conv(net.input, 3, WIDTH))
+    boxes = net.op("Mul", net.op("Sigmoid", net.conv(x, WIDTH, 4)), np.float32(640))
+    joined = net.op("Concat", boxes, net.op("Sigmoid", net.conv(x, WIDTH, 6)), axis=1)
+    net.save(
+        project.folder / "net.onnx", net.op("Reshape", joined, np.array([1, 10, 64])), 1, 10, 64
+    )
+    project.samples("samples.npy", 24, 3, 8, 8)
+    config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    build = passed(project.run(f"{config}targets: [onnx-int8]"))
+    assert stages(build)["quantize"].verdict == "repaired"
+    sample = np.load(project.folder / "samples.npy")[:1]
+    scores, expected = (
+        infer(p, sample)[0][:, 4:] for p in (build.artifact, project.folder / "net.onnx")
+    )
+    assert np.abs(scores - expected).mean() < 0.02
