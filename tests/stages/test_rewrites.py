@@ -1,5 +1,6 @@
 """Every exact rewrite gives equal outputs on random graphs, and removes what it is for."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -92,5 +93,5 @@ def test_litert(tmp_path_factory, blocks, seed):
     path = net.save(tmp_path_factory.mktemp("graph") / "net.tflite", net.head(x))
     ops = rewritten(path, "litert", net.normal(1, 5, 5, 3, fan_in=0.3))
     assert not {"HARD_SWISH", "TRANSPOSE"} & set(ops)
-    after_relu = sum(pair == ("relu", "pool") for pair in zip(blocks, blocks[1:], strict=False))
+    after_relu = list(pairwise(blocks)).count(("relu", "pool"))
     assert ops.get("PAD", 0) >= after_relu

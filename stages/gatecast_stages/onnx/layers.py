@@ -15,12 +15,12 @@ def read_layer(node: ir.Node) -> Layer | None:
     if len(arrays) < len(parameters) or arrays[0].dtype != np.float32:
         return None
     weights, settings = arrays[0], node.attributes
-    groups: int = settings.get_int("group", 1)
+    groups = int(settings.get_int("group") or 1)
     if node.op_type == "Gemm":
         scaled = (settings.get_float("alpha", 1.0), settings.get_float("beta", 1.0)) != (1, 1)
-        if scaled or settings.get_int("transA", 0):
+        if scaled or settings.get_int("transA"):
             return None
-        weights = weights if settings.get_int("transB", 0) else weights.T
+        weights = weights if settings.get_int("transB") else weights.T
     elif weights.ndim != 4 or groups not in _plain_groups(weights.shape):
         return None
     bias = arrays[1] if arrays[1:] else np.zeros(len(weights), np.float32)
@@ -35,7 +35,7 @@ def write_layer(model: ir.Model, node: ir.Node, layer: Layer) -> None:
     """As new constants, since the old ones may be shared."""
     old = constant_of(node.inputs[1])
     assert old is not None
-    transposed = node.op_type == "Gemm" and not node.attributes.get_int("transB", 0)
+    transposed = node.op_type == "Gemm" and not node.attributes.get_int("transB")
     weights = (layer.weights[..., 0].T if transposed else layer.weights).reshape(old.shape.numpy())
     node.resize_inputs(3)
     for index, (role, array) in enumerate({"weights": weights, "bias": layer.bias}.items(), 1):

@@ -1,0 +1,187 @@
+"""gatecast's int8 models beside Olive's and ai-edge-quantizer's, all with default settings.
+
+    python -m benchmarks.int8 IMAGES WORK [--models NAME ...] [--held-out]
+
+IMAGES holds `calibration/` and `evaluation.txt`. Every tool starts from the same float file and the
+same calibration pictures. None of them sees the evaluation pictures, which are scored here.
+The peers' models are kept in WORK, and gatecast's in its store, unless --no-cache is given.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from uv import find_uv_bin
+
+import gatecast
+from gatecast import telemetry
+from gatecast_stages.artifact import ImageSteps, Signature
+from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.parallel import CORES, map_with_runners
+from gatecast_stages.samples.feed import Feed
+from gatecast_stages.samples.stream import Samples
+
+TUNED_ON = (
+    "resnet18.a1_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+    "efficientnet_b0.ra_in1k",
+    "efficientnet_b3.ra2_in1k",
+)
+HELD_OUT = (
+    "regnety_004.pycls_in1k",
+    "mnasnet_100.rmsp_in1k",
+    "ghostnet_100.in1k",
+    "densenet121.ra_in1k",
+    "convnext_atto.d2_in1k",
+)
+TARGETS = ("onnx-int8", "litert-int8", "litert-dynamic")
+OLIVE = ("olive-ai==0.13.*", "onnxruntime==1.32.*", "torch==2.14.1", "requests", "pydantic<2.12")
+ROUNDS = 15
+
+
+@dataclass
+class Row:
+    model: str
+    target: str
+    status: str
+    seconds: float
+    ms: list[float]
+    """Of the float model, of gatecast's and of the peer's. Likewise `top1`."""
+    top1: list[float]
+
+    @property
+    def over_float(self):
+        return self.ms[0] / self.ms[1]
+
+    @property
+    def over_peer(self):
+        return self.ms[2] / self.ms[1]
+
+
+class Subject:
+    def __init__(self, name, images, work):
+        self.name, self.images, self.folder = name, images, work / name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        config = {
+            "model": f"timm:{name}",
+            "targets": ["onnx", "litert"],
+            "gate": {"latency": "off"},
+        }
+        result = self.build("float", config, cache=True)
+        assert result.status == "passed", [build.message for build in result.builds]
+        self.floats = {build.target: build.artifact for build in result.builds}
+        manifest = json.loads(self.floats["onnx"].with_name("manifest.json").read_text())
+        self.image = manifest["image"]
+        inputs = Signature(**manifest["model"]["signature"]).inputs
+        self.input_name = inputs[0].name
+        steps = ImageSteps(**self.image)
+        self.calibration = Samples(Feed(inputs=inputs, path=images / "calibration", image=steps))
+        labelled = Feed(inputs=inputs, path=images / "evaluation.txt", image=steps, labelled=True)
+        self.evaluation = [(entry.load(), entry.label) for entry in Samples(labelled)]
+
+    def build(self, name, config, cache):
+        path = self.folder / f"{name}.yaml"
+        data = {"calibration": str(self.images / "calibration"), **config.get("data", {})}
+        path.write_text(json.dumps({**config, "data": data}))
+        return gatecast.run(path, self.folder, cache=cache)
+
+    def measure(self, target, cache):
+        format = target.partition("-")[0]
+        source = self.floats[format]
+        config = {"model": str(source), "targets": [target], "data": {"image": self.image}}
+        start = time.perf_counter()
+        (build,) = self.build(target, config, cache).builds
+        seconds = time.perf_counter() - start
+        (self.folder / f"{target}.json").write_text(build.model_dump_json(indent=1))
+        assert build.status != "error", build.message
+        peer = self.folder / f"peer-{target}{source.suffix}"
+        if not peer.exists():
+            (self.olive if format == "onnx" else self.ai_edge_quantizer)(source, target, peer)
+        runner = resolve(format_named(format).runner)
+        paths = (source, build.artifact or build.candidate, peer)
+        runners = [runner(path, RuntimeSettings()) for path in paths]
+        sample = self.evaluation[0][0]
+        rounds = [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
+        ms = list(1000 * np.median(rounds, axis=0))
+        return Row(self.name, target, build.status, seconds, ms, list(map(self.top1, runners)))
+
+    def top1(self, runner):
+        def is_right(runner, example):
+            return runner.run(example[0])[0].argmax() == example[1]
+
+        return 100 * np.mean(list(map_with_runners(is_right, runner, self.evaluation)))
+
+    def olive(self, source, target, destination):
+        environment = self.folder.parent / "olive"
+        python = environment / "bin" / "python"
+        if not python.exists():
+            uv = [find_uv_bin(), "--quiet"]
+            subprocess.run([*uv, "venv", "--python", sys.executable, environment], check=True)
+            packages = [*OLIVE, "opentelemetry-sdk==1.39.1", "--compile-bytecode"]
+            subprocess.run([*uv, "pip", "install", "--python", python, *packages], check=True)
+        samples, output = self.folder / "calibration.npy", self.folder / "olive"
+        np.save(samples, [entry.load()[0][0] for entry in self.calibration])
+        script = Path(__file__).with_name("olive_static.py")
+        # Without CI, Olive sends a heartbeat before it reads its own opt-out.
+        quiet = {**os.environ, **telemetry.OFF, "CI": "1", "OLIVE_DISABLE_TELEMETRY": "1"}
+        command = [python, "-P", script, source.resolve(), samples, self.input_name, output]
+        subprocess.run(command, env=quiet, check=True, stdout=subprocess.DEVNULL)
+        (output / "model.onnx").rename(destination)
+        samples.unlink()
+
+    def ai_edge_quantizer(self, source, target, destination):
+        from ai_edge_quantizer import quantizer, recipe
+
+        static = target == "litert-int8"
+        rules = recipe.static_wi8_ai8() if static else recipe.dynamic_wi8_afp32()
+        peer = quantizer.Quantizer(str(source), rules)
+        for end in ("INPUT", "OUTPUT"):  # Float at both ends, as gatecast's are.
+            peer.update_quantization_recipe(".*", end, algorithm_key="no_quantize")
+        samples = [{self.input_name: e.load()[0]} for e in self.calibration] if static else []
+        ranges = peer.calibrate({"serving_default": samples}, num_threads=CORES) if static else None
+        peer.quantize(ranges, enable_progress_report=False).export_model(destination)
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("images", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--models", nargs="+", default=TUNED_ON, help="timm names")
+    parser.add_argument("--held-out", dest="models", action="store_const", const=HELD_OUT)
+    parser.add_argument("--targets", nargs="*", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--no-cache", action="store_true", help="time gatecast's builds too")
+    arguments = parser.parse_args()
+    headings = ("model", "target", "status", "against float", "against the peer")
+    print_row(*headings, "top-1: float", "gatecast", "peer", "build")
+    print_row(*["---"] * 9)
+    rows = []
+    for name in arguments.models:
+        subject = Subject(name, arguments.images.absolute(), arguments.work.absolute())
+        for target in arguments.targets:
+            rows.append(row := subject.measure(target, not arguments.no_cache))
+            speeds = (f"{speed:.2f}x" for speed in (row.over_float, row.over_peer))
+            top1 = (f"{score:.1f}" for score in row.top1)
+            print_row(name, target, row.status, *speeds, *top1, f"{row.seconds:.0f} s")
+    for target in arguments.targets:
+        own = [row for row in rows if row.target == target]
+        over_float = statistics.geometric_mean(row.over_float for row in own)
+        over_peer = statistics.geometric_mean(row.over_peer for row in own)
+        top1 = (f"{score:.1f}" for score in np.mean([row.top1 for row in own], axis=0))
+        print_row("mean", target, "", f"{over_float:.2f}x", f"{over_peer:.2f}x", *top1, "")
+
+
+if __name__ == "__main__":
+    main()
