@@ -84,7 +84,7 @@ def test_a_changed_signature_is_rejected(project):
 
 
 def test_an_edit_after_calibration_is_calibrated_again(project):
-    build = passed(run_with(project, "harmless", 2, "{latency: off}"))
+    build = passed(run_with(project, "harmless", 2, "{latency: off, repair: false}"))
     assert list(stages(build))[-4:] == ["mine", "calibrate-2", "quantize", "verify"]
 
 

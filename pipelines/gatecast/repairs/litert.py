@@ -15,6 +15,6 @@ REPAIRS = (
         reason="XNNPACK has no int8 HARD_SWISH, but has the ADD and MUL that make it up",
         fits=quantizes("litert", "static"),
         symptom=lambda evidence: "HARD_SWISH" in evidence.outside_delegate,
-        change=inserting_rewrite("decompose-hard-swish"),
+        change=inserting_rewrite("decompose-hard-swish", "HARD_SWISH"),
     ),
 )

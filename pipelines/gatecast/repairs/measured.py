@@ -8,8 +8,8 @@ from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
 """Above this, with every confident answer the same, a search has nothing worth finding."""
-_NOTICEABLE = 0.03
-"""The share of the model's time that an op type must have added."""
+_NOTICEABLE = 0.15
+"""The share of all the added time that an op type must account for."""
 
 
 def _lost_accuracy(evidence: Evidence) -> bool:
@@ -32,9 +32,9 @@ def _recovering(step: Step) -> Step:
 def _slower_types(evidence: Evidence) -> list[str]:
     """The input's op types that take longer now. Conversions are a cost of their neighbours."""
     report = evidence.report
-    if not (report and report.diagnosis and report.worst and evidence.failed("latency")):
+    if not (report and report.diagnosis and evidence.failed("latency")):
         return []
-    least = _NOTICEABLE * report.worst.baseline_ms
+    least = _NOTICEABLE * sum(max(pair.added_ms, 0) for pair in report.diagnosis.op_types)
     slower = {
         family(pair.before.type)
         for pair in report.diagnosis.op_types

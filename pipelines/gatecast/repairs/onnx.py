@@ -14,14 +14,14 @@ REPAIRS = (
         reason="GlobalAveragePool has an int8 kernel, and ReduceMean has none",
         fits=quantizes("onnx", "static"),
         foreseen=lambda model: "ReduceMean" in model.ops,
-        change=inserting_rewrite("mean-as-pool"),
+        change=inserting_rewrite("mean-as-pool", "ReduceMean"),
     ),
     Repair(
         name="decompose-hard-swish",
         reason="HardSwish and HardSigmoid have no int8 kernel, and the Add and Mul in them do",
         fits=quantizes("onnx", "static"),
         foreseen=lambda model: not {"HardSwish", "HardSigmoid"}.isdisjoint(model.ops),
-        change=inserting_rewrite("decompose-hard-swish"),
+        change=inserting_rewrite("decompose-hard-swish", "HardSwish", "HardSigmoid"),
     ),
     Repair(
         name="pad-input-channels",
@@ -44,7 +44,7 @@ REPAIRS = (
         reason="Elu has no vector kernel, and the Exp, Min and Max that make it up do",
         fits=lambda step: step.stage.takes == "onnx" and step.kind in ("optimize", "quantize"),
         foreseen=lambda model: "Elu" in model.ops,
-        change=inserting_rewrite("vectorise-elu"),
+        change=inserting_rewrite("vectorise-elu", "Elu"),
     ),
     Repair(
         name="keep-convolutions-float",

@@ -73,12 +73,16 @@ def keeping_float(*kinds: str) -> Change:
     return editing_step(edit)
 
 
-def inserting_rewrite(name: str) -> Change:
-    """Before the step, and before its calibration, which has to see the rewritten graph."""
+def inserting_rewrite(name: str, *types: str) -> Change:
+    """Before the step, and before its calibration, which has to see the rewritten graph.
+
+    `types` are the op types that it removes. It leaves alone those that the config excludes.
+    """
 
     def change(steps: Steps, index: int) -> Steps:
         step = steps[index]
-        if any(other.id == name for other in steps):
+        excluded = set(types).intersection(getattr(step.options, "exclude", ()))
+        if excluded or any(other.id == name for other in steps):
             return steps
         stage = next(s for s in all_stages() if s.via == name and s.takes == step.stage.takes)
         while index and not steps[index - 1].stage.gives and steps[index - 1].kind != "verify":

@@ -108,7 +108,7 @@ def _static(proto: onnx.ModelProto, graph: Graph, recipe: Recipe) -> onnx.ModelP
     )
     # A Transpose or a Reshape is quantized only where its input already is.
     for name in graph.inputs if recipe.options.io != "float" else ():
-        if name in ranges:
+        if name in ranges and any(op.name not in recipe.float_ops for op in graph.consumers[name]):
             quantizer.quantize_activation_tensor(name)
     quantizer.quantize_model()
     quantized: onnx.ModelProto = quantizer.model.model

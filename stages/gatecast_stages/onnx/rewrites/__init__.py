@@ -15,8 +15,11 @@ from gatecast_stages.stage import Job, Product
 
 def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule]) -> Product:
     model = read_for_editing(job.model.path)
+    names = {node.outputs[0].name: node.name for node in model.graph}
     if count := RewriteRuleSet(rules).apply_to_model(model):
         passes.RemoveUnusedNodesPass()(model)
+        for node in model.graph:  # A replacement answers to the name that `exclude` may use.
+            node.name = names.get(node.outputs[0].name, node.name)
         passes.NameFixPass()(model)
         write(model, job.destination)
     return Product(facts={"rewritten": count}, unchanged=not count)
