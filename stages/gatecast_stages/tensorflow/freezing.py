@@ -17,7 +17,7 @@ _STATE = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "Loo
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
-    """The `optimize` stage. A model that would lose its state or a second signature is left alone."""
+    """The `optimize` stage. It leaves alone a model that would lose state or a signature."""
     model = SavedModel.read(job.model.path)
     if model.keys[1:] or any(node.op in _STATE for node in model.nodes):
         return Product(unchanged=True)

@@ -17,19 +17,29 @@ def normal(*shape):
     return (random.standard_normal(shape) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
 
 
+def expect(name, inputs, outputs):
+    """What the framework itself computes, with both sides in the order that we expect."""
+    arrays = {f"in {key}": value for key, value in inputs.items()}
+    np.savez(folder / f"{name}.npz", **arrays, **{f"out {k}": v for k, v in outputs.items()})
+
+
+def pixels(*shape):
+    return random.integers(0, 256, shape, np.uint8)
+
+
 def two_heads(library):
     """Two inputs and two outputs, neither pair in alphabetical order."""
     library.utils.set_random_seed(0)
     layers = library.layers
-    pixels = library.Input((8, 8, 3), name="pixels")
+    image = library.Input((8, 8, 3), name="pixels")
     ids = library.Input((5,), dtype="int32", name="ids")
-    x = layers.BatchNormalization()(layers.Conv2D(8, 3, activation="relu")(pixels))
+    x = layers.BatchNormalization()(layers.Conv2D(8, 3, activation="relu")(image))
     x = layers.GlobalAveragePooling2D()(layers.DepthwiseConv2D(3)(layers.Dropout(0.5)(x)))
     x = layers.Add()([x, layers.GlobalAveragePooling1D()(layers.Embedding(256, 8)(ids))])
     if library is tf_keras:
         x = x * 2.0
     heads = [layers.Dense(4, name="scores")(x), layers.Dense(2, name="boxes")(x)]
-    return library.Model([pixels, ids], heads)
+    return library.Model([image, ids], heads)
 
 
 def keras_files():
@@ -37,6 +47,9 @@ def keras_files():
         model = two_heads(library)
         model.save(folder / f"{name}.keras")
         model.save(folder / f"{name}.h5")
+        inputs = {"pixels": normal(3, 8, 8, 3) * 14, "ids": pixels(3, 5).astype(np.int32)}
+        scores, boxes = model(list(inputs.values()))
+        expect(name, inputs, {"scores": scores, "boxes": boxes})
     keras.Sequential([keras.Input((6, 4), name="x"), keras.layers.LSTM(4, name="y")]).save(
         folder / "recurrent.keras"
     )
@@ -64,6 +77,9 @@ def saved_models():
     module = TwoSignatures()
     signatures = {"serving_default": module.embed, "score": module.score}
     tf.saved_model.save(module, folder / "two_signatures", signatures)
+    image, features = pixels(3, 10, 14, 3), normal(1, 8)
+    expect("embed", {"image": image}, module.embed(image))
+    expect("score", {"features": features}, module.score(features))
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "two_signatures"))
     (folder / "two_signatures.tflite").write_bytes(converter.convert())
     with v1.Session(graph=tf.Graph()) as session:
@@ -71,13 +87,18 @@ def saved_models():
         y = tf.tanh(x @ v1.get_variable("w", initializer=normal(6, 3), use_resource=False))
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(session, str(folder / "version1"), {"x": x}, {"y": y})
+        value = normal(3, 6)
+        expect("version1", {"x": value}, {"y": session.run(y, {x: value})})
 
 
-def frozen(name, build):
+def frozen(name, build, inputs=None, output=None, **flags):
     """Every node stays, as when all of a training graph's variables are made constants."""
     with v1.Session(graph=tf.Graph()) as session:
         build()
         session.run(v1.global_variables_initializer())
+        if inputs:
+            feeds = {f"{key}:0": value for key, value in (inputs | flags).items()}
+            expect(name, inputs, {output: session.run(f"{output}:0", feeds)})
         graph = session.graph.as_graph_def()
         for node in graph.node:
             if node.op == "VariableV2":
@@ -137,14 +158,24 @@ def writing(x):
         return x + 1
 
 
+def branching():
+    x = v1.placeholder(tf.float32, [None, 4], "x") @ variable(normal(4, 4))
+    x = tf.nn.dropout(x, 1 - v1.placeholder(tf.float32, [], "keep_prob"))
+    phase = v1.placeholder_with_default(False, [], "keras_learning_phase")
+    tf.identity(tf.cond(phase, lambda: x + tf.random.normal(tf.shape(x)), lambda: tf.tanh(x)), "y")
+
+
 def frozen_graphs():
     v1.disable_control_flow_v2()
-    frozen("training", in_training)
+    images = {"images": pixels(3, 8, 8, 3)}
+    frozen("training", in_training, images, "probabilities", is_training=False)
     frozen("headless", lambda: in_training(with_head=False))
-    frozen("fake_quant", fake_quantized)
+    frozen("fake_quant", fake_quantized, {"x": normal(1, 8, 8, 3) * 8}, "y")
     frozen("unsupported", one_op(lambda x: tf.linalg.qr(x).q))
     frozen("shapeless", one_op(tf.tanh, None))
     frozen("writing", one_op(writing))
+    v1.enable_control_flow_v2()
+    frozen("branching", branching, {"x": normal(3, 4)}, "y", keep_prob=1)
 
 
 keras_files()

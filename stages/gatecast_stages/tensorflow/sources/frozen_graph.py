@@ -52,8 +52,8 @@ def load(job: Job[LoadOptions]) -> Product:
         warnings.append(f"the outputs were taken to be {', '.join(names)}. `outputs:` sets them")
     try:
         return store(replace(job, options=options), flat.pruned().inlined(), warnings)
-    except ValueError as error:
-        raise InputError(f"{path.name} is not a valid graph: {str(error)[:300]}") from None
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{path.name} cannot be imported: {str(error)[:300]}") from None
 
 
 def _read(path: Path) -> GraphDef:

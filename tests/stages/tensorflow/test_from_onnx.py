@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from tests.models import OnnxBuilder, infer
+from tests.project import stages
+from tests.stages.tensorflow import onnx_zoo
+
+RANDOM = np.random.default_rng(0)
+ZOO = {
+    "vision": {"/Input.1:0": RANDOM.standard_normal((2, 3, 12, 10), np.float32)},
+    "attention": {"ids": RANDOM.integers(0, 300, (2, 7))},
+    "recurrent": {"x": RANDOM.standard_normal((6, 1, 4), np.float32)},
+}
+
+
+@pytest.mark.parametrize(("name", "repair"), [*((name, True) for name in ZOO), ("vision", False)])
+def test_ops_compute_what_onnx_runtime_does(shop, name, repair):
+    path = getattr(onnx_zoo, name)(shop.folder / f"{name}.onnx")
+    expected = infer(path, *ZOO[name].values())
+    config = f"model: {path.name}\ntargets: [saved-model, litert]"
+    for built in shop.passed(config, f"latency: off, repair: {repair}"):
+        found = shop.infer(built.model, ZOO[name])
+        for spec, ours, theirs in zip(built.model.signature.outputs, found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5, err_msg=spec.name)
+
+
+def mobile_blocks(path):
+    net = OnnxBuilder("batch", 3, 16, 16)
+    x = net.op("Relu", net.conv(net.input, 3, 16))
+    for groups in (16, 4):
+        y = net.op("HardSwish", net.conv(x, 16, 16, groups=groups))
+        pooled = net.op("ReduceMean", y, onnx_zoo.ints(2, 3))
+        x = net.op("Add", x, net.op("Mul", y, net.op("Sigmoid", net.conv(pooled, 16, 16, size=1))))
+    return net.save(path, net.head(x, 16), "batch", 10)
+
+
+def test_repairs_leave_one_transpose_native_convolutions_and_no_calls(shop):
+    config = f"model: {mobile_blocks(shop.folder / 'mobile.onnx').name}\ntargets: [saved-model]"
+    (repaired,) = shop.passed(config)
+    assert set(stages(repaired.result)["convert"].repairs) == {
+        "remove-transposes", "native-convolutions", "inline-functions",
+    }  # fmt: skip
+    ops = repaired.model.ops
+    assert (ops["Transpose"], ops["Conv2D"], ops["DepthwiseConv2dNative"]) == (1, 4, 1)
+    assert not any("Call" in op for op in ops)
+
+    (plain,) = shop.passed(config, "latency: off, repair: false")
+    assert stages(plain.result)["convert"].repairs == ()
+    assert plain.model.ops["Transpose"] >= 10
+    assert plain.model.ops["Conv2D"] == 7
+    assert any("Call" in op for op in plain.model.ops)
+
+
+def test_a_slow_saved_model_is_rejected_with_its_costly_ops(shop):
+    net = OnnxBuilder(1, 192, 64)
+    x = net.op("Conv", net.input, net.normal(192, 1, 5), group=192, pads=[2, 2])
+    net.save(shop.folder / "split.onnx", x, 1, 192, 64)
+    config = "model: split.onnx\ntargets: [saved-model]"
+    (built,) = shop.build(config, "repair: false, max_ratio: 1")
+    assert built.result.stopped_at == "convert"
+    assert "latency" in built.result.decisive.failed_checks
+    assert built.result.decisive.execution.ops["Conv2D"] == 192
+    assert "Conv2D" in built.result.message
+    assert shop.passed(config)[0].model.ops["DepthwiseConv2dNative"] == 1
