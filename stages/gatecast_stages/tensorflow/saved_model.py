@@ -33,7 +33,7 @@ _KINDS: dict[str, Kind] = {
     "Sigmoid": "sigmoid", "Add": "add", "AddV2": "add", "BiasAdd": "add", "Mul": "mul",
     "Mean": "mean", "AvgPool": "pool", "MaxPool": "pool", "ConcatV2": "concat",
 }  # fmt: skip
-_NO_WORK = ("Const", "Placeholder", "Identity", "NoOp", "ReadVariableOp")
+_NO_WORK = ("Const", "Placeholder", "Identity", "IdentityN", "NoOp", "ReadVariableOp")
 
 
 @dataclass
