@@ -4,7 +4,7 @@
 
 IMAGES holds `calibration/` and `evaluation.txt`. Every tool starts from the same float file and the
 same calibration pictures. None of them sees the evaluation pictures, which are scored here.
-The peers' models are kept in WORK, and gatecast's in its store, unless --no-cache is given.
+The float and the peers' models are kept in WORK, and gatecast's in its store, unless --no-cache is given.
 """
 
 import argparse
@@ -21,7 +21,8 @@ import numpy as np
 from uv import find_uv_bin
 
 import gatecast
-from gatecast import telemetry
+from gatecast import machine, telemetry
+from gatecast.digests import digest_path
 from gatecast_stages.artifact import ImageSteps, Signature
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.measurements import RuntimeSettings
@@ -71,14 +72,14 @@ class Subject:
     def __init__(self, name, images, work):
         self.name, self.images, self.folder = name, images, work / name
         self.folder.mkdir(parents=True, exist_ok=True)
-        config = {
-            "model": f"timm:{name}",
-            "targets": ["onnx", "litert"],
-            "gate": {"latency": "off"},
+        latest = {
+            format: self.folder / "float" / format / "latest" for format in ("onnx", "litert")
         }
-        result = self.build("float", config, cache=True)
-        assert result.status == "passed", [build.message for build in result.builds]
-        self.floats = {build.target: build.artifact for build in result.builds}
+        if not all(folder.exists() for folder in latest.values()):
+            config = {"model": f"timm:{name}", "targets": list(latest), "gate": {"latency": "off"}}
+            result = self.build("float", config, cache=True)
+            assert result.status == "passed", [build.message for build in result.builds]
+        self.floats = {f: folder / format_named(f).filename for f, folder in latest.items()}
         manifest = json.loads(self.floats["onnx"].with_name("manifest.json").read_text())
         self.image = manifest["image"]
         inputs = Signature(**manifest["model"]["signature"]).inputs
@@ -103,22 +104,31 @@ class Subject:
         seconds = time.perf_counter() - start
         (self.folder / f"{target}.json").write_text(build.model_dump_json(indent=1))
         assert build.status != "error", build.message
-        peer = self.folder / f"peer-{target}{source.suffix}"
-        if not peer.exists():
-            (self.olive if format == "onnx" else self.ai_edge_quantizer)(source, target, peer)
-        runner = resolve(format_named(format).runner)
-        paths = (source, build.artifact or build.candidate, peer)
-        runners = [runner(path, RuntimeSettings()) for path in paths]
+        paths = (source, build.artifact or build.candidate, self.peer(target))
+        runners = [runner_of(path) for path in paths]
         sample = self.evaluation[0][0]
-        rounds = [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
+        with machine.quiet():
+            rounds = [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
         ms = list(1000 * np.median(rounds, axis=0))
-        return Row(self.name, target, build.status, seconds, ms, list(map(self.top1, runners)))
+        return Row(self.name, target, build.status, seconds, ms, list(map(self.top1, paths)))
 
-    def top1(self, runner):
+    def peer(self, target):
+        format = target.partition("-")[0]
+        source = self.floats[format]
+        path = self.folder / f"peer-{target}{source.suffix}"
+        if not path.exists():
+            (self.olive if format == "onnx" else self.ai_edge_quantizer)(source, target, path)
+        return path
+
+    def top1(self, path):
         def is_right(runner, example):
             return runner.run(example[0])[0].argmax() == example[1]
 
-        return 100 * np.mean(list(map_with_runners(is_right, runner, self.evaluation)))
+        kept = self.folder / f"top1-{digest_path(path)}"
+        if not kept.exists():
+            hits = list(map_with_runners(is_right, runner_of(path), self.evaluation))
+            kept.write_text(str(100 * np.mean(hits)))
+        return float(kept.read_text())
 
     def olive(self, source, target, destination):
         environment = self.folder.parent / "olive"
@@ -149,6 +159,11 @@ class Subject:
         samples = [{self.input_name: e.load()[0]} for e in self.calibration] if static else []
         ranges = peer.calibrate({"serving_default": samples}, num_threads=CORES) if static else None
         peer.quantize(ranges, enable_progress_report=False).export_model(destination)
+
+
+def runner_of(path):
+    format = format_named("onnx" if path.suffix == ".onnx" else "litert")
+    return resolve(format.runner)(path, RuntimeSettings())
 
 
 def print_row(*cells):
