@@ -4,7 +4,7 @@
 
 IMAGES holds `calibration/` and `evaluation.txt`. Every tool starts from the same float file and the
 same calibration pictures. None of them sees the evaluation pictures, which are scored here.
-The float and the peers' models are kept in WORK, and gatecast's in its store, unless --no-cache is given.
+WORK keeps the float models and the peers'. The store keeps gatecast's, unless --no-cache is given.
 """
 
 import argparse
