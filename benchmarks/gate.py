@@ -46,6 +46,7 @@ class Model:
     ms: float
     planted_ratio: float
     verdict_seconds: dict = field(default_factory=dict)
+    ratios_seen: list = field(default_factory=list)
 
     @property
     def weight(self):
@@ -87,7 +88,7 @@ def artifact(path):
 
 
 def our_verdict(workspace, baseline, candidate):
-    """The decision, and its seconds without loading."""
+    """The timing, and its seconds without loading."""
     feed = Feed(inputs=baseline.signature.inputs)
     comparison = Comparison(baseline, candidate, candidate.signature, BUDGET, feed)
     both, loading = subjects(workspace, comparison, workspace.logs / "gate.log"), []
@@ -105,8 +106,8 @@ def our_verdict(workspace, baseline, candidate):
         side.start = clocked(side.start)
     with both[0], both[1]:
         began = time.monotonic()
-        decision = Observer(*both, comparison).time(1, {}).decision
-        return decision, time.monotonic() - began - sum(loading)
+        timing = Observer(*both, comparison).time(1, {})
+        return timing, time.monotonic() - began - sum(loading)
 
 
 def usual_verdict(*calls):
@@ -124,11 +125,14 @@ def tally(workspace, models, trials, machine, case):
     ours, usual = Counter(), Counter()
     shares = np.cumsum([0, *(model.weight for model in models)])
     for model, count in zip(models, np.diff(np.rint(trials * shares / shares[-1])), strict=True):
+        if not count:
+            continue
         paths = (model.path, model.path if case == "copy" else model.slow)
         artifacts, calls = list(map(artifact, paths)), list(map(open_model, paths))
         for _ in range(int(count)):
-            decision, seconds = our_verdict(workspace, *artifacts)
-            ours[decision] += 1
+            timing, seconds = our_verdict(workspace, *artifacts)
+            ours[timing.decision] += 1
+            model.ratios_seen += [timing.ratio] if case != "copy" else []
             usual[usual_verdict(*calls)] += 1
             model.verdict_seconds.setdefault((machine, case), []).append(seconds)
     return ours, usual
@@ -157,13 +161,14 @@ def error_rates(arguments, trials, idle_trials, folder):
                     row(machine, case, ours.total(), *counts)
     keys = list(models[0].verdict_seconds)
     print("\nMedian seconds to a verdict, without loading:\n")
-    row("model", "ms", "planted ratio", "trials", *(", ".join(key) for key in keys))
-    print("|---" * (4 + len(keys)) + "|")
+    row("model", "ms", "planted", "seen", "trials", *(", ".join(key) for key in keys))
+    print("|---" * (5 + len(keys)) + "|")
     for model in models:
         seconds = [model.verdict_seconds.get(key) for key in keys]
         medians = [f"{statistics.median(s):.2f}" if s else "" for s in seconds]
         total = sum(map(len, model.verdict_seconds.values()))
-        row(model.label, f"{model.ms:.3g}", f"{model.planted_ratio:.2f}", total, *medians)
+        seen = f"{statistics.median(model.ratios_seen):.2f}" if model.ratios_seen else ""
+        row(model.label, f"{model.ms:.3g}", f"{model.planted_ratio:.2f}", seen, total, *medians)
 
 
 def causes(folder):
@@ -184,8 +189,8 @@ def row(*cells):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", help="Without any, only the causes are tried.")
-    parser.add_argument("--trials", type=int, default=200, help="For each case under load.")
-    parser.add_argument("--idle-trials", type=int, default=25, help="For each case without.")
+    parser.add_argument("--trials", type=int, default=160, help="For each case under load.")
+    parser.add_argument("--idle-trials", type=int, default=40, help="For each case without.")
     parser.add_argument("--no-causes", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 """Makes a real model slower by a chosen factor, with real work."""
 
+import math
 import statistics
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.meters import timed
+from gatecast_stages.runner import repeats
 
 WIDTH = 64
 DEPTH = 24
@@ -41,21 +43,24 @@ def slowed(path, factor, destination):
     milliseconds and the ratio that was reached."""
     plant = _plant_onnx if path.suffix == ".onnx" else _plant_litert
     original = open_model(path)
-    seconds = min(timed(original) for _ in range(5))
+    seconds = min(timed(original) for _ in repeats(at_most=200, seconds=0.3))
     rows = max(1, round((factor - 1) * seconds * 4e10 / (DEPTH * WIDTH**2)))
     for _ in range(6):
         plant(path, rows, destination)
-        ratio = _ratio(original, open_model(destination), int(np.clip(0.3 / seconds, 9, 200)))
+        ratio = _ratio(original, open_model(destination), seconds)
         if abs(ratio - factor) <= TOLERANCE:
             break
         rows = max(1, round(rows * np.clip((factor - 1) / max(ratio - 1, 0.01), 0.3, 3) ** 0.8))
     return 1000 * seconds, ratio
 
 
-def _ratio(first, second, rounds):
-    def warm(call):
-        return min(timed(call) for _ in range(2 if rounds > 9 else 1))
+def _ratio(first, second, seconds):
+    calls = math.ceil(0.006 / seconds) + (seconds < 0.025)  # Enough to refill the caches.
 
+    def warm(call):
+        return min(timed(call) for _ in range(calls))
+
+    rounds = max(9, round(0.3 / (calls * seconds)))
     return statistics.median(warm(second) / warm(first) for _ in range(rounds))
 
 

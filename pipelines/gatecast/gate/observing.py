@@ -66,8 +66,13 @@ class Observer:
         return timing.model_copy(update={"dims": dims, "threads": threads})
 
     def _renew(self, threads: int, dims: dict[str, int]) -> None:
-        self._at = None
-        self._move_to(threads, dims)
+        """A new process tends to get the pages that were freed last, and their luck with them. So
+        both are stopped first, and the order is left to chance."""
+        sides = list(zip(self._both, self._comparison.feeds(dims), strict=True))
+        for side, _ in random.sample(sides, 2):
+            side.stop()
+        for side, feed in random.sample(sides, 2):
+            side.start(threads, feed, dims)
         self._share_a_core(threads)
 
     def _share_a_core(self, threads: int) -> None:

@@ -39,11 +39,14 @@ class Subject:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._process.close()
 
     def start(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
         """Load the model in a fresh process, and call it once."""
-        self._process.close()
+        self.stop()
         worker = self._workspace.workers[self.where.toolchain]
         self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
