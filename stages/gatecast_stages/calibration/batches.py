@@ -1,6 +1,6 @@
 """The last step of calibration in batches: runs them on ONNX Runtime, on a GPU or on the CPU."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 
 from gatecast_stages.calibration.batch_graph import instrument
-from gatecast_stages.calibration.exposing import exposed, read_graph
+from gatecast_stages.calibration.exposing import REFERENCE, exposed, read_graph
 from gatecast_stages.calibration.options import CalibrateOptions
 from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
 from gatecast_stages.calibration.stage import Observation, gather, samples_of
@@ -43,9 +43,12 @@ def run(job: Job[CalibrateOptions]) -> Product:
     inputs = map_in_threads(lambda entry: encode(entry.load(), specs), samples, ahead=size)
 
     def observations() -> Iterator[Observation]:
-        for batch in _batches(inputs, size):
-            for extremes, *thinned in engine.run(batch):
-                yield plan.extremes(list(extremes)), values.binned(thinned, True) if values else ()
+        rows = (row for batch in _batches(inputs, size) for row in engine.run(batch))
+        for number, (probed, *thinned) in enumerate(rows):
+            extremes = plan.extremes(list(probed))
+            if not number:
+                _check(extremes, np.load(folder / REFERENCE), graph.activations)
+            yield extremes, values.binned(thinned, True) if values else ()
 
     product = gather(job, graph.activations, observations(), len(samples))
     facts = {**product.facts, "device": job.options.device, "batch": engine.largest_batch}
@@ -84,6 +87,18 @@ class Engine:
         inputs = [*arrays, np.array([len(batch)], np.int64)]
         outputs = self._session.run(None, dict(zip(self._names, inputs, strict=True)))
         return [list(row) for row in zip(*outputs, strict=True)]
+
+
+def _check(found: Array, expected: Array, names: Sequence[str]) -> None:
+    """Each end has to be within about one step of int8."""
+    for name, one, other in zip(names, found, expected, strict=True):
+        step = np.abs(other).max() / 256
+        if np.isfinite(step) and not np.allclose(one, other, 0, max(step, TOLERANCE)):
+            raise StageError(
+                f'on the first sample, "{name}" spans {one[0]:.4g} to {one[1]:.4g} here, and '
+                f"{other[0]:.4g} to {other[1]:.4g} on the model's own runtime. "
+                "Set `device: cpu`, without `batch`"
+            )
 
 
 def _alike(one: Array, other: Array) -> bool:

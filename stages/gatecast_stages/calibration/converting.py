@@ -3,7 +3,7 @@
 import shutil
 
 from gatecast_stages import litert, onnx
-from gatecast_stages.calibration.exposing import GRAPH
+from gatecast_stages.calibration.exposing import GRAPH, REFERENCE
 from gatecast_stages.options import Options
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.litert_to_onnx import convert
@@ -12,4 +12,5 @@ from gatecast_stages.tensorflow.litert_to_onnx import convert
 def run(job: Job[Options]) -> None:
     source, folder = job.sides["calibrate"], job.destination.parent
     convert(source / litert.FORMAT.filename, folder / onnx.FORMAT.filename)
-    shutil.copyfile(source / GRAPH, folder / GRAPH)
+    for name in (GRAPH, REFERENCE):
+        shutil.copyfile(source / name, folder / name)

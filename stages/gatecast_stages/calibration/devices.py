@@ -3,7 +3,8 @@
 Its steps need different toolchains. Each hands the next a folder, in the place of the statistics.
 """
 
-from gatecast_stages.calibration.options import CalibrateOptions
+from dataclasses import replace
+
 from gatecast_stages.stage import Lock, Stage
 
 _HERE = __package__
@@ -13,14 +14,12 @@ DECLARATIONS = (Lock("cuda"),)
 
 def batched_route(calibrate: Stage, cuda: bool) -> tuple[Stage, ...]:
     """The stages that replace `calibrate`. The last takes its options, and gives the statistics."""
-
-    def preparing(via: str, toolchain: str, module: str) -> Stage:
-        return Stage(
-            "calibrate", calibrate.takes, None, toolchain, f"{_HERE}.{module}:run", via=via
-        )
-
-    stages = [preparing("expose", calibrate.toolchain, "exposing")]
+    stages = [replace(calibrate, run=f"{_HERE}.exposing:run", via="expose")]
     if calibrate.takes == "litert":
-        stages.append(preparing("convert", "tensorflow", "converting"))
-    toolchain, run = "cuda" if cuda else "runtimes", f"{_HERE}.batches:run"
-    return (*stages, Stage("calibrate", calibrate.takes, None, toolchain, run, CalibrateOptions))
+        convert = f"{_HERE}.converting:run"
+        stages.append(Stage("calibrate", "litert", None, "tensorflow", convert, via="convert"))
+    toolchain = "cuda" if cuda else "runtimes"
+    return (
+        *stages,
+        replace(calibrate, run=f"{_HERE}.batches:run", toolchain=toolchain, preload=()),
+    )

@@ -5,23 +5,33 @@ Reductions come later, in ONNX, where each can be kept apart for every sample of
 
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
+from gatecast_stages.calibration.options import CalibrateOptions
 from gatecast_stages.calibration.probes import ExtremeProbes
-from gatecast_stages.calibration.stage import editor_of
-from gatecast_stages.catalog import format_named
+from gatecast_stages.calibration.stage import editor_of, samples_of
+from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.encoding import encode
 from gatecast_stages.graph import Graph, Probe
-from gatecast_stages.options import Options
+from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.stage import Job
 
 GRAPH = "graph.json"
+REFERENCE = "reference.npy"
+"""The first sample's extremes on the model's own runtime. No gate sees the steps in between."""
 
 
-def run(job: Job[Options]) -> None:
+def run(job: Job[CalibrateOptions]) -> None:
     editor, folder = editor_of(job.model), job.destination.parent
+    format, plan = format_named(job.model.format), ExtremeProbes(editor.graph)
     probes = [Probe(name, "values") for name in exposed(editor.graph)]
-    editor.instrument(probes, folder / format_named(job.model.format).filename)
+    editor.instrument(probes, folder / format.filename)
     (folder / GRAPH).write_bytes(TypeAdapter(Graph).dump_json(editor.graph))
+    editor.instrument(plan.probes, instrumented := job.scratch / format.filename)
+    first = encode(next(iter(samples_of(job))).load(), job.model.signature.inputs)
+    outputs = resolve(format.runner)(instrumented, RuntimeSettings()).run(first)
+    np.save(folder / REFERENCE, plan.extremes(outputs))
 
 
 def exposed(graph: Graph) -> list[str]:

@@ -3,6 +3,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
@@ -14,6 +15,7 @@ from gatecast_stages.calibration.probes import ExtremeProbes
 from gatecast_stages.calibration.ranges import choose_ranges
 from gatecast_stages.calibration.statistics import FILENAME, Statistics
 from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.errors import StageError
 from gatecast_stages.graph import Probe
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.stage import Job
@@ -207,6 +209,20 @@ def test_a_model_that_cannot_take_batches_runs_sample_by_sample(tmp_path, axis, 
     folder, product = calibrate(path, pictures(6), histograms=True, batch=4)
     assert reason in product.warnings[0]
     assert_same_ranges(Statistics.load(folder), statistics(path, pictures(6), histograms=True))
+
+
+def test_a_route_that_computes_something_else_is_refused(tmp_path, monkeypatch):
+    other = onnx_classifier(tmp_path / "other.onnx", 1, SIDE, WIDTH, seed=1)
+
+    def with_other_weights(path):
+        model = ir.load(path)
+        for name, value in ir.load(other).graph.initializers.items():
+            model.graph.initializers[name].const_value = value.const_value
+        return model
+
+    monkeypatch.setattr(batches, "read", with_other_weights)
+    with pytest.raises(StageError, match="on the model's own runtime"):
+        calibrate(onnx_classifier(tmp_path / "m.onnx", 1, SIDE, WIDTH), pictures(2), batch=2)
 
 
 @FORMATS
