@@ -60,13 +60,23 @@ def test_the_report_leads_with_the_cause_and_keeps_names_as_text(project, page):
 
     # No config may have this name, but a result made through the Python API may.
     stage = result.builds[0].stages[0]
-    options = [{"label": ATTACK, "ratio": 0.5, "closeness": 0.99}]
+    options = [
+        {
+            "label": ATTACK,
+            "ratio": 0.5,
+            "closeness": 0.8,
+            "loss": 0.25,
+            "size_bytes": 9,
+            "chosen": True,
+        }
+    ]
     stage = stage.model_copy(update={"facts": {"trade_offs": options}})
     build = result.builds[0].model_copy(update={"stages": (stage,)})
     renamed = result.model_copy(update={"name": ATTACK, "builds": (build,)})
     page.set_content(render_report(renamed, load(project.folder / "model.yaml"), history.read()[0]))
     assert page.locator("h1").inner_text() == f"{ATTACK}: rejected"
-    assert ATTACK in page.locator("figure", has_text="Trade-offs").text_content()
+    assert ATTACK in page.locator("table.variants").inner_text()
+    assert page.locator("svg.scatter .serie-0 circle").count() == 1
     assert page.locator("script").count() == 0
 
 

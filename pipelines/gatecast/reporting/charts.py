@@ -78,8 +78,8 @@ def scatter_chart(points: Sequence[Point], x_title: str, y_title: str) -> Markup
         height=260,
         x_title=x_title,
         y_title=y_title,
-        xrange=_padded([point.x for point in points], after=0.5),
-        range=_padded([point.y for point in points], after=0.15),
+        xrange=_padded([point.x for point in points]),
+        range=_padded([point.y for point in points]),
     )
     _dots(chart, points, 5)
     return _svg(chart, "scatter")
@@ -134,9 +134,9 @@ def _dots(chart: Any, points: Sequence[Point], size: float) -> None:
         chart.add("", dots, stroke=False, dots_size=size)
 
 
-def _padded(values: Sequence[float], after: float) -> tuple[float, float]:
+def _padded(values: Sequence[float]) -> tuple[float, float]:
     span = max(values) - min(values) or 0.1 * abs(values[0]) or 1
-    return min(values) - 0.15 * span, max(values) + after * span
+    return min(values) - 0.15 * span, max(values) + 0.15 * span
 
 
 def _shortened(text: str, length: int = LABEL_LENGTH) -> str:

@@ -64,7 +64,7 @@ def evidence(diagnosis: Diagnosis) -> list[Figure]:
         Row(
             short_name(layer.name),
             layer.sqnr_db,
-            f"{layer.sqnr_db:.0f} dB, loses {layer.lost_db:.0f}",
+            f"{layer.sqnr_db:.0f} dB, loses {max(layer.lost_db, 0):.0f}",
             "bad" if layer is worst[0] else "plain",
         )
         for layer in diagnosis.layer_errors
@@ -90,14 +90,14 @@ def op_counts(build: BuildResult) -> tuple[list[str], dict[str, list[int]]]:
 
 def trade_offs(stage: StageResult) -> list[Figure]:
     points = [
-        Point(option["ratio"], option["closeness"], str(option["label"]))
-        for option in stage.facts.get("trade_offs", ())
-        if option.get("ratio") is not None and option.get("closeness") is not None
+        Point(one["ratio"], one["closeness"], str(number), "plain" if one["chosen"] else "muted")
+        for number, one in enumerate(stage.facts.get("trade_offs", ()), 1)
     ]
     if not points:
         return []
     svg = scatter_chart(points, "latency ratio", "closeness")
-    return [Figure("Trade-offs", "Each variant that was measured. Up and left is better.", svg)]
+    caption = "The variants below, with the chosen one in blue. Up and left is better."
+    return [Figure("Trade-offs", caption, svg)]
 
 
 def trends(entries: Sequence[Entry]) -> Mapping[str, Markup]:
