@@ -1,0 +1,128 @@
+"""x @ W -> (x / s) @ (s * W), with one s for each channel of x.
+
+A few of a transformer's channels are tens of times as large as the rest, and one 8-bit range for
+them all leaves the rest few levels. Weights can take up the difference.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from gatecast_stages.attention import SmoothingOptions
+from gatecast_stages.attention.fusing import input_of
+from gatecast_stages.encoding import encode
+from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.onnx.model import constant_of, read_for_editing, write
+from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.runner import Array
+from gatecast_stages.samples.stream import Samples
+from gatecast_stages.stage import Job, Product
+
+SAMPLES = 8
+STRENGTHS = (0.25, 0.4, 0.5, 0.6, 0.75, 0.9)
+WORTH_AN_OP = 2.0
+"""By how much the expected squared error must fall, where the scaling cannot be folded away."""
+
+
+@dataclass(frozen=True)
+class Channels:
+    peak: Array
+    """Each channel's largest magnitude."""
+    power: Array
+    """Each channel's mean square."""
+
+
+def run(job: Job[SmoothingOptions]) -> Product:
+    model = read_for_editing(job.model.path)
+    groups: dict[ir.Value, list[ir.Node]] = {}
+    for node in model.graph:
+        weights = constant_of(node.inputs[1]) if node.op_type == "MatMul" else None
+        if weights is not None and len(weights.shape) == 2 and weights.dtype == ir.DataType.FLOAT:
+            groups.setdefault(input_of(node, 0), []).append(node)
+    measured = _measure(job, model, list(groups)) if groups else []
+    pairs = zip(groups.items(), measured, strict=True)
+    if count := sum(_smooth(model.graph, x, nodes, channels) for (x, nodes), channels in pairs):
+        passes.RemoveUnusedNodesPass()(model)
+        passes.NameFixPass()(model)
+        write(model, job.destination)
+    return Product(facts={"rewritten": count}, unchanged=not count)
+
+
+def best_scales(channels: Channels, weights: Array) -> tuple[Array, float]:
+    """The scales with the least expected error, and how many times smaller that is."""
+    rows, energy = np.abs(weights).max(axis=1), np.square(weights).sum(axis=1)
+
+    def error(scales: Array) -> float:
+        """Of rounding the input to 8 bits and each column to 7."""
+        step = (channels.peak / scales).max() / 127
+        steps = np.abs(weights * scales[:, None]).max(axis=0) / 63
+        return float(step**2 * energy @ scales**2 + (steps @ steps) * channels.power @ scales**-2)
+
+    peak, rows = (np.maximum(v, 1e-2 * np.median(v) + 1e-12) for v in (channels.peak, rows))
+    ones = np.ones_like(peak)
+    best = min([ones, *(peak**s / rows ** (1 - s) for s in STRENGTHS)], key=error)
+    return best, error(ones) / (error(best) or 1)
+
+
+def _measure(job: Job[SmoothingOptions], model: ir.Model, values: list[ir.Value]) -> list[Channels]:
+    assert job.feed
+    own = len(model.graph.outputs)
+    model.graph.outputs.extend(value for value in values if not value.is_graph_output())
+    places = [list(model.graph.outputs).index(value) for value in values]
+    write(model, path := job.scratch / job.destination.name)
+    while len(model.graph.outputs) > own:
+        model.graph.outputs.pop()
+    runner = OnnxRunner(path, RuntimeSettings())
+    sizes = dict.fromkeys(job.model.signature.free_dims, 32) | {"batch": 1}
+    entries = Samples(job.feed.model_copy(update={"dims": sizes})).for_search(SAMPLES)
+    found: list[list[tuple[Array, Array]]] = [[] for _ in values]
+    for done, entry in enumerate(entries, 1):
+        outputs = runner.run(encode(entry.load(), job.model.signature.inputs))
+        for seen, place in zip(found, places, strict=True):
+            rows = outputs[place].reshape(-1, outputs[place].shape[-1])
+            seen.append((np.abs(rows).max(axis=0), np.square(rows).mean(axis=0)))
+        job.progress(done, len(entries))
+    return [Channels(np.max(seen, axis=0)[0], np.mean(seen, axis=0)[1]) for seen in found]
+
+
+def _smooth(graph: ir.Graph, x: ir.Value, nodes: Sequence[ir.Node], channels: Channels) -> bool:
+    if not np.isfinite(channels.power).all():
+        return False
+    scales, gain = best_scales(channels, np.hstack([_array(node, 1) for node in nodes]))
+    norm = x.producer()
+    readers = {node for node in x.consumers() if node.op_type != "Shape"}
+    foldable = norm and _is_norm(norm) and readers == set(nodes) and not x.is_graph_output()
+    if gain <= (1 if foldable else WORTH_AN_OP):
+        return False
+    if norm and foldable:
+        for index in range(1, len(norm.inputs)):
+            norm.replace_input_with(index, _constant(graph, _array(norm, index) / scales))
+    else:
+        graph.insert_before(nodes[0], scaled := ir.node("Mul", [x, _constant(graph, 1 / scales)]))
+        scaled.outputs[0].type, scaled.outputs[0].shape = x.type, x.shape
+        for node in nodes:
+            node.replace_input_with(0, scaled.outputs[0])
+    for node in nodes:
+        node.replace_input_with(1, _constant(graph, _array(node, 1) * scales[:, None]))
+    return True
+
+
+def _is_norm(node: ir.Node) -> bool:
+    constants = all(constant_of(value) is not None for value in node.inputs[1:])
+    return node.op_type == "LayerNormalization" and constants
+
+
+def _array(node: ir.Node, index: int) -> Array:
+    tensor = constant_of(node.inputs[index])
+    assert tensor is not None
+    return tensor.numpy()
+
+
+def _constant(graph: ir.Graph, array: Array) -> ir.Value:
+    name = f"smoothed_{len(graph.initializers)}"
+    value = ir.val(name, const_value=ir.tensor(array.astype(np.float32), name=name))
+    graph.register_initializer(value)
+    return value

@@ -1,0 +1,70 @@
+"""The rewrites for attention models."""
+
+import numpy as np
+import onnx
+import pytest
+
+from gatecast_stages.attention.fusing import fuse
+from gatecast_stages.onnx.model import read_for_editing, write
+from tests.models import OnnxBuilder, infer
+from tests.project import passed, stages
+
+WIDTH = 32
+
+
+def attention(path, masked=True, axis=-1, keys=(0, 2, 3, 1)):
+    net = OnnxBuilder("batch", "length", WIDTH)
+    x = net.input
+
+    def heads(order):
+        tokens = net.op("MatMul", x, net.normal(WIDTH, WIDTH))
+        return net.op("Transpose", net.op("Reshape", tokens, [0, 0, 4, 8]), perm=order)
+
+    query = net.op("Mul", heads([0, 2, 1, 3]), np.float32(3))
+    scores = net.op("Div", net.op("MatMul", query, heads(list(keys))), np.float32(2))
+    if masked:  # One value for each key, which the fused op does not broadcast by itself.
+        scores = net.op(
+            "Add", net.op("Unsqueeze", net.op("ReduceMax", x, [2], keepdims=0), [1, 2]), scores
+        )
+    mixed = net.op("MatMul", net.op("Softmax", scores, axis=axis), heads([0, 2, 1, 3]))
+    merged = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
+    summed = net.op("Add", net.op("MatMul", merged, net.normal(WIDTH, WIDTH)), x)
+    result = net.op("LayerNormalization", summed, np.ones(WIDTH, np.float32))
+    return net.save(path, result, "batch", "length", WIDTH)
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_fused_attention_gives_the_same_outputs(tmp_path, masked):
+    model = read_for_editing(source := attention(tmp_path / "plain.onnx", masked))
+    assert fuse(model) == 1
+    assert not {"Softmax", "Transpose"} & {node.op_type for node in model.graph}
+    write(model, fused := tmp_path / "fused.onnx")
+    for shape in ((1, 5), (3, 17)):
+        x = np.random.default_rng(0).standard_normal((*shape, WIDTH)).astype(np.float32)
+        np.testing.assert_allclose(infer(fused, x)[0], infer(source, x)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("change", [{"axis": 2}, {"keys": (0, 2, 1, 3)}])
+def test_what_only_looks_like_attention_is_left_alone(tmp_path, change):
+    assert fuse(read_for_editing(attention(tmp_path / "odd.onnx", False, **change))) == 0
+
+
+def test_dynamic_quantization_fuses_attention(project):
+    attention(project.folder / "tiny.onnx")
+    build = passed(project.run("model: tiny.onnx\ntargets: [onnx-dynamic]\ngate: {latency: off}"))
+    assert stages(build)["quantize"].repairs == ("fuse-attention",)
+    ops = [node.op_type for node in onnx.load(build.artifact).graph.node]
+    assert (ops.count("MultiHeadAttention"), ops.count("MatMulInteger")) == (1, 4)
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "Mul"])
+def test_smoothing_saves_a_model_with_one_large_channel(project, op):
+    net = OnnxBuilder(1, 16, WIDTH)
+    gains = np.array([300, *[1] * (WIDTH - 1)], np.float32)
+    weights = net.normal(WIDTH, WIDTH) / gains[:, None]
+    result = net.op("MatMul", net.op(op, net.input, gains), weights)
+    net.save(project.folder / "tiny.onnx", result, 1, 16, WIDTH)
+    build = passed(project.run("model: tiny.onnx\ntargets: [onnx-dynamic]\ngate: {latency: off}"))
+    quantize = stages(build)["quantize"]
+    assert (quantize.verdict, quantize.repairs) == ("repaired", ("smooth-activations",))
+    assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.999
