@@ -66,6 +66,7 @@ MISTAKES = [
     (START + "targets: [onnx]\nstages: [optimize]", 1, "Keep one"),
     (START + "targets: [onnx]\nname: ../up", 4, "no slash"),
     (START + "targets:\n\t- onnx", 4, "Indent with spaces"),
+    (START + "targets: [onnx]\nname: a\n  b: c", 5, "Check the indentation"),
     (START, 1, "Add, for example"),
     ("", 1, "needs at least"),
     ("targets: [onnx]", 1, '"model" is missing'),

@@ -16,6 +16,12 @@ from gatecast_stages.errors import InputError, suggest
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
+_REMEDIES = (
+    ("'\\t'", "Indent with spaces, not tabs"),
+    ("cannot start any token", "Remove it, or put the value in quotes"),
+    ("mapping values are not allowed", "Check the indentation, and a space after each colon"),
+    ("duplicate key", "Remove one"),
+)
 
 Keys = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -46,7 +52,7 @@ class Document:
         except YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            remedy = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
+            remedy = next((f". {text}" for sign, text in _REMEDIES if sign in problem), "")
             raise InputError(f"{name}:{mark.line + 1 if mark else 1}: {problem}{remedy}") from None
         except (ValueError, TypeError, KeyError, AssertionError) as error:
             # The parser's own errors for a date such as 2027-13-01, or for `!!int x`.
