@@ -24,12 +24,13 @@ def timed(call: Callable[[], object]) -> float:
 
     Time asleep or on an accelerator counts. So does all of this process's own CPU time, since the
     thread that the caller waited behind may have been the runtime's."""
-    waited, worked = seconds_waiting(), time.process_time()
+    # A wait may fall between any two readings, so it comes off a span that holds them all.
+    opened, waited, worked = time.perf_counter(), seconds_waiting(), time.process_time()
     start = time.perf_counter()
     call()
     wall = time.perf_counter() - start
     worked, waited = time.process_time() - worked, seconds_waiting() - waited
-    return min(wall, max(wall - waited, worked)) or wall
+    return min(wall, max(time.perf_counter() - opened - waited, worked))
 
 
 def pin(cores: list[int]) -> None:
