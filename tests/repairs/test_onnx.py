@@ -27,7 +27,7 @@ def mobile(project):
 
 def test_known_wins_are_taken_unprompted_unless_repair_is_off(project, mobile):
     repaired = passed(project.run(f"{mobile}targets: [onnx-int8]"))
-    assert {"mean-as-pool", "decompose-hard-swish", "pad-input-channels", "keep-silu-float"} <= set(
+    assert {"mean-as-pool", "decompose-hard-swish", "pad-channels", "keep-silu-float"} <= set(
         stages(repaired)["quantize"].repairs
     )
     ops = executed(repaired.artifact)
@@ -67,3 +67,13 @@ def test_an_op_that_is_measured_to_be_slower_stays_float(project):
     assert stages(build)["quantize"].repairs == ("keep-slower-ops-float",)
     assert "exclude: ['Conv']" in build.advice[0]
     assert "ConvInteger" not in executed(build.artifact)
+
+
+def test_the_runtime_does_not_quantize_an_excluded_layer_by_itself(project):
+    net = OnnxBuilder(1, 4, 8, 8)
+    x = net.conv(net.op("Relu", net.conv(net.conv(net.input, 4, 16), 16, 16)), 16, 16)
+    net.save(project.folder / "net.onnx", x, 1, 16, 8, 8)
+    project.samples("samples.npy", 8, 4, 8, 8)
+    config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    build = passed(project.run(f"{config}targets: [onnx-int8: {{exclude: [conv1]}}]"))
+    assert executed(build.artifact)["QLinearConv"] == 2

@@ -12,7 +12,7 @@ from gatecast_stages.catalog import declared, format_named, resolve
 from gatecast_stages.stage import Stage
 from tests.models import LiteRtBuilder, OnnxBuilder, infer
 
-WIDTH = 6
+WIDTH = 14
 
 
 def onnx_gate(net, x):
@@ -22,6 +22,7 @@ def onnx_gate(net, x):
 
 ONNX_BLOCKS = {
     "conv": lambda net, x: net.conv(x, WIDTH, WIDTH),
+    "depthwise": lambda net, x: net.conv(x, WIDTH, WIDTH, groups=WIDTH),
     "hard-swish": lambda net, x: net.op("HardSwish", x),
     "elu": lambda net, x: net.op("Elu", x),
     "shallow elu": lambda net, x: net.op("Elu", x, alpha=0.4),
@@ -76,6 +77,7 @@ def test_onnx(tmp_path_factory, blocks, seed):
     x = net.conv(net.input, 3, WIDTH)
     for block in blocks:
         x = ONNX_BLOCKS[block](net, x)
+    x = net.conv(x, WIDTH, WIDTH, size=1)
     path = net.save(tmp_path_factory.mktemp("graph") / "net.onnx", x, 1, WIDTH, 5, 5)
     ops = rewritten(path, "onnx", net.normal(1, 3, 5, 5, fan_in=0.3))
     assert not {"HardSwish", "HardSigmoid"} & set(ops)

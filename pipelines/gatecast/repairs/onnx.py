@@ -24,13 +24,11 @@ REPAIRS = (
         change=inserting_rewrite("decompose-hard-swish", "HardSwish", "HardSigmoid"),
     ),
     Repair(
-        name="pad-input-channels",
-        reason="the direct int8 convolution needs a multiple of four channels",
+        name="pad-channels",
+        reason="the direct int8 kernels need a multiple of 4 channels, or of 16 if depthwise",
         fits=quantizes("onnx", "static"),
-        foreseen=lambda model: (
-            "Conv" in model.ops and any(3 in spec.shape[1:] for spec in model.signature.inputs)
-        ),
-        change=inserting_rewrite("pad-input-channels"),
+        foreseen=lambda model: "Conv" in model.ops,
+        change=inserting_rewrite("pad-channels"),
     ),
     Repair(
         name="keep-silu-float",

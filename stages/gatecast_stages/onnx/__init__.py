@@ -9,7 +9,7 @@ _REWRITES = {
     "mean-as-pool": "mean_as_pool",
     "vectorise-elu": "elu",
     "decompose-hard-swish": "hard_swish",
-    "pad-input-channels": "input_channels",
+    "pad-channels": "channels",
 }
 
 FORMAT = Format(

@@ -53,6 +53,26 @@ def fold_scalar_products(model: ir.Model) -> None:
                 after.replace_input_with(index, value)
 
 
+def hold_in_float(model: ir.Model, names: Container[str]) -> None:
+    """Puts a one-input Sum before each of these ops that has integers on both sides.
+
+    Otherwise the runtime would quantize it as it loads the model, and its weights per tensor.
+    """
+    for node in [node for node in model.graph if node.name in names]:
+        source, result = node.inputs[0], node.outputs[0]
+        producer, clamp = (
+            source.producer() if source else None,
+            _only_reader(result, ["Relu", "Clip"]),
+        )
+        quantized = _only_reader(clamp.outputs[0] if clamp else result, ["QuantizeLinear"])
+        if quantized and producer and producer.op_type == "DequantizeLinear":
+            held = ir.Value(name=f"{node.name}/held")
+            model.graph.insert_before(
+                node, ir.node("Sum", [source], outputs=[held], name=held.name)
+            )
+            node.replace_input_with(0, held)
+
+
 def _scalar(dequantize: ir.Node | None) -> float:
     """The value of a quantized scalar constant, or 0 for anything else."""
     if not dequantize or dequantize.op_type != "DequantizeLinear":

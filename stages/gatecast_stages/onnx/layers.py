@@ -36,7 +36,8 @@ def write_layer(model: ir.Model, node: ir.Node, layer: Layer) -> None:
     old = constant_of(node.inputs[1])
     assert old is not None
     transposed = node.op_type == "Gemm" and not node.attributes.get_int("transB")
-    weights = (layer.weights[..., 0].T if transposed else layer.weights).reshape(old.shape.numpy())
+    weights = layer.weights.reshape(*layer.weights.shape[:2], *old.shape.numpy()[2:])
+    weights = weights.T if transposed else weights
     node.resize_inputs(3)
     for index, (role, array) in enumerate({"weights": weights, "bias": layer.bias}.items(), 1):
         values = np.ascontiguousarray(array, np.float32)

@@ -13,9 +13,10 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.integer_io import set_integer_io
-from gatecast_stages.onnx.kernels import fold_scalar_products, fuse_silu
+from gatecast_stages.onnx.kernels import fold_scalar_products, fuse_silu, hold_in_float
 from gatecast_stages.onnx.model import graph_of, is_large, write
 from gatecast_stages.onnx.weights import compress_weights
+from gatecast_stages.quantization.exclusions import already_quantized
 
 PER_CHANNEL_OPSET = 13
 SMALL_TYPES_OPSET = 21
@@ -53,6 +54,8 @@ def quantize(model: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -
     passes.TopologicalSortPass()(result)
     outcome = Quantized()
     if options.mode == "static":
+        fusable = {op.name for op in graph.ops if op.type in _STATIC_OPS}
+        hold_in_float(result, (recipe.float_ops & fusable) - already_quantized(graph))
         fold_scalar_products(result)
         passes.RemoveUnusedNodesPass()(result)
         outcome = Quantized(_float_ops(graph_of(result)), set_integer_io(result, options.io))

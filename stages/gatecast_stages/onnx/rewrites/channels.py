@@ -1,0 +1,98 @@
+"""Adds zero channels where that lets a convolution use ONNX Runtime's direct int8 kernels.
+
+The dense kernel reads four channels at a time, and a picture has three. The depthwise kernel reads
+sixteen. Any other count goes through a copy of every patch, at up to three times the cost.
+"""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from gatecast_stages.graph import Graph, Layer, Op
+from gatecast_stages.onnx.layers import read_layer, write_layer
+from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
+from gatecast_stages.options import RewriteOptions
+from gatecast_stages.stage import Job, Product
+
+_DEPTHWISE_CHANNELS = 16
+_MAX_GROWTH = 1.34
+_PAD_TAKES_INPUTS = 11
+_PER_CHANNEL = (
+    "Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Add", "Mul",
+    "GlobalAveragePool", "AveragePool", "MaxPool",
+)  # fmt: skip
+
+
+def run(job: Job[RewriteOptions]) -> Product:
+    model = read_for_editing(job.model.path)
+    graph, nodes = graph_of(model), {str(node.name): node for node in model.graph}
+    convolutions = {op.name for op in graph.ops if op.type == "Conv" and read_layer(nodes[op.name])}
+    values, widened, count = ir.convenience.create_value_mapping(model.graph), set[str](), 0
+    for op in (op for op in graph.ops if op.name in convolutions and op.inputs[0] not in widened):
+        outputs, inputs = (graph.tensors[op.inputs[1]].shape or ())[:2]
+        extra = -(outputs or 0) % _DEPTHWISE_CHANNELS
+        if op.kind == "conv" and inputs == 3 and model.opset_imports[""] >= _PAD_TAKES_INPUTS:
+            _pad_picture(model, nodes[op.name])
+            count += 1
+        elif op.kind == "depthwise" and outputs and 1 < 1 + extra / outputs <= _MAX_GROWTH:
+            tensors = _tied_to(graph, op, convolutions)
+            for other in (other for other in graph.ops if other.name in convolutions):
+                grows = [extra * (name in tensors) for name in (other.outputs[0], other.inputs[0])]
+                if any(grows):
+                    _widen(model, nodes[other.name], grows[0], grows[1] * (other.kind == "conv"))
+            for name in tensors:
+                values[name].shape = None
+            widened |= tensors
+            count += bool(tensors)
+    if count:
+        passes.RemoveUnusedNodesPass()(model)
+        write(model, job.destination)
+    return Product(facts={"rewritten": count}, unchanged=not count)
+
+
+def _tied_to(graph: Graph, depthwise: Op, convolutions: set[str]) -> set[str]:
+    """The tensors that must gain channels together. Empty unless dense layers bound them all."""
+    tensors, channels = [depthwise.inputs[0]], _channels(graph, depthwise.outputs[0])
+    for name in tensors:
+        if name in (*graph.inputs, *graph.outputs) or _channels(graph, name) != channels:
+            return set()
+        for op in (graph.producers[name], *graph.consumers[name]):
+            tied: tuple[str, ...]
+            if op.name in convolutions:
+                tied = (op.inputs[0], op.outputs[0]) if op.kind == "depthwise" else ()
+            elif op.type in _PER_CHANNEL and all(_is_plain(graph, n) for n in op.inputs):
+                tied = tuple(n for n in (*op.inputs, *op.outputs) if not graph.tensors[n].constant)
+            else:
+                return set()
+            tensors += (other for other in dict.fromkeys(tied) if other not in tensors)
+    return set(tensors)
+
+
+def _channels(graph: Graph, name: str) -> int | None:
+    shape = graph.tensors[name].shape or ()
+    return shape[1] if len(shape) == 4 else None
+
+
+def _is_plain(graph: Graph, name: str) -> bool:
+    tensor = graph.tensors[name]
+    return not tensor.constant or set(tensor.shape or ()) <= {1}
+
+
+def _widen(model: ir.Model, node: ir.Node, outputs: int, inputs: int) -> None:
+    layer = read_layer(node)
+    assert layer
+    weights = np.pad(layer.weights, [(0, outputs), (0, inputs), (0, 0)])
+    write_layer(model, node, Layer(weights, np.pad(layer.bias, (0, outputs))))
+    if node.attributes.get_int("group") not in (None, 1):
+        node.attributes["group"] = ir.AttrInt64("group", len(weights))
+
+
+def _pad_picture(model: ir.Model, node: ir.Node) -> None:
+    widths = add_constant(
+        model, f"{node.name}/widths", np.array([0, 0, 0, 0, 0, 1, 0, 0], np.int64)
+    )
+    padded = ir.Value(name=f"{node.name}/padded")
+    pad = ir.node("Pad", [node.inputs[0], widths], outputs=[padded], name=f"{node.name}/pad")
+    model.graph.insert_before(node, pad)
+    node.replace_input_with(0, padded)
+    _widen(model, node, 0, 1)
