@@ -9,7 +9,9 @@ import typer
 app = typer.Typer()
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where builds that pass are published.")]
+Out = Annotated[
+    Path, typer.Option(metavar="DIR", help="Where builds that pass go: a folder, or s3://...")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

@@ -6,7 +6,7 @@ REPAIRS = (
     Repair(
         name="keep-depthwise-float",
         reason="XNNPACK has no dynamic-range depthwise convolution, and its float one is fast",
-        fits=quantizes("litert", "dynamic"),
+        fits=lambda step: step.stage.takes == "litert" and step.mode == "dynamic",
         symptom=lambda evidence: "DEPTHWISE_CONV_2D" in evidence.outside_delegate,
         change=keeping_float("depthwise"),
     ),

@@ -3,7 +3,14 @@
 from gatecast.gate.budget import STATIC
 from gatecast.gate.matching import family
 from gatecast.planning.steps import Step
-from gatecast.repairs.repair import Change, Evidence, Repair, editing_step, may_use_float
+from gatecast.repairs.repair import (
+    Change,
+    Evidence,
+    Repair,
+    editing_step,
+    may_use_float,
+    works_on_graph,
+)
 from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
@@ -64,7 +71,9 @@ REPAIRS = (
         name="recover-accuracy",
         reason="equalised channels, corrected biases and fitted ranges bring the outputs closer",
         fits=lambda step: (
-            step.mode == "static" and getattr(step.options, "activations", None) != "int16"
+            works_on_graph(step)
+            and step.mode == "static"
+            and getattr(step.options, "activations", None) != "int16"
         ),
         symptom=_lost_accuracy,
         change=editing_step(_recovering),

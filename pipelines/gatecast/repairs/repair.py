@@ -54,11 +54,16 @@ class Repair:
 
 
 def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
-    return lambda step: step.stage.takes == format and step.mode == mode
+    return lambda step: step.stage.takes == format and step.mode == mode and works_on_graph(step)
+
+
+def works_on_graph(step: Step) -> bool:
+    """A quantizer that `via` names starts again from the source, and sees no edit to the graph."""
+    return bool(step.mode) and not step.stage.via
 
 
 def may_use_float(step: Step) -> bool:
-    return bool(step.mode) and not getattr(step.options, "integer_only", False)
+    return works_on_graph(step) and not getattr(step.options, "integer_only", False)
 
 
 def editing_step(edit: Callable[[Step], Step]) -> Change:
