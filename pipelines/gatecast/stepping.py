@@ -13,12 +13,13 @@ from gatecast.gate.comparison import Comparison
 from gatecast.gate.measure import run_gate
 from gatecast.gate.placement import place
 from gatecast.outcome import Outcome, State
+from gatecast.planning.drafts import reads_source
 from gatecast.planning.plan import Plan
 from gatecast.planning.steps import Step, Steps
 from gatecast.producing import Work, produce
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
-from gatecast_stages.artifact import Traits
+from gatecast_stages.artifact import Artifact, Traits
 from gatecast_stages.errors import GatecastError
 
 
@@ -42,31 +43,36 @@ class Stepper:
     def attempt(self, target: str, steps: Steps) -> list[Outcome]:
         """The outcomes up to the first one that does not pass."""
         outcomes: list[Outcome] = []
-        state, key = State(self.source, self.source), ""
+        state, origin, key = State(self.source, self.source), self.source, ""
         for index, step in enumerate(steps):
             key = digest_of(key, repr(replace(step, repairs=())))
             if key not in self._outcomes:
-                self._outcomes[key] = self._take(target, step, steps[:index], state)
+                self._outcomes[key] = self._take(target, step, steps[:index], state, origin)
             outcomes.append(replace(self._outcomes[key], step=step))
             if outcomes[-1].verdict != "pass":
                 break
             state = outcomes[-1].after
+            origin = state.model if state.model.format == self.source.format else origin
         return outcomes
 
-    def _take(self, target: str, step: Step, earlier: Steps, state: State) -> Outcome:
+    def _take(
+        self, target: str, step: Step, earlier: Steps, state: State, origin: Artifact
+    ) -> Outcome:
+        """`origin` is the latest model in the source's own format."""
         monitor, name = self.workspace.monitor, f"{target}: {step.id}"
         outcome = Outcome(step, state, state, log_of(self.workspace, step, target))
         try:
             if step.stage.run:
-                outcome = monitor.perform(name, partial(self._stage, outcome))
+                outcome = monitor.perform(name, partial(self._stage, outcome, origin))
             return monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
         except GatecastError as error:
             return replace(outcome, error=error)
 
-    def _stage(self, outcome: Outcome) -> Outcome:
+    def _stage(self, outcome: Outcome, origin: Artifact) -> Outcome:
         step, state = outcome.step, outcome.before
         feed = self.feeds.calibration if step.options.reads_data else None
-        work = Work(step, state.model, feed, state.sides)
+        source = {"source": origin.digest} if reads_source(step.stage) else {}
+        work = Work(step, state.model, feed, {**state.sides, **source})
         produced = produce(self.workspace, work, outcome.log, partial(self._start_workers, step))
         if produced.model is None:
             state = replace(state, sides={**state.sides, step.kind: str(produced.record.digest)})
