@@ -19,7 +19,7 @@ def efficientnet():
     torch.manual_seed(0)
     model = timm.create_model("efficientnet_b0", bn_momentum=1.0)
     with torch.no_grad():
-        model(torch.randn(2, 3, 64, 64))
+        model(torch.randn(2, *SHAPE[1:]))
     return model.eval()
 
 

@@ -65,7 +65,7 @@ def bare(toolchain, function, source, destination):
 
 def ours(folder, config):
     """The build, and the seconds of the whole run without its gates."""
-    (path := folder / "model.yaml").write_text(f"{config}\ngate: {{latency: off}}")
+    (path := folder / "model.yaml").write_text(f"{config}\ngate: {{latency: off, outputs: off}}")
     clock, start = GateClock(), time.perf_counter()
     (build,) = gatecast.run(path, tempfile.mkdtemp(dir=folder), cache=False, monitor=clock).builds
     seconds = time.perf_counter() - start - clock.seconds

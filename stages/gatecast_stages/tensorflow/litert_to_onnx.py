@@ -3,10 +3,12 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import tf2onnx
 
-from gatecast_stages.litert.flatbuffer import Flatbuffer
+from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import signature_of
+from gatecast_stages.litert.rewrites import rewrite
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.onnx_result import NEWEST_OPSET, checked_opset, write_result
 from gatecast_stages.tensorflow.options import ConvertOptions
@@ -19,6 +21,7 @@ def run(job: Job[ConvertOptions]) -> None:
 def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
     """The result has the source's inputs and outputs, by name and in order."""
     model = Flatbuffer.read(source)
+    rewrite(model, [_flatten_first])
     signature = signature_of(model)
     tensors = map(model.name, model.subgraph.inputs)
     inputs = dict(zip((spec.name for spec in signature.inputs), tensors, strict=True))
@@ -27,3 +30,19 @@ def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
         model.write(path := Path(folder, "model.tflite"))
         proto, _ = tf2onnx.convert.from_tflite(str(path), opset=opset)
     write_result(proto, signature, inputs, destination)
+
+
+def _flatten_first(
+    model: Flatbuffer, op: Operator, _: dict[int, Operator]
+) -> list[Operator] | None:
+    """tf2onnx 1.17 drops the bias of a FULLY_CONNECTED that flattens its own input."""
+    if model.type_of(op) != "FULLY_CONNECTED" or getattr(op.builtinOptions, "keepNumDims", False):
+        return None
+    source, width = op.inputs[0], model.shape(op.inputs[1])[-1]
+    if len(model.shape(source)) == 2:
+        return None
+    rows = model.add_tensor("rows", (model.shape(op.outputs[0])[0], width), model.dtype(source))
+    model.tensors[rows].quantization = model.tensors[source].quantization
+    shape = model.add_constant("rows_shape", np.array([-1, width], np.int32))
+    op.inputs[0] = rows
+    return [model.make_op("RESHAPE", [source, shape], [rows]), op]

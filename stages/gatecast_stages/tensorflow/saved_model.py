@@ -11,6 +11,7 @@ from typing import Any, Self
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
 
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
@@ -82,6 +83,8 @@ class SavedModel:
                 infos[name].name = reference
                 infos[name].dtype = tensor.dtype.as_datatype_enum
                 infos[name].tensor_shape.CopyFrom(tensor.shape.as_proto())
+        # Older TensorFlow refuses an attribute that it does not know, even at its default.
+        strip_graph_default_valued_attrs(meta_graph)
         return cls(proto, DEFAULT_SIGNATURE, list(flat.inputs), list(flat.outputs))
 
     def write(self, folder: Path) -> None:

@@ -158,6 +158,12 @@ def writing(x):
         return x + 1
 
 
+def looping():
+    images = tf.cast(v1.placeholder(tf.uint8, [None, 4, 4, 3], "images"), tf.float32)
+    x = tf.reshape(tf.map_fn(lambda image: image[:, :, ::-1], images), [-1, 48])
+    tf.nn.l2_normalize(x @ variable(normal(48, 4)), 1, name="features")
+
+
 def branching():
     x = v1.placeholder(tf.float32, [None, 4], "x") @ variable(normal(4, 4))
     x = tf.nn.dropout(x, 1 - v1.placeholder(tf.float32, [], "keep_prob"))
@@ -173,6 +179,7 @@ def frozen_graphs():
     frozen("fake_quant", fake_quantized, {"x": normal(1, 8, 8, 3) * 8}, "y")
     frozen("unsupported", one_op(lambda x: tf.linalg.qr(x).q))
     frozen("shapeless", one_op(tf.tanh, None))
+    frozen("looping", looping, {"images": pixels(3, 4, 4, 3)}, "features")
     frozen("writing", one_op(writing))
     v1.enable_control_flow_v2()
     frozen("branching", branching, {"x": normal(3, 4)}, "y", keep_prob=1)

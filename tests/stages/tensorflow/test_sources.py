@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 
 import numpy as np
 import onnx
@@ -59,6 +60,25 @@ def test_a_model_runs_code_only_when_trusted(shop, model, trace):
     assert not (shop.folder / trace).exists()
     shop.passed(f"model: {model}\ntrust: true\nstages: [optimize, verify]")
     assert (shop.folder / trace).exists()
+
+
+def test_a_keras_config_cannot_import_a_function(shop, tmp_path):
+    with zipfile.ZipFile(shop.folder / "keras2.keras") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    function = b'{"module": "builtins", "class_name": "function", "config": "print"}'
+    files["config.json"] = files["config.json"].replace(b'"relu"', function)
+    with zipfile.ZipFile(tmp_path / "edited.keras", "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    with pytest.raises(InputError, match="an import from builtins"):
+        shop.load(f"model: {tmp_path / 'edited.keras'}{TARGET}")
+
+
+def test_a_loop_of_tensorflow_1_reaches_onnx(shop):
+    inputs, outputs = shop.reference("looping")
+    (built,) = shop.passed("model: looping.pb" + TARGET)
+    (found,) = shop.infer(built.model, inputs)
+    np.testing.assert_allclose(found, outputs["features"], atol=1e-5)
 
 
 def test_the_config_names_outputs_and_shapes(shop):

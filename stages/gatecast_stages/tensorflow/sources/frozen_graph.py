@@ -17,15 +17,7 @@ from gatecast_stages.tensorflow.sources import training
 from gatecast_stages.tensorflow.sources.admission import store, vet
 
 _MOST_OUTPUTS = 8
-_NOT_A_RESULT = (
-    "Placeholder",
-    "PlaceholderWithDefault",
-    "Const",
-    "NoOp",
-    "Assert",
-    "Switch",
-    "RefSwitch",
-)
+_NOT_A_RESULT = re.compile(r"Placeholder|Const$|NoOp|Assert|Switch|Exit|TensorArray(Size|Close|V)")
 _LOSS = re.compile(r"CrossEntropy|L2Loss|CTCLoss|InTopK")
 _SCORE_OR_LABEL = re.compile(r"(^|[/_])(loss|cost|accuracy|labels?|y_true)([/_]|$)", re.IGNORECASE)
 
@@ -36,7 +28,7 @@ def load(job: Job[LoadOptions]) -> Product:
     options = job.options.model_copy(update={"inputs": given})
     graph = _read(path)
     trained = training.training_nodes(graph)
-    plumbing = {node.name for node in graph.node if node.op in _NOT_A_RESULT}
+    plumbing = {node.name for node in graph.node if _NOT_A_RESULT.search(node.op)}
     fixed = training.fix_flags(graph, keep=given)
     training.take_fixed_branches(graph)
     training.drop_updates(graph)

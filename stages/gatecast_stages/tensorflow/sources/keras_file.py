@@ -1,5 +1,6 @@
 """Takes a `.keras` or `.h5` model, of Keras 2 or 3, into the store."""
 
+import builtins
 import json
 import re
 import zipfile
@@ -25,6 +26,7 @@ _KERAS_MODULE = re.compile(
     r"|constraints|backend|dtype_policies|mixed_precision|applications|quantizers|legacy\.layers)"
     r"(\.\w+)*)?"
 )
+_ACTIVATIONS = re.compile(r"builtins|(tf_)?keras(\.src)?\.(activations|ops\.nn)(\.activations)?")
 _ARITHMETIC = re.compile(
     r"tensorflow\.python\.ops\.(gen_)?(array|bitwise|clip|image|linalg|math|nn|signal|sort"
     r"|special_math|tensor_getitem|override_binary|tensor_math)"
@@ -94,6 +96,15 @@ def _header(path: Path) -> tuple[str, Any]:
         raise InputError(f"{path.name} is cut short, or is not a Keras model") from None
 
 
+def _is_keras(module: str, kind: str, config: Any) -> bool:
+    """Whether an import is a class of Keras's or an activation, and not just any function."""
+    if kind != "function":
+        return bool(_KERAS_MODULE.fullmatch(module)) and kind.isidentifier()
+    # Keras files its own activations under "builtins".
+    named = str(config).isidentifier() and not hasattr(builtins, str(config))
+    return named and bool(_ACTIVATIONS.fullmatch(module))
+
+
 def _code_in(config: Any) -> Iterator[str]:
     """Keras's own safe mode does not cover `.h5` files, nor all that a config can import."""
     if isinstance(config, list):
@@ -108,6 +119,6 @@ def _code_in(config: Any) -> Iterator[str]:
             function = get_symbol_from_name(str(inner.get("function")))
             if not _ARITHMETIC.match(getattr(function, "__module__", "")):
                 yield f"a call of tf.{inner.get('function')}"
-        elif module not in (None, "builtins") and not _KERAS_MODULE.fullmatch(str(module)):
-            yield f"an import of {module}"
+        elif module is not None and not _is_keras(str(module), str(kind), config.get("config")):
+            yield f"an import from {module}"
         yield from _code_in([v for key, v in config.items() if key != "compile_config"])
