@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from gatecast.config.runtime import Runtime
 from gatecast.gate.placement import place
@@ -17,8 +18,7 @@ from gatecast.workspace import Workspace
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.runtimes import android, wire
 from tests.gate.faults import hard_swishes, litert_model, onnx_model, powers_of_one
-from tests.models import classifier_project
-from tests.project import passed
+from tests.models import LiteRtBuilder
 
 
 @pytest.fixture
@@ -122,26 +122,26 @@ def test_another_tensorflow_is_installed_and_used(project):
 
 
 @pytest.mark.long
-def test_mediapipe_times_a_packaged_model_with_the_network_cut_off(project):
+@pytest.mark.parametrize("task", ["image-classifier", "image-embedder"])
+def test_mediapipe_times_a_task_with_the_network_cut_off(project, task):
     if subprocess.run(["sh", "-c", "unshare -rn true"]).returncode:
         pytest.skip("MediaPipe sends usage metrics, and the network cannot be cut off here")
+    Toolchain("runtimes").install(print)
     with Workspace(project.folder, Monitor()) as workspace:
-        place(workspace, "litert", Runtime(mediapipe="image-classifier")).toolchain.install(print)
-    project.write("labels.txt", "\n".join("abcdefghij"))
-    config = classifier_project(project, "litert") + "targets: [mediapipe: {labels: labels.txt}]"
-    model = passed(project.run(config, "gate.latency=off")).artifact
-    keys = ("--set", "gate.runtime.mediapipe=image-classifier", "--set", "gate.latency=warn")
-    command = [
-        "unshare",
-        "-rn",
-        sys.executable,
-        "-m",
-        "gatecast",
-        "compare",
-        model,
-        model,
-        "--json",
-    ]
-    stage = json.loads(subprocess.check_output([*command, *keys]))
+        place(workspace, "litert", Runtime(mediapipe=task)).toolchain.install(print)
+    paths = []
+    for depth in (1, 30):
+        net = LiteRtBuilder(1, 32, 32, 3)
+        net.model.tensors[net.input].type = schema.TensorType.UINT8
+        x = net.op("CAST", net.input)
+        for _ in range(depth):
+            x = net.conv(x, 64, relu=True)
+        paths.append(net.save(project.folder / f"{depth}.tflite", net.head(x)))
+    command = ["unshare", "-rn", sys.executable, "-m", "gatecast", "compare", *paths, "--json"]
+    done = subprocess.run(
+        [*command, "--set", f"gate.runtime.mediapipe={task}"], capture_output=True, text=True
+    )
+    assert done.returncode == 3, done.stderr
+    stage = json.loads(done.stdout)
     assert stage["facts"]["runtimes"][0].startswith("mediapipe 1.5")
-    assert stage["latency_ms"] > 0
+    assert stage["cause"].startswith("30 CONV_2D ops run in place of 1"), stage["cause"]

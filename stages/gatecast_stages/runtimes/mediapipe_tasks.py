@@ -1,7 +1,7 @@
 """MediaPipe Tasks, which sends usage metrics to Google. Only `gate.runtime.mediapipe` loads it.
 
 A task is timed from a picture to its result. It gives no raw tensors, so outputs come from the
-interpreter, which also times a model from before the stage that adds a task's metadata.
+interpreter, which also times a model that no task can load yet.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,10 +26,10 @@ _METADATA = b"TFLITE_METADATA"
 class MediaPipeRunner(LiteRtRunner):
     @property
     def runtime(self) -> str:
-        return f"mediapipe {version('mediapipe')}" if self._is_packaged else super().runtime
+        return f"mediapipe {version('mediapipe')}" if self._suits_a_task else super().runtime
 
     def time(self, inputs: Sequence[Array], calls: int) -> list[float]:
-        if not self._is_packaged:
+        if not self._suits_a_task:
             return super().time(inputs, calls)
         size = (*inputs[0].shape[1:3], 3)
         pixels = np.random.default_rng(0).integers(0, 256, size, np.uint8)
@@ -37,8 +37,11 @@ class MediaPipeRunner(LiteRtRunner):
         return [timed(lambda: self._task(picture)) for _ in range(calls)]
 
     @cached_property
-    def _is_packaged(self) -> bool:
-        return _METADATA in self.path.read_bytes()
+    def _suits_a_task(self) -> bool:
+        """Only raw pixels need no metadata to say how they are normalised."""
+        first = self._interpreter.get_input_details()[0]
+        pixels = first["dtype"] == np.uint8 and list(first["shape"][3:]) == [3]
+        return pixels or _METADATA in self.path.read_bytes()
 
     @cached_property
     def _task(self) -> Callable[[Any], object]:
