@@ -31,7 +31,14 @@ class Feeds:
     @cached_property
     def calibration(self) -> Feed:
         """Generated inputs, where the config has no calibration data."""
-        return self._feed(self._plan.calibration, self._data.calibration)
+        known = {"class_names": self.class_names, "classifier": self._traits.classifier}
+        return self._feed(self._plan.calibration, self._data.calibration).model_copy(update=known)
+
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        if not self._data.classes:
+            return self._traits.classes
+        return tuple(read_text(self._plan.project.path(self._data.classes)).splitlines())
 
     @cached_property
     def evaluation(self) -> Feed | None:
@@ -113,12 +120,9 @@ class Feeds:
     def _classes(self, labels: set[str], listing: Listing) -> dict[str, int]:
         if not labels:
             return {}
-        names = self._traits.classes
-        if self._data.classes:
-            names = tuple(read_text(self._plan.project.path(self._data.classes)).splitlines())
         scores = self._source.signature.outputs[0].shape[1:]
         count = scores[0] if len(scores) == 1 and isinstance(scores[0], int) else None
         try:
-            return class_indices(sorted(labels), names, count, listing.by_folder)
+            return class_indices(sorted(labels), self.class_names, count, listing.by_folder)
         except InputError as error:
             raise self._plan.project.document.error(("data", "evaluation"), str(error)) from None

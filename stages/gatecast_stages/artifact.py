@@ -76,6 +76,20 @@ class Traits(Frozen):
     """The kind of data that the model's own tokenizer or feature extractor takes."""
 
 
+class Port(Frozen):
+    operation: str
+    index: int
+
+
+class Session(Frozen):
+    """What a client of TensorFlow's C API has to name. It knows nothing of signatures."""
+
+    tags: tuple[str, ...]
+    signature: str
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
 class Description(Frozen):
     """What a format reads from a model without running it."""
 
@@ -86,6 +100,7 @@ class Description(Frozen):
     """The same, by the kinds that all formats share."""
     quantized: bool = False
     """Whether any weight or activation is held in fewer than 32 bits."""
+    session: Session | None = None
 
 
 class Artifact(Description):

@@ -18,6 +18,9 @@ class Feed(Frozen):
     labelled: bool = False
     classes: dict[str, int] = Field(default_factory=dict)
     """The index of each label that is not one already."""
+    class_names: tuple[str, ...] = ()
+    """By index, from `data.classes` or else from the model."""
+    classifier: bool | None = None
     prepared: bool = False
     """Whether `path` is a folder of arrays in the store, and not the user's data."""
     dims: dict[str, int] = Field(default_factory=dict)
