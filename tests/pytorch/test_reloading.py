@@ -100,16 +100,3 @@ def test_the_config_can_name_its_own_interpreter(project):
             return nets.classifier()
     """)  # fmt: skip
     passed(project.run(None, f"interpreter={python}", "gate.latency=off"))
-
-
-@pytest.mark.long
-def test_the_config_can_add_packages_for_its_model(project):
-    write_project(project, """
-        import einops.layers.torch
-        import torch
-
-        def build():
-            return torch.nn.Sequential(einops.layers.torch.Reduce("b c h w -> b c", "mean"))
-    """)  # fmt: skip
-    assert "einops" in project.run().builds[0].stages[0].cause
-    passed(project.run(None, "requirements=[einops]", "gate.latency=off"))

@@ -26,7 +26,7 @@ SOURCES = {
     "pt2": ("tagger.pt2", "tagger", "ids extra > tags pooled_0 pooled_1"),
     "pt2-in-training": ("training.pt2", "classifier", "input > output"),
     "traced": ("traced.pt", "classifier", "input > output"),
-    "scripted": (f"scripted.pt\n{PICTURES}", "classifier", "input > output"),
+    "scripted": (f"scripted.pt\n{FIXED}", "classifier", "input > output"),
     "pickled": (f"pickled.pt\ntrust: true\n{FIXED}", "classifier", "input > output"),
     "checkpoint": (f"checkpoint.pth\n{OURS}", "classifier", "input > output"),
     "safetensors": (f"weights.safetensors\n{OURS}", "classifier", "input > output"),
@@ -80,13 +80,21 @@ def refusal(project, model, target="onnx"):
 )
 def test_a_source_keeps_its_outputs_and_signature(project, source, target):
     model, expected, names = SOURCES[source]
-    build = passed(project.run(f"model: {model}\ntargets: [{target}]\ngate: {{latency: off}}"))
+    latency = "off" if source in QUICK[target] else "warn"
+    build = passed(project.run(f"model: {model}\ntargets: [{target}]", f"gate.latency={latency}"))
     assert names_in(build.artifact) == names
     arrays = np.load(f"{expected}.npz")
     inputs = [arrays[key] for key in arrays if not key.startswith("arr_")]
     outputs = [arrays[key] for key in arrays if key.startswith("arr_")]
     for found, wanted in zip(infer(build.artifact, *inputs), outputs, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_torchvision_model_brings_its_preprocessing(project):
+    config = starter_config("torchvision:squeezenet1_1@none", Monitor())
+    assert "x: {shape: [1, 3, 224, 224], dtype: float32}" in config
+    assert "resize: 256, crop: [224, 224], mean: [0.485, 0.456, 0.406]" in config
+    assert names_in(passed(project.run(config, "gate.latency=off")).artifact) == "x > output"
 
 
 def test_outputs_can_be_chosen(project):

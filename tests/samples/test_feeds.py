@@ -69,3 +69,13 @@ def test_class_folders_are_scored(project):
         Image.new("RGB", (20, 20), "white").save(project.folder / "photos" / name / f"{number}.png")
     scores = stages(passed(project.run(text)))["verify"].fidelity["scores"]
     assert scores["top1"]["candidate"] == 0.75
+
+
+@pytest.mark.long
+def test_the_config_can_add_packages_for_its_own_code(project):
+    text = config(project, "{calibration: python:extra.py:samples}")
+    code = "import einops, numpy\nsamples = lambda: einops.repeat(numpy.eye(16), 'h w -> 4 3 h w')"
+    project.write("extra.py", code)
+    assert "einops" in project.run(text).builds[0].message
+    build = passed(project.run(None, "requirements=[einops]"))
+    assert stages(build)["calibrate"].facts["samples"] == 4

@@ -36,7 +36,7 @@ def listed(tmp_path):
         f"\ufeff{A};3\n;\n\n{B};12\n",
         f"{A} 3\n{B} 12\n".encode("utf-16"),
         f'path,label\n{A},3\n"{B}",12\n',
-        f'sep=,\nValidation set, May\n\nFile, Label\n"{A}", 3.0\n"{B}", 12.0\n',
+        f'sep=,\nValidation set, May\n\nFile, Label\n"{A}", 3.0\n"{B}", 1.2E+01\n',
         f"id;Class ID;file;width\n1;3;{A};640\n2;12;{B};480\n",
         f"label\tfile\n3\t{A}\nlabel\tfile\n12\t{B}\n",
         f"# exported by hand\n  {A}   3 640 480\n'{B}' 12\n",
@@ -50,6 +50,7 @@ def test_a_list_reads_the_same_however_it_was_saved(listed, content):
 def test_json_lines_name_files_or_hold_text(listed):
     files = [{"label": 3, "image": A}, {"image": B, "label": "cat"}]
     assert listed("\n".join(map(json.dumps, files)), "m.jsonl") == [(A, "3"), (B, "cat")]
+    assert listed(json.dumps(files, indent=1), "m.json") == [(A, "3"), (B, "cat")]
     texts = [{"text": "one\ntwo", "text_pair": "three", "label": 0}]
     assert listed(json.dumps(texts[0]), "m.jsonl") == [("one\ntwo", "three", "0")]
 

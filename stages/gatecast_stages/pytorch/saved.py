@@ -103,13 +103,18 @@ def examples_for(path: Path) -> tuple[torch.Tensor, ...]:
     return example_inputs(saved.description.signature.inputs, saved.sizes[0])
 
 
-def exported(path: Path, keep_free: bool = True) -> torch.export.ExportedProgram:
-    flat, examples = open_module(path), examples_for(path)
-    shapes = dynamic_shapes(describe(path).signature.inputs) if keep_free else None
-    if isinstance(flat.model, torch.jit.ScriptModule):
-        from gatecast_stages.pytorch.origins.torchscript import as_program
+def exportable(path: Path) -> Flat:
+    flat = open_module(path)
+    if not isinstance(flat.model, torch.jit.ScriptModule):
+        return flat
+    from gatecast_stages.pytorch.origins.torchscript import as_graph
 
-        return as_program(flat, examples, shapes)
+    return as_graph(flat, examples_for(path))
+
+
+def exported(path: Path) -> torch.export.ExportedProgram:
+    flat, examples = exportable(path), examples_for(path)
+    shapes = dynamic_shapes(describe(path).signature.inputs)
     try:
         return torch.export.export(flat, examples, dynamic_shapes=shapes)
     except Exception:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import litert_torch
-import torch
 from litert_torch.quantize.pt2e_quantizer import PT2EQuantizer, get_symmetric_quantization_config
 from litert_torch.quantize.quant_config import QuantConfig
 
@@ -20,16 +19,13 @@ from gatecast_stages.pytorch.examples import dynamic_shapes
 from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.float_interface import restore_float_interface
 from gatecast_stages.pytorch.free_dims import lowering_free_dims
-from gatecast_stages.pytorch.origins.program import flat_module
 from gatecast_stages.stage import Job
 
 
 def run(job: Job[ExportOptions]) -> None:
     path, signature = job.model.path, job.model.signature
     examples, quantization = saved.examples_for(path), _quantization(job.model)
-    module = saved.open_module(path)
-    if isinstance(module.model, torch.jit.ScriptModule):
-        module = as_flat(saved.exported(path, keep_free=False))
+    module = saved.exportable(path)
     try:
         convert(module, examples, signature, quantization, job.destination)
     except Exception as error:
@@ -39,10 +35,6 @@ def run(job: Job[ExportOptions]) -> None:
         # If this fails too, then its error is the real one.
         litert_torch.convert(module, examples, quant_config=quantization)
         raise StageError(_fixed_sizes(signature)) from error
-
-
-def as_flat(program: torch.export.ExportedProgram) -> Flat:
-    return Flat(flat_module(program), (), "position", ())
 
 
 def convert(

@@ -7,7 +7,9 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
@@ -28,7 +30,7 @@ _SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SPACED = re.compile(
     rf"""["']?(.*?{_SUFFIX})["']?(?:\s+(?:(\d+)\s.*|["']?(.*?)["']?))?""", re.IGNORECASE
 )
-_WHOLE = re.compile(r"(\d+)[.,]0+")
+_DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
@@ -90,19 +92,22 @@ def _spaced(text: str) -> list[Line]:
 
 
 def _json_lines(path: Path, text: str) -> list[Line]:
-    """As a table, whose header is every key."""
-    records = []
-    for number, line in _lines(text):
-        try:
-            record = json.loads(line)
-        except ValueError:
-            record = None
+    """As a table, whose header is every key. One array of objects is read too."""
+    array = _json(text) if text.lstrip().startswith("[") else None
+    values = ((number, _json(line)) for number, line in _lines(text))
+    records = list(enumerate(array, 1) if isinstance(array, list) else values)
+    for number, record in records:
         if not isinstance(record, dict):
             raise InputError(f"{path}:{number}: each line must be one JSON object")
-        records.append((number, record))
     keys = list(dict.fromkeys(key for _, record in records for key in record))
     cells = [(n, ["" if r.get(k) is None else str(r[k]).strip() for k in keys]) for n, r in records]
     return [(0, keys), *cells] if records else []
+
+
+def _json(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    return None
 
 
 def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
@@ -179,7 +184,9 @@ def _cell(cells: Sequence[str], column: int | None) -> str:
 
 def _label(cells: Sequence[str], column: int | None) -> str | None:
     label = _cell(cells, column)
-    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label or None
+    if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
+        return str(int(number))  # Spreadsheets and NumPy write 3 as 3.0 or 3.0e+00.
+    return label or None
 
 
 def _is_media(cell: str) -> bool:

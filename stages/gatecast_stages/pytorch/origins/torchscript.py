@@ -3,7 +3,6 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -40,15 +39,15 @@ def rebuild(folder: Path) -> torch.nn.Module:
     return module
 
 
-def as_program(flat: Flat, examples: tuple[torch.Tensor, ...], shapes: Any) -> Any:
-    """`torch.export` cannot enter TorchScript, so its graph is translated op by op."""
-    from torch._export.converter import TS2FXGraphConverter, _create_jit_graph
+def as_graph(flat: Flat, examples: tuple[torch.Tensor, ...]) -> Flat:
+    """`torch.export` cannot enter TorchScript, so the ops that it runs are recorded first."""
+    from torch.fx.experimental.proxy_tensor import make_fx
 
-    frozen = torch.jit.freeze(torch.jit.trace(flat, examples, check_trace=False).eval())
-    graph = _create_jit_graph(frozen, examples)[0]
-    constants: dict[str, Any] = {}
-    module = TS2FXGraphConverter(graph, {}, {}, {}, {}, constants, {}).convert()
-    return torch.export.export(Flat(module, (), "position", ()), examples, dynamic_shapes=shapes)
+    # Traces call an internal form of convolution, whose last arguments are only hints for cuDNN.
+    aten = torch.ops.aten
+    public = {aten._convolution.default: lambda *arguments: aten.convolution(*arguments[:9])}
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        return Flat(make_fx(flat, public)(*examples), (), "position", ())
 
 
 def _traced_inputs(path: Path) -> dict[str, InputOverride]:
