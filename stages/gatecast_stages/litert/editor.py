@@ -1,7 +1,8 @@
 """The edits that calibration and quantization need, for LiteRT."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +30,13 @@ class LiteRtEditor(Editor):
         indices = {model.name(index): index for index in range(len(model.tensors))}
         readers: dict[int, list[Operator]] = defaultdict(list)
         tensors = [indices[probe.tensor] for probe in probes]
+
+        @cache
+        def first_axes(count: int) -> int:
+            return model.add_constant("axes", np.arange(count, dtype=np.int32))
+
         model.subgraph.outputs = [
-            _read(model, tensor, probe, readers[tensor])
+            _read(model, tensor, probe, readers[tensor], first_axes)
             for tensor, probe in zip(tensors, probes, strict=True)
         ]
         # Each reduction comes straight after its producer, while the tensor is still in cache.
@@ -66,7 +72,13 @@ class LiteRtEditor(Editor):
         model.write(destination)
 
 
-def _read(model: Flatbuffer, tensor: int, probe: Probe, ops: list[Operator]) -> int:
+def _read(
+    model: Flatbuffer,
+    tensor: int,
+    probe: Probe,
+    ops: list[Operator],
+    first_axes: Callable[[int], int],
+) -> int:
     """Add to `ops` what the probe needs, and return the tensor that holds its value."""
     shape = model.shape(tensor)
     if probe.reads == "values" or not shape:
@@ -75,7 +87,7 @@ def _read(model: Flatbuffer, tensor: int, probe: Probe, ops: list[Operator]) -> 
         squares = model.add_tensor("squares", shape)
         ops.append(model.make_op("MUL", [tensor, tensor], [squares], schema.MulOptionsT()))
         tensor = squares
-    axes = model.add_constant("axes", np.arange(len(shape) - probe.per_channel, dtype=np.int32))
+    axes = first_axes(len(shape) - probe.per_channel)
     output = model.add_tensor("probe", shape[-1:] if probe.per_channel else ())
     options = schema.ReducerOptionsT(keepDims=False)
     ops.append(model.make_op(_REDUCTIONS[probe.reads], [tensor, axes], [output], options))
