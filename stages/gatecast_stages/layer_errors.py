@@ -1,7 +1,6 @@
 """Follows the error through two models of one format, layer by layer."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +10,8 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.encoding import encode
 from gatecast_stages.graph import Graph
 from gatecast_stages.measurements import LayerError, RuntimeSettings
+from gatecast_stages.recovery.gates import useful_interval
+from gatecast_stages.runner import Array
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.samples.stream import Samples
 
@@ -19,26 +20,62 @@ WORST_DB = -20.0
 
 
 def measure(
-    baseline: Artifact, candidate: Artifact, feed: Feed, clean_db: float
+    baseline: Artifact, candidate: Artifact, feed: Feed, clean_db: float, lossy: bool
 ) -> list[LayerError]:
-    """For the baseline's layers whose output the candidate still has under the same name."""
+    """For the baseline's layers whose output the candidate still has under the same name.
+
+    Repairs for quantization rescale and append channels, and clip what the next op ignores. None
+    of that changes the result, so in a `lossy` comparison none of it counts as error."""
     format, models = format_named(baseline.format), (baseline, candidate)
+    editor = resolve(str(format.editor))(baseline.path)
+    graph = editor.graph
     runners = [resolve(format.runner)(model.path, RuntimeSettings()) for model in models]
-    signal, noise = defaultdict[str, float](float), defaultdict[str, float](float)
+    sums: dict[str, Array] = {}
     for entry in Samples(feed).for_search(SAMPLES):
         sample = entry.load()
         expected, found = (
             runner.tensors(encode(sample, model.signature.inputs))
             for runner, model in zip(runners, models, strict=True)
         )
-        for name in expected.keys() & found.keys():
-            if expected[name].shape == found[name].shape:
-                usable = np.isfinite(expected[name])
-                one = expected[name][usable].astype(np.float64)
-                signal[name] += float(one @ one)
-                noise[name] += float(np.square(one - found[name][usable]).sum())
-    sqnr = {name: _decibels(signal[name], noise[name], clean_db) for name in signal}
-    return blame(resolve(str(format.editor))(baseline.path).graph, sqnr, clean_db)
+        for name in expected.keys() & found.keys() & graph.tensors.keys():
+            pair = [expected[name], found[name]]
+            if lossy:
+                pair = [np.clip(array, *useful_interval(graph, name)) for array in pair]
+            by_channel = lossy and name not in graph.outputs and pair[0].ndim in (2, 4)
+            products = channel_products(
+                pair[0], pair[1], editor.channel_axis if by_channel else None
+            )
+            if products is not None and products.shape == sums.get(name, products).shape:
+                sums[name] = sums.get(name, 0) + products
+    sqnr = {
+        name: min(clean_db, decibels(products, rescaled=lossy and name not in graph.outputs))
+        for name, products in sums.items()
+    }
+    return blame(graph, sqnr, clean_db)
+
+
+def channel_products(expected: Array, found: Array, axis: int | None) -> Array | None:
+    """The sums of e * e, e * f and f * f in each channel. None where the shapes do not agree."""
+    if expected.ndim != found.ndim or not expected.size:
+        return None
+    one, other = (x[None] if axis is None else np.moveaxis(x, axis, 0) for x in (expected, found))
+    if (other := other[: len(one)]).shape != one.shape:
+        return None
+    usable = np.isfinite(one)
+    e, f = (np.where(usable, x, 0).reshape(len(one), -1).astype(np.float64) for x in (one, other))
+    return np.stack([(a * b).sum(axis=1) for a, b in ((e, e), (e, f), (f, f))])
+
+
+def decibels(products: Array, rescaled: bool) -> float:
+    """With `rescaled`, each channel is first given the positive factor that fits it best."""
+    if not np.isfinite(products).all():
+        return WORST_DB
+    ee, ef, ff = products
+    factor = np.divide(ef, ff, out=np.ones_like(ef), where=(ef > 0) & rescaled)
+    signal, noise = ee.sum(), (ee - 2 * factor * ef + factor**2 * ff).sum()
+    if noise <= 0:
+        return math.inf
+    return max(WORST_DB, 10 * math.log10(signal / noise)) if signal else WORST_DB
 
 
 def blame(graph: Graph, sqnr: Mapping[str, float], clean_db: float) -> list[LayerError]:
@@ -55,11 +92,3 @@ def blame(graph: Graph, sqnr: Mapping[str, float], clean_db: float) -> list[Laye
                 LayerError(name=op.name, type=op.type, sqnr_db=worst, lost_db=arriving - worst)
             )
     return errors
-
-
-def _decibels(signal: float, noise: float, ceiling: float) -> float:
-    if noise == 0:
-        return ceiling
-    if signal == 0 or not math.isfinite(noise):
-        return WORST_DB
-    return max(WORST_DB, min(ceiling, 10 * math.log10(signal / noise)))

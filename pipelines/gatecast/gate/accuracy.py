@@ -57,7 +57,12 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
     stored = workspace.store.read("layer-errors", key, Diagnosis) if workspace.reuse else None
     if not stored:
         with machine.working(), workspace.workers[toolchain].child(modules, log) as child:
-            arguments = {"baseline": baseline, "candidate": candidate, "feed": feed}
+            arguments = {
+                "baseline": baseline,
+                "candidate": candidate,
+                "feed": feed,
+                "lossy": comparison.budget.lossy,
+            }
             reply = child.call(LAYER_ERRORS, settings.time_limit, clean_db=clean_db, **arguments)
         workspace.store.write("layer-errors", key, stored := Diagnosis(layer_errors=reply))
     return stored.layer_errors
