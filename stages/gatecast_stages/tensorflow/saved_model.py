@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
 
-from gatecast_stages.artifact import Description, Signature, TensorSpec
+from gatecast_stages.artifact import Description, Port, Session, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Kind
 from gatecast_stages.source_signature import choose_signature
@@ -151,7 +151,18 @@ def describe(path: Path) -> Description:
         ops=Counter(ops),
         kinds=Counter(kinds),
         quantized="quantize" in kinds,
+        session=Session(
+            tags=tuple(model.tags),
+            signature=model.key,
+            inputs={name: _port(tensor) for name, tensor in model.flat.inputs.items()},
+            outputs={name: _port(tensor) for name, tensor in model.flat.outputs.items()},
+        ),
     )
+
+
+def _port(tensor: str) -> Port:
+    operation, _, index = tensor.partition(":")
+    return Port(operation=operation, index=int(index or 0))
 
 
 def is_fake_quant(op: str) -> bool:
