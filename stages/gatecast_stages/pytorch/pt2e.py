@@ -1,13 +1,15 @@
 """`quantize: {via: pt2e}`. It starts from PyTorch: the float LiteRT model is only its baseline."""
 
-from typing import Any
+from pathlib import Path
 
+import numpy as np
 import torch
 from litert_torch.quantize.pt2e_quantizer import PT2EQuantizer, get_symmetric_quantization_config
 from litert_torch.quantize.quant_config import QuantConfig
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.origins.program import flat_module
@@ -16,20 +18,7 @@ from gatecast_stages.pytorch.to_litert import convert
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
 
-
-class Selective(PT2EQuantizer):
-    """Leaves some kinds of op in float."""
-
-    def __init__(self, keep_float: tuple[str, ...]) -> None:
-        super().__init__()
-        self._keep_float = keep_float
-
-    def annotate(self, model: Any) -> Any:
-        model = super().annotate(model)
-        for node in model.graph.nodes:
-            if _kind(node) in self._keep_float:
-                node.meta.pop("quantization_annotation", None)
-        return model
+_TYPES = {"conv": "CONV_2D", "depthwise": "DEPTHWISE_CONV_2D", "matmul": "FULLY_CONNECTED"}
 
 
 def run(job: Job[Pt2eOptions]) -> Product:
@@ -44,7 +33,7 @@ def run(job: Job[Pt2eOptions]) -> Product:
     config = get_symmetric_quantization_config(
         is_per_channel=True, is_dynamic=not options.reads_data
     )
-    quantizer = Selective(options.keep_float).set_global(config)
+    quantizer = PT2EQuantizer().set_global(config)
     module = prepare_pt2e(flat_module(saved.exported(path)), quantizer)
     examples = saved.examples_for(path)
     samples = Samples(job.feed) if job.feed else ()
@@ -61,14 +50,19 @@ def run(job: Job[Pt2eOptions]) -> Product:
     convert(
         flat, examples, source.signature, QuantConfig(pt2e_quantizer=quantizer), job.destination
     )
+    if options.keep_float:
+        _back_to_float(job.destination, {_TYPES.get(kind, "") for kind in options.keep_float})
     return Product(facts={"samples": total})
 
 
-def _kind(node: Any) -> str | None:
-    name = str(node.target)
-    if name.startswith(("aten.linear.", "aten.addmm.")):
-        return "matmul"
-    if not name.startswith(("aten.conv1d.", "aten.conv2d.")):
-        return None
-    groups = node.args[6] if node.args[6:] else 1
-    return "depthwise" if groups > 1 and node.args[0].meta["val"].shape[1] == groups else "conv"
+def _back_to_float(path: Path, types: set[str]) -> None:
+    """In dynamic mode, litert-torch 0.10 quantizes every weight, whatever PT2E was told."""
+    model = Flatbuffer.read(path)
+    for op in model.ops:
+        if model.type_of(op) in types and model.dtype(weights := op.inputs[1]) == "int8":
+            values, quantization = model.constant(weights), model.tensors[weights].quantization
+            shape = [-1 if a == quantization.quantizedDimension else 1 for a in range(values.ndim)]
+            restored = values * np.asarray(quantization.scale, np.float32).reshape(shape)
+            op.inputs = [op.inputs[0], model.add_constant("weights", restored), *op.inputs[2:]]
+    model.prune()
+    model.write(path)

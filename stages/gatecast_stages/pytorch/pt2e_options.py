@@ -22,6 +22,8 @@ class Pt2eOptions(QuantizeOptions):
     def _fit_pt2e(self) -> Self:
         if self.mode not in ("static", "dynamic"):
             raise ValueError(f"PT2E has no mode {self.mode}. Remove `via: pt2e`")
+        if self.keep_float and self.mode == "static":
+            raise ValueError('PT2E takes "keep_float" in dynamic mode only. Remove it')
         for key in self.model_dump(exclude_defaults=True, exclude=set(_UNDERSTOOD)):
             raise ValueError(f'PT2E has no option "{key}". Remove it, or `via: pt2e`')
         return self
