@@ -6,7 +6,7 @@ from gatecast import activity, cleaning
 from gatecast.home import home
 from gatecast.monitor import Monitor
 from tests.models import classifier_project
-from tests.project import passed
+from tests.project import Project, passed
 
 CONFIG = "targets: [onnx-int8]\ngate: {latency: 'off', repair: false}"
 
@@ -33,9 +33,13 @@ def test_pruning_goes_by_last_use_and_clearing_spares_a_run_in_progress(project)
     age_everything(40)
     passed(project.run(monitor=Clearing()))
 
+    names = ("logs/server.log", "logs/app/today", "store/shop/orders.json", "digests/weekly")
+    own = [Project(home()).write(name, "mine") for name in names]
     assert "models" in project.cli("cache").stdout
     assert project.cli("cache", "clear").returncode == 0
-    assert cleaning.items() == []
+    left = {path for part in ("logs", "store") for path in (home() / part).rglob("*.*")}
+    assert cleaning.items() == [] and left <= set(own)
+    assert all(path.exists() for path in own)
     assert build.artifact.is_file()
 
 

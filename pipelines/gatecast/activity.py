@@ -6,11 +6,20 @@ run in progress began.
 
 import fcntl
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 from gatecast.home import home
+
+RUN_ID = r"\d{8}-\d{6}-\d{3}-[0-9a-f]{4}"
+"""Tells what a run wrote from whatever else is in the same folder."""
+
+
+def new_run_id(started: datetime) -> str:
+    return f"{started:%Y%m%d-%H%M%S-%f}"[:-3] + f"-{uuid.uuid4().hex[:4]}"
 
 
 @contextmanager

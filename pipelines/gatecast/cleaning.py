@@ -1,6 +1,7 @@
 """What gatecast keeps on this machine and can make again, and how to give the space back."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,6 +20,10 @@ PARTS = {
     "reproducers": "reproducers/*",
     "digests": "digests/*",
 }
+_OURS = re.compile(
+    rf"[0-9a-f]{{16}}|[0-9a-f]{{32}}(\.json)?|{activity.RUN_ID}|\..+\.[0-9a-f]{{32}}\.partial"
+)
+"""GATECAST_HOME may name a folder in which `logs` or `store` holds other things too."""
 _CLOCK_SLACK = 2.0
 """Some file systems round their times this far."""
 
@@ -45,7 +50,7 @@ def items() -> list[Item]:
     """The least recently used first."""
     found = []
     for part in PARTS:
-        for path in _paths(part):
+        for path in (path for path in _paths(part) if _OURS.fullmatch(path.name)):
             with suppress(FileNotFoundError):
                 found.append(Item(part, path, size_of(path), path.stat().st_mtime))
     return sorted(found, key=lambda item: item.used)

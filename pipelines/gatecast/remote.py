@@ -8,12 +8,8 @@ from pathlib import Path
 import fsspec
 
 from gatecast.digests import files_in
-from gatecast.volumes import Volume
-from gatecast_stages.errors import InputError, StageError
-
-
-class StorageError(StageError, OSError):
-    """The storage did not answer, or refused."""
+from gatecast.volumes import StorageError, Volume
+from gatecast_stages.errors import InputError
 
 
 class RemoteVolume(Volume):
@@ -22,7 +18,7 @@ class RemoteVolume(Volume):
         try:
             # Other machines write here too, so no listing may be remembered.
             self._files = fsspec.filesystem(protocol, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
+        except (ImportError, TypeError, ValueError) as error:
             remedy = "Install gatecast[s3]" if protocol == "s3" else error
             raise InputError(f"{protocol}://{root} cannot be opened. {remedy}") from None
 

@@ -127,16 +127,19 @@ class _Run:
 def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
     """With its report. A model that is published stays a success if these cannot be written."""
     from gatecast import history
-    from gatecast.reporting.pages import write_pages
+    from gatecast.reporting.pages import write_index, write_pages
 
     workspace = run.workspace
     entry = history.Entry.of(result, workspace.id, workspace.started, run.nightly)
+    page = "report"
     try:
         report, address = write_pages(result, plan, entry, run.output, workspace.logs)
         result = result.model_copy(update={"report": report})
         entry = entry.model_copy(update={"report": address})
+        page = "index"
+        write_index(run.output)
     except Exception as error:  # No chart is worth the result of a build.
-        workspace.monitor.note(f"warning: the report was not written: {error}")
+        workspace.monitor.note(f"warning: the {page} was not written: {error}")
     try:
         history.record(entry)
     except (history.HistoryError, OSError) as error:

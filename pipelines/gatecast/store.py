@@ -1,7 +1,8 @@
 """The content-addressed store of models, stage records and measurements."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from gatecast import activity, atomic
 from gatecast.digests import digest_path
-from gatecast.volumes import LocalVolume, Volume
+from gatecast.volumes import LocalVolume, StorageError, Volume
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -33,7 +34,8 @@ class Store:
         digest = digest_path(folder)
         self._move_in(folder, digest)
         if self._shared:
-            self._share(self._shared, digest)
+            with _reaching(self._shared):
+                self._share(self._shared, digest)
         return digest
 
     def read(self, shelf: str, key: str, kind: type[Record]) -> Record | None:
@@ -41,7 +43,9 @@ class Store:
         name = f"{shelf}/{key}.json"
         activity.stamp(self.root / name)
         for volume in filter(None, (self._local, self._shared)):
-            if text := volume.read(name):
+            with _reaching(volume):
+                text = volume.read(name)
+            if text:
                 with suppress(ValidationError):
                     record = kind.model_validate_json(text)
                     if volume is self._shared:
@@ -51,7 +55,8 @@ class Store:
 
     def write(self, shelf: str, key: str, record: BaseModel) -> None:
         for volume in filter(None, (self._shared, self._local)):
-            volume.write(f"{shelf}/{key}.json", record.model_dump_json())
+            with _reaching(volume):
+                volume.write(f"{shelf}/{key}.json", record.model_dump_json())
 
     def _holds_here(self, digest: str) -> bool:
         folder = self.folder(digest)
@@ -63,12 +68,13 @@ class Store:
             return
         target = self.folder(digest)
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(target, ignore_errors=True)
+        activity.stamp(folder)  # A copy has the time of its original, and would look unused.
         try:
             folder.rename(target)
         except OSError:
             if not self._holds_here(digest):  # Otherwise another run has just added the same.
-                raise
+                atomic.remove(target)
+                folder.rename(target)
 
     def _share(self, shared: Volume, digest: str) -> None:
         name = f"objects/{digest}"
@@ -76,7 +82,11 @@ class Store:
             if digest_path(path) == digest:
                 return
             shared.remove(name)
-        shared.upload(self.folder(digest), name)
+        try:
+            shared.upload(self.folder(digest), name)
+        except OSError:  # Another machine may have just added the same.
+            if not (path and path.is_dir() and digest_path(path) == digest):
+                raise
 
     def _download(self, digest: str) -> bool:
         """A machine may have died while it uploaded, so only the right content counts."""
@@ -84,10 +94,23 @@ class Store:
             return False
         spare = atomic.temporary_beside(self.folder(digest))
         try:
-            found = self._shared.fetch(f"objects/{digest}", spare)
-            if not found.is_dir() or digest_path(found) != digest:
-                return False
+            with _reaching(self._shared):
+                found = self._shared.fetch(f"objects/{digest}", spare)
+                if not found.is_dir() or digest_path(found) != digest:
+                    return False
             self._move_in(spare if found == spare else shutil.copytree(found, spare), digest)
             return True
         finally:
             shutil.rmtree(spare, ignore_errors=True)
+
+
+@contextmanager
+def _reaching(volume: Volume) -> Iterator[None]:
+    """A folder that is full or not mounted is a stage's error, which a nightly build retries."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        remedy = "Check that it is a folder with room, to which you may write"
+        raise StorageError(f"the store at {volume.address('')}: {error}. {remedy}") from None

@@ -10,6 +10,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from gatecast import atomic
+from gatecast_stages.errors import InputError, StageError
+
+
+class StorageError(StageError, OSError):
+    """The storage did not answer, or refused."""
 
 
 class Volume(ABC):
@@ -109,9 +114,18 @@ class LocalVolume(Volume):
             yield
 
 
+def checked_address(place: str) -> str:
+    """An address is shown in results, reports and notifications, so it may hold no secret."""
+    if match := re.match(r"([a-z][a-z0-9]+):/+[^/:]*:.*@", place):
+        raise InputError(
+            f"the {match[1]}:// address holds a password. Give credentials in the environment"
+        )
+    return place
+
+
 def volume_at(place: str | Path) -> Volume:
     # One slash is enough, since `Path` folds the two of an address into one.
-    if match := re.fullmatch(r"([a-z][a-z0-9]+):/+(.+)", str(place)):
+    if match := re.fullmatch(r"([a-z][a-z0-9]+):/+(.+)", checked_address(str(place))):
         if match[1] == "file":
             return LocalVolume(Path("/", match[2]))
         from gatecast.remote import RemoteVolume

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
@@ -27,7 +26,7 @@ class Workspace:
         """Whether stages may come from the store."""
         self.reuse_timings = reuse
         self.started = datetime.now(UTC)
-        self.id = f"{self.started:%Y%m%d-%H%M%S-%f}"[:-3] + f"-{uuid.uuid4().hex[:4]}"
+        self.id = activity.new_run_id(self.started)
         """Also the name of the versions that it publishes, which sort by age."""
         shared = os.environ.get("GATECAST_STORE")
         self.store = Store(home() / "store", volume_at(shared) if shared else None)

@@ -15,11 +15,11 @@ import psutil
 PATIENCE = 400
 
 
-def wait_for(condition, seconds=PATIENCE):
+def wait_for(condition, seconds=PATIENCE, every=0.5):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {condition}"
-        time.sleep(0.5)
+        time.sleep(every)
     return value
 
 

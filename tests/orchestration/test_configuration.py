@@ -8,6 +8,9 @@ import pytest
 
 import gatecast
 from gatecast.orchestration import api_url
+from gatecast.orchestration.deployments import deployments_of
+from gatecast.orchestration.served import discover
+from gatecast.orchestration.serving import slots
 from tests.models import onnx_classifier
 
 URL = "http://127.0.0.1:1/api"
@@ -77,3 +80,19 @@ def test_two_configs_cannot_share_a_name(project, config):
     project.write("other.yaml", f"{CONFIG}name: model")
     done = project.cli("serve", ".")
     assert done.returncode == 2 and 'both named "model"' in done.stderr
+
+
+def test_the_runs_of_folders_never_take_every_slot(project, config):
+    folders = [project.folder / name for name in "abc"]
+    for folder in folders:
+        project.write(f"{folder.name}/{folder.name}.yaml", CONFIG.replace("tiny", "../tiny"))
+    assert slots(deployments_of(discover(folders, print), None, "here"), None) == 5
+    done = project.cli("serve", *folders, "--limit", 3, "--port", 0)
+    assert done.returncode == 2 and "at least 4" in done.stderr
+
+
+def test_an_address_with_a_password_is_refused_and_not_shown(project, config):
+    out = ("--out", "memory://key:se/cret@bucket/models")
+    for command in (("run",), ("prefect-yaml", "--pool", "builders")):
+        done = project.cli(*command, config, *out)
+        assert done.returncode == 2 and "cret" not in done.stdout + done.stderr

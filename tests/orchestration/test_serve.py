@@ -60,6 +60,32 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
+def heard(site):
+    """What the notification block custom-webhook/team sends."""
+    messages = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        kind = site.get("/block_types/slug/custom-webhook")["id"]
+        schemas = site.post(
+            "/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}}
+        )
+        url = f"http://127.0.0.1:{hook.server_port}"
+        data = {"name": "team", "url": url, "json_data": {"text": "{{body}}"}}
+        ids = {"block_type_id": kind, "block_schema_id": schemas[0]["id"]}
+        block = site.post("/block_documents/", name="team", data=data, **ids)
+        yield messages
+        site.http.delete(f"/block_documents/{block['id']}").raise_for_status()
+        hook.shutdown()
+
+
+@pytest.fixture
 def stalled(site):
     """A run in the middle of a stage, and the process of that stage."""
     folder = site.project.folder / "extra"
@@ -83,28 +109,8 @@ def test_prefect_deployment_run_builds_the_model(site):
     assert [row["stage"] for row in json.loads(table["data"])] == ["optimize", "verify"]
 
 
-def test_a_folder_builds_every_model_and_a_rejection_reaches_people(site):
-    heard = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
-        threading.Thread(target=hook.serve_forever, daemon=True).start()
-        kind = site.get("/block_types/slug/custom-webhook")["id"]
-        schemas = site.post(
-            "/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}}
-        )
-        url = f"http://127.0.0.1:{hook.server_port}"
-        data = {"name": "team", "url": url, "json_data": {"text": "{{body}}"}}
-        ids = {"block_type_id": kind, "block_schema_id": schemas[0]["id"]}
-        site.post("/block_documents/", name="team", data=data, **ids)
-        whole = site.finished(site.start("nightly-all/configs"))
-        hook.shutdown()
-
+def test_a_folder_builds_every_model_and_a_rejection_reaches_people(site, heard):
+    whole = site.finished(site.start("nightly-all/configs"))
     assert whole["state_type"] == "FAILED"
     assert whole["state"]["message"].startswith("1 of 2 models passed\nwrong: ")
     assert (site.project.out / "good/onnx-dynamic/latest/model.onnx").is_file()
@@ -124,6 +130,27 @@ def test_a_folder_builds_every_model_and_a_rejection_reaches_people(site):
     events = wait_for(lambda: site.post("/events/filter", filter=wanted)["events"])
     assert events[0]["payload"]["stopped_at"] == "my-step"
     assert "broken.yaml:1" in (site.project.folder / "serve.log").read_text()
+
+
+def test_a_config_that_broke_since_it_was_served_reaches_people(site, heard):
+    config = site.project.folder / "configs/wrong.yaml"
+    text = config.read_text()
+    config.write_text("model: [")
+    try:
+        assert site.finished(site.start("convert/wrong"))["state_type"] == "FAILED"
+    finally:
+        config.write_text(text)
+    assert ["wrong.yaml:1" in message["text"] for message in heard] == [True]
+
+
+def test_a_run_that_dies_before_it_begins_reaches_people(site, heard):
+    (serve,) = (p for p in psutil.Process().children() if "serve" in p.cmdline())
+    before = set(serve.children())
+    id = site.start("convert/wrong")
+    # It needs over a second to begin.
+    wait_for(lambda: set(serve.children()) - before, every=0.02).pop().kill()
+    assert "died before the build began" in wait_for(lambda: heard, seconds=90)[0]["text"]
+    assert site.get(f"/flow_runs/{id}")["state_type"] == "CRASHED"
 
 
 def test_parameters_choose_only_among_what_is_served(site):
@@ -185,7 +212,8 @@ def test_a_schedule_fires(site):
 
 
 def test_a_deployment_runs_on_a_process_work_pool(site, tmp_path):
-    site.project.write("pooled/pooled.yaml", f"{START}targets: [onnx]\nschedule: 0 2 29 2 *")
+    for name in ("pooled", "quiet"):
+        site.project.write(f"pooled/{name}.yaml", f"{START}targets: [onnx]\nschedule: 0 2 29 2 *")
     written = site.project.cli("prefect-yaml", "pooled", "--pool", "builders")
     site.project.write("prefect.yaml", written.stdout)
     site.post("/work_pools/", name="builders", type="process")
@@ -199,7 +227,16 @@ def test_a_deployment_runs_on_a_process_work_pool(site, tmp_path):
     assert (run["state_type"], run["work_pool_name"]) == ("COMPLETED", "builders"), run["state"]
     assert (site.project.out / "pooled/onnx/latest/model.onnx").is_file()
     assert site.deployment("nightly/pooled")["schedules"][0]["schedule"]["cron"] == "0 2 29 2 *"
-    assert site.deployment("nightly-all/pooled")["parameters"] == {"models": ["pooled"]}
+    assert site.deployment("nightly-all/pooled")["parameters"] == {"models": ["pooled", "quiet"]}
+
+    site.project.write("pooled/quiet.yaml", f"{START}targets: [onnx]")
+    site.project.write("pooled/pooled.yaml", f"{START}name: renamed\ntargets: [onnx]")
+    written = site.project.cli("prefect-yaml", "pooled", "--pool", "builders")
+    site.project.write("prefect.yaml", written.stdout)
+    assert site.prefect("--no-prompt", "deploy", "--all").returncode == 0
+    assert site.deployment("nightly/pooled")["schedules"] == []
+    assert site.deployment("nightly/quiet")["schedules"] == []
+    assert site.deployment("nightly/good")["schedules"]  # From another folder.
 
 
 @pytest.mark.long

@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 import gatecast
+from gatecast import stepping
 from gatecast.monitor import Monitor
+from gatecast_stages.errors import StageError
 from tests.models import OnnxBuilder, infer, onnx_classifier
 from tests.project import passed, stages
 
@@ -29,6 +31,14 @@ STEP = """
         onnx.save(model, destination)
 """
 UNTIMED = "model: tiny.onnx\ntargets: [onnx]\ngate: {latency: 'off'}\nretry_delay: 0\n"
+
+
+class Notes(Monitor):
+    def __init__(self):
+        self.retries = []
+
+    def note(self, text):
+        self.retries += [text] * text.endswith("Trying again")
 
 
 def link(project, name, target="onnx"):
@@ -132,6 +142,17 @@ def test_rollback_and_retention(project):
         assert done.returncode == 2 and "Traceback" not in done.stderr
     assert project.cli("rollback", "model", "onnx", "--to", versions[3]).returncode == 0
     assert passed(project.run(nightly=True)).version == versions[3]
+    assert project.cli("rollback", "model").returncode == 0
+    assert "was rolled back" in passed(project.run()).warnings[0]
+
+
+def test_a_baseline_that_was_rolled_back_rejects_nothing(project):
+    for width in (32, 16):
+        onnx_classifier(project.folder / "tiny.onnx", width=width)
+        passed(project.run(UNTIMED))
+    assert [project.cli(verb, "model").returncode for verb in ("accept", "rollback")] == [0, 0]
+    onnx_classifier(project.folder / "tiny.onnx", width=32, seed=1)
+    assert [row.id for row in passed(project.run(nightly=True)).comparisons] == ["vs published"]
 
 
 @pytest.mark.parametrize("file", ["model.onnx", "manifest.json"])
@@ -145,12 +166,31 @@ def test_a_damaged_version_is_replaced(project, file):
     assert second.artifact.stat().st_size == manifest["model"]["size_bytes"]
 
 
-def test_a_crash_is_retried_and_a_rejection_is_not(project):
-    class Notes(Monitor):
-        def note(self, text):
-            retries.extend([text] * text.endswith("Trying again"))
+def test_a_failed_download_and_an_inconclusive_gate_are_retried(project, monkeypatch):
+    """Neither can be had on demand, so the first real load and the first real gate are spoiled."""
+    produce, run_gate, troubles = stepping.produce, stepping.run_gate, ["timing", "download"]
 
-    retries = []
+    def produce_after_a_failure(*arguments):
+        if "download" in troubles:
+            raise StageError(f"the {troubles.pop()} failed")
+        return produce(*arguments)
+
+    def gate_after_noise(*arguments):
+        report, cached = run_gate(*arguments)
+        if troubles and report.timings:
+            report = report.model_copy(update={"inconclusive": f"the {troubles.pop()} is noisy"})
+        return report, cached
+
+    monkeypatch.setattr(stepping, "produce", produce_after_a_failure)
+    monkeypatch.setattr(stepping, "run_gate", gate_after_noise)
+    onnx_classifier(project.folder / "tiny.onnx")
+    config = UNTIMED.replace("latency: 'off'", "max_ratio: 100, repair: false")
+    passed(project.run(config, nightly=True, monitor=(notes := Notes())))
+    assert [text.split()[1] for text in notes.retries] == ["failed", "inconclusive"]
+
+
+def test_a_crash_is_retried_and_a_rejection_is_not(project):
+    notes = Notes()
     onnx_classifier(project.folder / "tiny.onnx")
     project.write(
         "step.py",
@@ -166,7 +206,7 @@ def test_a_crash_is_retried_and_a_rejection_is_not(project):
     )
     chain = "stages: [{python: {call: 'step.py:edit'}}, verify]"
     path = project.write("model.yaml", UNTIMED.replace("targets: [onnx]", chain))
-    passed(gatecast.run(gatecast.load(path), project.out, nightly=True, monitor=Notes()))
-    assert len(retries) == 1
-    rejected = project.run(None, "gate.max_size_mb=0.001", nightly=True, monitor=Notes())
-    assert (rejected.status, len(retries)) == ("rejected", 1)
+    passed(gatecast.run(gatecast.load(path), project.out, nightly=True, monitor=notes))
+    assert len(notes.retries) == 1
+    rejected = project.run(None, "gate.max_size_mb=0.001", nightly=True, monitor=notes)
+    assert (rejected.status, len(notes.retries)) == ("rejected", 1)

@@ -83,8 +83,13 @@ def test_the_report_leads_with_the_cause_and_keeps_names_as_text(project, page):
 def test_a_run_that_broke_has_a_report_and_old_reports_go(project):
     project.write("tiny.onnx", "not a model")
     for number in range(KEPT_REPORTS):
-        project.write(f"artifacts/model/reports/2000-{number:02}.html", "")
+        project.write(f"artifacts/model/reports/20000101-0000{number:02}-000-abcd.html", "")
+    own = [
+        project.write(f"artifacts/{name}", "mine")
+        for name in ("index.html", "model/reports/1.html")
+    ]
     result = project.run("model: tiny.onnx\ntargets: [onnx]")
     assert "onnx: failed at load" in result.report.read_text()
-    assert len(list(result.report.parent.glob("*.html"))) == KEPT_REPORTS
-    assert not (result.report.parent / "2000-00.html").exists()
+    assert len(list(result.report.parent.glob("2*.html"))) == KEPT_REPORTS
+    assert not (result.report.parent / "20000101-000000-000-abcd.html").exists()
+    assert [path.read_text() for path in own] == ["mine", "mine"]

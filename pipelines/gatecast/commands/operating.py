@@ -42,7 +42,7 @@ def history(
                 build.status,
                 f"{build.latency_ms:.4g} ms" if build.latency_ms else "",
                 decimal(build.size_bytes) if build.size_bytes else "",
-                build.version or f"at {build.stopped_at}: {str(build.cause).splitlines()[0]}",
+                build.version or f"at {build.stopped_at}: {_first_line(build.cause)}",
             )
             for entry in entries
             for build in entry.builds
@@ -93,6 +93,10 @@ def accept(
     for kept, pinned in zip(found, chosen, strict=True):
         kept.pin(pinned)
         print(f"{kept.folder}: the baseline is now {pinned}")
+
+
+def _first_line(text: str | None) -> str:
+    return (text or "").partition("\n")[0]
 
 
 app.add_typer(housekeeping.app)

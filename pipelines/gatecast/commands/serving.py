@@ -34,14 +34,20 @@ def serve(
         ),
     ] = None,
     limit: Annotated[
-        int, typer.Option(min=2, help="The most runs at once. A folder's own run is one.")
-    ] = 3,
+        int | None,
+        typer.Option(min=2, help="The most runs at once. Default: two, and one for each folder."),
+    ] = None,
 ) -> None:
     """Serve configs as Prefect deployments: convert/NAME and nightly/NAME."""
-    from gatecast.orchestration import serving
+    import socket
 
-    deployments = _deployments(paths, schedule, timezone)
-    serving.serve(deployments, out, port, limit, lambda text: print(text, flush=True))
+    from gatecast.orchestration import serving
+    from gatecast.volumes import checked_address
+
+    deployments = _deployments(paths, schedule, timezone, socket.gethostname())
+    serving.serve(
+        deployments, checked_address(out), port, limit, lambda text: print(text, flush=True)
+    )
 
 
 @app.command(epilog="Example: gatecast prefect-yaml configs/ --pool builders > prefect.yaml")
@@ -58,12 +64,17 @@ def prefect_yaml(
 ) -> None:
     """Print a prefect.yaml that deploys configs to a work pool."""
     from gatecast.orchestration.deployments import prefect_yaml
+    from gatecast.volumes import checked_address
 
-    deployments = _deployments(paths, schedule, timezone)
-    print(prefect_yaml(deployments, pool, directory or str(Path.cwd()), out), end="")
+    deployments = _deployments(paths, schedule, timezone, pool)
+    print(
+        prefect_yaml(deployments, pool, directory or str(Path.cwd()), checked_address(out)), end=""
+    )
 
 
-def _deployments(paths: list[Path], cron: str | None, timezone: str) -> "list[Deployment]":
+def _deployments(
+    paths: list[Path], cron: str | None, timezone: str, owner: str
+) -> "list[Deployment]":
     from gatecast.config.document import Document
     from gatecast.config.nightly import Schedule
     from gatecast.orchestration.deployments import deployments_of
@@ -76,4 +87,5 @@ def _deployments(paths: list[Path], cron: str | None, timezone: str) -> "list[De
             raise InputError("--schedule is for a folder. Give a single config `schedule:` instead")
         options = Document("", origins={("cron",): "--schedule", ("timezone",): "--timezone"})
         schedule = options.validate(Schedule, {"cron": cron, "timezone": timezone})
-    return deployments_of(discover(paths, lambda text: print(text, file=sys.stderr)), schedule)
+    served = discover(paths, lambda text: print(text, file=sys.stderr))
+    return deployments_of(served, schedule, owner)

@@ -64,7 +64,7 @@ class NightlyKeys(Frozen):
     regression: RegressionSettings = Field(default_factory=RegressionSettings)
     """Budgets against earlier builds."""
     keep: Annotated[int, Field(ge=1)] = 10
-    """How many versions of each target are kept, besides the published and the pinned one."""
+    """How many versions of each target are kept. The published and the pinned one always are."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     """How often a nightly build that broke or was inconclusive is tried again."""
     retry_delay: NonNegativeFloat = 60

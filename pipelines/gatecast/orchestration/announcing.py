@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from prefect import State, get_run_logger
+from prefect import State, get_client
 from prefect.artifacts import create_table_artifact
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
+from prefect.client.schemas.objects import FlowRun
 from prefect.events import emit_event
+from prefect.logging.loggers import flow_run_logger
 from prefect.states import Completed, Failed
 from prefect.utilities.asyncutils import run_coro_as_sync
 from slugify import slugify
 
+from gatecast.orchestration.deployments import NOTIFY_TAG
 from gatecast.result import Result
 from gatecast.summary import COLUMNS, cells
 
@@ -37,7 +40,24 @@ def emit(name: str, status: str, message: str, **details: str | None) -> None:
     emit_event(f"gatecast.build.{status}", resource, payload={"message": message, **details})
 
 
-def notify(blocks: Sequence[str], name: str, message: str) -> None:
+def listeners_of(run: FlowRun) -> tuple[str, ...]:
+    """The config's `notify`, as it was when the deployment was registered."""
+    return tuple(tag.removeprefix(NOTIFY_TAG) for tag in run.tags if tag.startswith(NOTIFY_TAG))
+
+
+def never_started(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    """A hook for crashes. The server retries a run that had begun, so that one is no news yet."""
+    with get_client(sync_client=True) as client:
+        run = client.read_flow_run(flow_run.id)
+        if run.run_count or not run.deployment_id:
+            return
+        name = client.read_deployment(run.deployment_id).name
+    message = f"its process died before the build began. {state.message}"
+    emit(name, "error", message)
+    notify(run, listeners_of(run), name, message)
+
+
+def notify(run: FlowRun, blocks: Sequence[str], name: str, message: str) -> None:
     for slug in blocks:
         try:
             block = Block.load(slug)
@@ -47,4 +67,4 @@ def notify(blocks: Sequence[str], name: str, message: str) -> None:
             if sending := block.notify(f"{name}: {message}", subject):
                 run_coro_as_sync(sending)  # Some blocks have only an asynchronous method.
         except Exception as error:  # Each block has its own errors, and none may hide the verdict.
-            get_run_logger().error("Could not notify %s: %s", slug, error)
+            flow_run_logger(run).error("Could not notify %s: %s", slug, error)

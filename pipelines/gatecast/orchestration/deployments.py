@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from ruamel.yaml import YAML
 
 from gatecast import telemetry
 from gatecast.config.nightly import Schedule
+from gatecast.digests import digest_of
 from gatecast.orchestration.served import Served, environment
 
 FLOWS = "gatecast.orchestration.flows"
 TAG = "gatecast"
+NOTIFY_TAG = "notify:"
+"""Before a block's name. A run that cannot read its config still has its tags."""
 HEARTBEAT_SECONDS = 30
 """The shortest that Prefect allows."""
 
@@ -24,10 +28,13 @@ class Deployment:
     function: str
     name: str
     description: str
+    origin: str
+    """A tag for the folder or the config that it came from."""
     configs: dict[str, Path] = field(default_factory=dict)
     schedule: Schedule | None = None
     models: tuple[str, ...] = ()
     """For a folder: the nightly deployments that it starts."""
+    notify: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.function.replace('_', '-')}/{self.name}"
@@ -37,7 +44,7 @@ class Deployment:
         fields = {
             "name": self.name,
             "description": self.description,
-            "tags": [TAG],
+            "tags": [TAG, self.origin, *(NOTIFY_TAG + block for block in self.notify)],
             "schedules": [self.schedule.model_dump()] if self.schedule else [],
         }
         # A folder's run waits for others, so several of them could take up every worker.
@@ -46,22 +53,38 @@ class Deployment:
         return fields | (folder if self.models else {})
 
 
-def deployments_of(served: Sequence[Served], schedule: Schedule | None) -> list[Deployment]:
-    """`schedule` is for the deployments that build a whole folder."""
+def deployments_of(
+    served: Sequence[Served], schedule: Schedule | None, owner: str
+) -> list[Deployment]:
+    """`schedule` is for whole folders. `owner` tells equal paths on one server apart."""
+
+    def origin(one: Served) -> str:
+        return f"{TAG}-{digest_of(owner, str(one.origin))[:12]}"
+
     deployments = []
     for one in served:
-        configs = {one.name: one.path}
+        own = partial(
+            Deployment, origin=origin(one), configs={one.name: one.path}, notify=one.notify
+        )
         strict = f"Build {one.path.name} with fresh timings, and reject a regression."
         deployments += [
-            Deployment("convert", one.name, f"Build {one.path.name}.", configs),
-            Deployment("nightly", one.name, strict, configs, one.schedule),
+            own("convert", one.name, f"Build {one.path.name}."),
+            own("nightly", one.name, strict, schedule=one.schedule),
         ]
-    for folder in dict.fromkeys(one.folder for one in served if one.folder):
+    for folder, tag in {one.folder: origin(one) for one in served if one.folder}.items():
         models = tuple(one.name for one in served if one.folder == folder)
         name = folder.translate(str.maketrans("%&<>", "----"))
         every = f"Run the nightly build of every config in {folder}."
-        deployments.append(Deployment("nightly_all", name, every, {}, schedule, models))
+        deployments.append(Deployment("nightly_all", name, every, tag, {}, schedule, models))
     return deployments
+
+
+def census(deployments: Sequence[Deployment]) -> dict[str, list[str]]:
+    """The arguments of `retiring.unschedule`."""
+    return {
+        "origins": sorted({deployment.origin for deployment in deployments}),
+        "names": list(map(str, deployments)),
+    }
 
 
 def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, out: str) -> str:
@@ -81,7 +104,10 @@ def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, o
                 "work_pool": {"name": pool, "job_variables": {"env": variables}},
             }
         )
-    entries[0]["push"] = [{"gatecast.orchestration.recovery.install": {}}]
+    entries[0]["push"] = [
+        {"gatecast.orchestration.recovery.install": {}},
+        {"gatecast.orchestration.retiring.unschedule": census(deployments)},
+    ]
     pull = [{"gatecast.orchestration.served.enter": {"directory": directory}}]
     text, yaml = io.StringIO(), YAML()
     yaml.width = 1 << 20

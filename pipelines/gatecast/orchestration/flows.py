@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
 
-from prefect import State, flow, get_client
+from prefect import State, flow, get_client, get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
@@ -33,7 +33,7 @@ RECOVERY_SECONDS = 30
 """A crashed run that the server has not scheduled again by then stays crashed."""
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, on_crashed=[announcing.never_started])
 def convert(
     targets: list[str] | None = None,
     max_ratio: Ratio | None = None,
@@ -51,7 +51,7 @@ def convert(
     return _deployed(targets, max_ratio, max_drop, cache=not no_cache)
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, on_crashed=[announcing.never_started])
 def nightly(
     targets: list[str] | None = None, max_ratio: Ratio | None = None, max_drop: Share | None = None
 ) -> State[Any]:
@@ -75,13 +75,13 @@ def nightly_all(models: list[str]) -> State[Any]:
         return Completed(name="Skipped", message=SKIPPED)
     started: dict[str, UUID] = {}
     failures = []
-    for name in models:
+    for name in (models := list(dict.fromkeys(models))):
         try:  # With the key, a retry of this run finds the same children.
             child: Any = run_deployment(
                 f"nightly/{name}", timeout=0, idempotency_key=f"{run.id}/{name}"
             )
             started[name] = child.id
-        except ObjectNotFound:
+        except (ObjectNotFound, ValueError):
             failures.append(f"{name}: there is no deployment nightly/{name}")
     for name, id in started.items():
         if not (state := _final_state(id)).is_completed():
@@ -131,7 +131,7 @@ def _deployed(
     name, run = deployment.name, _this_run()
     budgets = {"gate.max_ratio": max_ratio, "stages.verify.max_drop": max_drop}
     overrides = [f"{key}={float(value)}" for key, value in budgets.items() if value is not None]
-    listeners: tuple[str, ...] = ()
+    listeners = announcing.listeners_of(run)  # For a config that can no longer be read.
     try:
         path, out = served.locate(name)
         listeners = load(path).config.notify
@@ -143,11 +143,13 @@ def _deployed(
             plan = runs.load(path, overrides, targets)
             result = runs.run_plan(plan, out, TaskMonitor(), cache, False, nightly)
         state = announcing.conclude(result)
-    except (GatecastError, OSError) as error:
+    except Exception as error:  # People hear of every failure, and a bug is one too.
+        if not isinstance(error, GatecastError | OSError):
+            get_run_logger().exception("An unexpected error")
         announcing.emit(name, "error", str(error))
         state = Failed(message=str(error))
     if state.is_failed():
-        announcing.notify(listeners, name, str(state.message))
+        announcing.notify(run, listeners, name, str(state.message))
     return state
 
 

@@ -26,6 +26,9 @@ class Served:
     schedule: Schedule | None
     folder: str | None
     """The name of the folder through which it was found."""
+    origin: Path
+    """That folder, or else the config itself."""
+    notify: tuple[str, ...]
 
 
 def discover(paths: Sequence[Path], warn: Callable[[str], None]) -> list[Served]:
@@ -44,8 +47,9 @@ def discover(paths: Sequence[Path], warn: Callable[[str], None]) -> list[Served]
                 outcome = "Its runs fail until that is fixed" if project else "It is left out"
                 warn(f"warning: {error}\n  {outcome}.")
             if project:
-                name = project.config.name
-                first = found.setdefault(name, Served(name, path, project.config.schedule, folder))
+                config, name = project.config, project.config.name
+                one = Served(name, path, config.schedule, folder, given.resolve(), config.notify)
+                first = found.setdefault(name, one)
                 if not first.path.samefile(path):
                     raise InputError(f'{first.path} and {path} are both named "{name}". Rename one')
     if not found:

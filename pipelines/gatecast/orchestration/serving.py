@@ -11,20 +11,23 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gatecast.orchestration import API_URL, api_url, served
-from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, Deployment
+from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, Deployment, census
 from gatecast.orchestration.server import HOST, is_listening, local_server
+from gatecast_stages.errors import InputError
 
 DEFAULT_PORT = 4200
 POLL_SECONDS = 1
+BUILDS_AT_ONCE = 2
 
 
 def serve(
     deployments: Sequence[Deployment],
     out: str,
     port: int | None,
-    limit: int,
+    limit: int | None,
     say: Callable[[str], None],
 ) -> None:
+    limit = slots(deployments, limit)
     configs = {name: path.absolute() for d in deployments for name, path in d.configs.items()}
     os.environ.update(served.environment(configs, out))
     with ExitStack() as stack:
@@ -37,10 +40,12 @@ def serve(
         from prefect.runner import Runner
         from prefect.types.entrypoint import EntrypointType
 
-        from gatecast.orchestration import flows, recovery
+        from gatecast.orchestration import flows, recovery, retiring
 
         flows.check_server()
         recovery.install()
+        for name in retiring.unschedule(**census(deployments))["stopped"]:
+            say(f"{name} is no longer among the configs, so its schedule is stopped")
         runner = Runner(
             query_seconds=POLL_SECONDS,
             heartbeat_seconds=HEARTBEAT_SECONDS,
@@ -59,6 +64,17 @@ def serve(
         say(_instructions(deployments))
         with suppress(KeyboardInterrupt):
             asyncio.run(runner.start())
+
+
+def slots(deployments: Sequence[Deployment], asked: int | None) -> int:
+    """A folder's run holds a slot while it waits, and all folders start at the same time."""
+    folders = sum(bool(deployment.models) for deployment in deployments)
+    if asked is not None and asked <= folders:
+        raise InputError(
+            f"--limit {asked} leaves no room for a build while the runs of {folders} folders "
+            f"wait for theirs. Give at least {folders + 1}"
+        )
+    return asked or max(folders, 1) + BUILDS_AT_ONCE
 
 
 def _port_to_open(asked: int | None) -> int | None:

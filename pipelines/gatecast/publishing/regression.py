@@ -43,9 +43,13 @@ class Review:
         result, enforced = self.built.result, self.settings.mode == "enforce"
         if self.settings.mode == "off":
             return result
-        if enforced and self.built.model.digest in versions.withdrawn():
-            cause = "this very model was rolled back. To publish it again, run with "
-            return _stopped(result, result.stages[-1].id, f"{cause}--set regression.mode=warn")
+        if self.built.model.digest in versions.withdrawn():
+            cause = "this very model was rolled back"
+            if enforced:
+                remedy = "To publish it again, run with --set regression.mode=warn"
+                return _stopped(result, result.stages[-1].id, f"{cause}. {remedy}")
+            warning = f"{cause}, and is now published again. `gatecast rollback` undoes that"
+            result = result.model_copy(update={"warnings": (*result.warnings, warning)})
         for label, version, old in self._references(versions):
             row, warnings = self._compare(versions, label, version, old)
             result = result.model_copy(
@@ -64,7 +68,9 @@ class Review:
         for link, label in _REFERENCES.items():
             version = versions.at(link)
             if version and (old := versions.manifest(version)):
-                if (digest := old["model"].get("digest")) not in seen:
+                if (digest := old["model"].get("digest")) in versions.withdrawn():
+                    continue  # A baseline that was rolled back sets no standard.
+                if digest not in seen:
                     seen.add(digest)
                     yield label, version, old
                 elif self.settings.mode == "warn":

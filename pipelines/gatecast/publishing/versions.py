@@ -1,11 +1,13 @@
 """The versions of one target, and the links `latest` and `baseline` that point into them."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from gatecast.activity import RUN_ID
 from gatecast.digests import digest_path, files_in
 from gatecast.volumes import Volume
 from gatecast_stages.errors import InputError, suggest
@@ -24,12 +26,20 @@ class Versions:
     """`<name>/<target>`."""
 
     def all(self) -> list[str]:
-        """Oldest first."""
-        return self.volume.names(f"{self.folder}/versions")
+        """Oldest first, and without anything that gatecast did not write."""
+        names = self.volume.names(f"{self.folder}/versions")
+        return [name for name in names if re.fullmatch(RUN_ID, name)]
 
     def at(self, link: Link) -> str | None:
-        target = self.volume.pointee(f"{self.folder}/{link}")
-        return target.rstrip("/").rpartition("/")[2] if target else None
+        if target := self.volume.pointee(f"{self.folder}/{link}"):
+            return target.rstrip("/").rpartition("/")[2]
+        # Where the output was copied, the link may have become a copy of its version.
+        copy = self._json(f"{self.folder}/{link}/{MANIFEST}")
+        return (
+            copy["version"]
+            if isinstance(copy, dict) and copy.get("version") in self.all()
+            else None
+        )
 
     def place(self, version: str) -> str:
         return f"{self.folder}/versions/{version}"
@@ -50,6 +60,7 @@ class Versions:
     def publish(self, stored: Path, manifest: Manifest, keep: int) -> str:
         """Writes a version whole, and only then moves `latest`. Returns the version."""
         with self.volume.locked(self.folder):
+            self._check_links()
             version = self.at("latest")
             if not version or not self._holds(version, manifest):
                 version = str(manifest["version"])
@@ -60,7 +71,7 @@ class Versions:
                 self._make_latest(version)
             if not self.at("baseline"):
                 self._point("baseline", version)
-            for old in set(self.all()[:-keep]) - {version, self.at("baseline")}:
+            for old in set(self._surplus(keep)) - {version, self.at("baseline")}:
                 self.volume.remove(self.place(old))
         return version
 
@@ -82,11 +93,26 @@ class Versions:
 
     def roll_back(self, version: str) -> None:
         with self.volume.locked(self.folder):
+            self._check_links()
             self._make_latest(self.usable(version), withdraw=self._digest(self.at("latest")))
 
     def pin(self, version: str) -> None:
         with self.volume.locked(self.folder):
+            self._check_links()
             self._point("baseline", self.usable(version))
+
+    def _check_links(self) -> None:
+        for link in LINKS:
+            path = self.volume.path(f"{self.folder}/{link}")
+            if path and path.exists() and not self.at(link):
+                raise InputError(f"{path} is not a link of gatecast's. Move it, or change --out")
+
+    def _surplus(self, keep: int) -> list[str]:
+        """Unfinished and rolled back versions go first, so that one to go back to stays."""
+        if len(versions := self.all()) <= keep:
+            return []
+        unwanted = {*self.withdrawn(), None}
+        return sorted(versions, key=lambda version: self._digest(version) not in unwanted)[:-keep]
 
     def _make_latest(self, version: str, withdraw: str | None = None) -> None:
         self._point("latest", version)

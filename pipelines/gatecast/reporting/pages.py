@@ -4,6 +4,7 @@ Each model keeps its own recent runs and its card beside its reports. The index 
 cards in a row, so that it costs little with many models and needs no machine's history.
 """
 
+import re
 from collections import Counter
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from rich.filesize import decimal
 
 from gatecast import atomic, summary
+from gatecast.activity import RUN_ID
 from gatecast.history import Entry
 from gatecast.home import home
 from gatecast.planning.plan import Plan
@@ -26,6 +28,8 @@ KEPT_REPORTS = 30
 RECENT = "recent.jsonl"
 CARD = "card.txt"
 """The model's last status on one line, and then its part of the index."""
+INDEX = "index.html"
+_SIGNATURE = b'<meta name="generator" content="gatecast">'
 
 
 def write_pages(
@@ -40,15 +44,19 @@ def write_pages(
         output.write(f"{folder}/{RECENT}", "".join(f"{e.model_dump_json()}\n" for e in entries))
         card = _render("card.html", entries=entries, trends=figures.trends(entries))
         output.write(f"{folder}/{CARD}", f"{entry.status}\n{card}")
-        for old in [file for file in output.names(folder) if file.endswith(".html")][
-            :-KEPT_REPORTS
-        ]:
+        reports = [file for file in output.names(folder) if re.fullmatch(rf"{RUN_ID}\.html", file)]
+        for old in reports[:-KEPT_REPORTS]:
             output.remove(f"{folder}/{old}")
-    with output.locked(""):
-        output.write("index.html", _index(output))
     if not (path := output.path(name)):
         atomic.write_text(path := spare / "report.html", page)
     return path, output.address(name)
+
+
+def write_index(output: Volume) -> None:
+    with output.locked(""):
+        if (old := output.read(INDEX)) and _SIGNATURE not in old:
+            raise FileExistsError(f"{output.address(INDEX)} is not gatecast's. Move it away")
+        output.write(INDEX, _index(output))
 
 
 def render_report(result: Result, plan: Plan, entry: Entry) -> str:
@@ -64,8 +72,14 @@ def _recent(output: Volume, folder: str) -> list[Entry]:
     return entries
 
 
+def _card(output: Volume, name: str) -> bytes | None:
+    with suppress(PermissionError):  # Such as lost+found, where the output is a disk of its own.
+        return output.read(f"{name}/reports/{CARD}")
+    return None
+
+
 def _index(output: Volume) -> str:
-    texts = (output.read(f"{name}/reports/{CARD}") for name in output.names(""))
+    texts = (_card(output, name) for name in output.names(""))
     cards = [text.decode(errors="replace").partition("\n") for text in texts if text]
     worst_first = [
         (s, Markup(card)) for s in EXIT_STATUS for status, _, card in cards if status == s

@@ -1,0 +1,26 @@
+"""Stops the schedules of configs that were removed or renamed."""
+
+from prefect import get_client
+from prefect.client.schemas.filters import DeploymentFilter
+
+PAGE = 200
+"""The most that a server gives at once."""
+
+
+def unschedule(origins: list[str], names: list[str]) -> dict[str, list[str]]:
+    """Of the deployments from these origins, all that have none of these `flow/deployment` names.
+
+    They stay, with their runs. This is also a step of the generated `prefect.yaml`.
+    """
+    ours = DeploymentFilter.model_validate({"tags": {"any_": origins}})
+    stopped, offset = [], 0
+    with get_client(sync_client=True) as client:
+        while page := client.read_deployments(deployment_filter=ours, limit=PAGE, offset=offset):
+            offset += len(page)
+            for deployment in (one for one in page if one.schedules):
+                name = f"{client.read_flow(deployment.flow_id).name}/{deployment.name}"
+                if name not in names:
+                    stopped.append(name)
+                    for schedule in deployment.schedules:
+                        client.delete_deployment_schedule(deployment.id, schedule.id)
+    return {"stopped": stopped}
