@@ -72,7 +72,7 @@ def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
         (d for d in giving if d.stage.kind == "quantize"), giving[-1] if giving else None
     )
     steps: list[Step] = []
-    for draft in drafts:
+    for draft, following in zip(drafts, (*drafts[1:], None), strict=True):
         gate = flow
         if flow.max_ratio and flow.max_ratio < 1 and draft is not decisive:
             gate = flow.model_copy(update={"max_ratio": None})  # No other stage means to speed up.
@@ -81,6 +81,9 @@ def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
         elif not giving or draft is not giving[-1]:
             gate = gate.without_absolute_budgets()  # They bind the final model alone.
         step = _step(project, draft, gate)
+        if following and following.keys == draft.keys and following.stage.kind == "convert":
+            # Nobody ships a format that a route passes through, so its speed is only reported.
+            step = replace(step, serves=following.id)
         if refusal := _refusal(project, step, steps):
             raise project.document.error(draft.keys, refusal)
         if step.mode == "static" and not reads_source(step.stage):
