@@ -16,8 +16,15 @@ def test_a_model_reaches_int8_and_is_published(project, format):
     done = project.cli("run", "model.yaml", "--json")
     assert done.returncode == 0, done.stderr
     (build,) = json.loads(done.stdout)["builds"]
-    assert [s["id"] for s in build["stages"]] == ["optimize", "calibrate", "quantize", "verify"]
-    calibrate, quantize = build["stages"][1:3]
+    rewrites = ["pad-channels"] if format == "onnx" else []
+    assert [s["id"] for s in build["stages"]] == [
+        "optimize",
+        *rewrites,
+        "calibrate",
+        "quantize",
+        "verify",
+    ]
+    calibrate, quantize = build["stages"][-3:-1]
     assert calibrate["facts"]["samples"] == 24
     assert calibrate["ratio"] is None
     assert quantize["interval"][0] <= quantize["ratio"] <= quantize["interval"][1]

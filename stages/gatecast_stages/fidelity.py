@@ -74,6 +74,7 @@ class Tally:
     max_error: float = 0.0
     confident: int = 0
     agreed: int = 0
+    divergences: float = 0.0
     moments: Array = field(default_factory=lambda: np.zeros((3, 3)))
     """The sums of products of each sample's signal, noise and cosine distance."""
     channels: list[ChannelSums] | None = None
@@ -86,9 +87,11 @@ class Tally:
         if not (usable := np.isfinite(one) & np.isfinite(other)).all():
             self.finite &= np.array_equal(one[~usable], other[~usable], equal_nan=True)
             one, other = np.where(usable, one, 0), np.where(usable, other, 0)
-        elif _scores_classes(expected) and is_confident(expected):
-            self.confident += 1
-            self.agreed += int(first_row(expected).argmax() == first_row(found).argmax())
+        elif _scores_classes(expected):
+            self.divergences += _divergence(expected, found)
+            if is_confident(expected):
+                self.confident += 1
+                self.agreed += int(first_row(expected).argmax() == first_row(found).argmax())
         if expected.dtype.kind == "f" and expected.size:
             known = channel_sums(one.shape) if self.channels is None else self.channels
             self.channels = [sums for sums in known if sums.fits(one)]  # A free axis has none.
@@ -126,6 +129,7 @@ class Tally:
             agreement=self.agreed / self.confident if self.confident else None,
             agreement_interval=_wilson(self.agreed, self.confident) if self.confident else None,
             confident=self.confident,
+            divergence=self.divergences / count if self.confident else None,
             faint=min(groups, key=lambda group: group.cosine, default=None),
         )
 
@@ -136,6 +140,12 @@ class Tally:
         slope = np.array([1 / self.signal, -1 / self.noise])
         variance = slope @ self.moments[:2, :2] @ slope * self.samples / (self.samples - 1)
         return 10 / math.log(10) * math.sqrt(max(variance, 0))
+
+
+def _divergence(expected: Array, found: Array) -> float:
+    # The floor keeps a probability that eight bits round to zero from counting as infinitely wrong.
+    one, other = (probabilities(scores) + 1e-3 / scores.shape[-1] for scores in (expected, found))
+    return float(one @ np.log(one / other))
 
 
 def _wilson(hits: int, count: int) -> tuple[float, float]:

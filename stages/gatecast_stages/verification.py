@@ -80,6 +80,8 @@ class OutputFidelity(Frozen):
     """Wilson's 95% interval."""
     confident: int = 0
     """On how many samples the baseline's two best probabilities are over 0.2 apart."""
+    divergence: float | None = None
+    """For class scores: the mean Kullback-Leibler divergence of the probabilities."""
     faint: FaintChannels | None = None
 
 

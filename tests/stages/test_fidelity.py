@@ -3,7 +3,7 @@ import pytest
 
 from gatecast.config.gate_settings import GateSettings
 from gatecast.gate.budget import Budget
-from gatecast.gate.outputs import judge_outputs, metric_unchanged, output_warnings
+from gatecast.gate.outputs import _class_problem, judge_outputs, metric_unchanged, output_warnings
 from gatecast_stages.errors import InputError
 from gatecast_stages.fidelity import Tally, compare, write_outputs
 from gatecast_stages.verification import VerifyOptions
@@ -219,3 +219,14 @@ def test_editing_your_metric_changes_the_verdict(project):
     assert stages(passed(project.run()))["verify"].cached
     project.write("own.py", "def score(a, b, label): return float((a['y'] == b['y']).all())")
     assert "rejected at verify: own.py:score fell from 1 to 0" in project.run().builds[0].message
+
+
+def test_scores_that_agree_by_luck_are_caught_by_their_divergence():
+    random, tally = np.random.default_rng(0), Tally()
+    for _ in range(50):
+        scores = np.zeros((1, 20), np.float32)
+        scores[0, 0] = 4
+        tally.add(scores, scores + random.uniform(-1.9, 1.9, scores.shape).astype(np.float32))
+    assert tally.result().agreement == 1
+    assert "diverge" in _class_problem(tally.result(), 0.97)
+    assert _class_problem(tally.result(), 0.8) is None

@@ -15,6 +15,9 @@ from gatecast_stages.verification import (
 
 MAX_GAIN = 1.5
 """Neither a cosine nor a top class changes when an output is scaled."""
+DIVERGENCE_PER_DISAGREEMENT = 4
+"""On a hundred samples, a model that has lost several points of top-1 can agree by luck. The
+divergence of its probabilities is far steadier."""
 MIN_FAINT_COSINE = 0.9
 """Sparse scores lose more to honest rounding than a whole tensor does."""
 
@@ -106,12 +109,24 @@ def _problem(
     if scored and index == 0:
         return None  # The metric says more than closeness does.
     if scores_classes(output, samples, budget.classifier if index == 0 else None):
-        if (output.agreement or 0) >= settings.min_agreement:
-            return None
-        return (
-            f"has the same top class on {output.agreement:.1%} of {output.confident} confident "
-            f"samples, and needs {settings.min_agreement:.0%}"
-        )
+        return _class_problem(output, settings.min_agreement)
     if output.cosine >= settings.min_cosine:
         return None
-    return f"has a cosine of {output.cosine:.3f} with the baseline, and needs {settings.min_cosine}"
+    digits = next((n for n in range(3, 12) if round(output.cosine, n) < settings.min_cosine), 12)
+    needs = f"and needs {settings.min_cosine}"
+    return f"has a cosine of {output.cosine:.{digits}f} with the baseline, {needs}"
+
+
+def _class_problem(output: OutputFidelity, min_agreement: float) -> str | None:
+    if (output.agreement or 0) < min_agreement:
+        return (
+            f"has the same top class on {output.agreement:.1%} of {output.confident} confident "
+            f"samples, and needs {min_agreement:.0%}"
+        )
+    limit = DIVERGENCE_PER_DISAGREEMENT * max(1 - min_agreement, 0.01)
+    if min_agreement and (output.divergence or 0) > limit:
+        return (
+            f"has probabilities that diverge from the baseline's by {output.divergence:.2f}, "
+            f"and min_agreement: {min_agreement:g} allows {limit:.2f}"
+        )
+    return None

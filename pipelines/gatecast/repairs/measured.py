@@ -27,6 +27,11 @@ def _lost_accuracy(evidence: Evidence) -> bool:
     )
 
 
+def _can_recover(step: Step) -> bool:
+    wide = getattr(step.options, "activations", None) == "int16"
+    return works_on_graph(step) and step.mode == "static" and not wide
+
+
 def _recovering(step: Step) -> Step:
     gate = step.gate
     limit = (gate.max_ratio or STATIC) if gate.latency == "enforce" else None
@@ -70,13 +75,17 @@ REPAIRS = (
     Repair(
         name="recover-accuracy",
         reason="equalised channels, corrected biases and fitted ranges bring the outputs closer",
-        fits=lambda step: (
-            works_on_graph(step)
-            and step.mode == "static"
-            and getattr(step.options, "activations", None) != "int16"
-        ),
+        fits=_can_recover,
         symptom=_lost_accuracy,
         change=editing_step(_recovering),
+        for_accuracy=True,
+    ),
+    Repair(
+        name="recover-all-accuracy",
+        reason="the quickest candidate was not close enough, and a slower one may be",
+        fits=_can_recover,
+        symptom=lambda evidence: evidence.failed("outputs"),
+        change=editing_step(lambda step: _recovering(step).with_options(goal="accuracy")),
         for_accuracy=True,
     ),
 )

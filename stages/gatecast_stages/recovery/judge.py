@@ -4,11 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from gatecast_stages.artifact import Signature
 from gatecast_stages.encoding import decode, encode
-from gatecast_stages.fidelity import Tally, probabilities
+from gatecast_stages.fidelity import Tally
 from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
@@ -93,16 +91,9 @@ class Judge:
         loss = (1 - worst) / ((1 - self._budget.min_cosine) / 2 + tiny)
         if result.confident < max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(expected)):
             return loss
-        divergence = np.mean(list(map(_divergence, expected, found)))
         allowed = _DIVERGENCE_PER_DISAGREEMENT * (1 - self._budget.min_agreement) + tiny
-        return float(divergence / allowed)
+        return (result.divergence or 0) / allowed
 
 
 def _outputs(runner: Runner, ends: Signature, sample: Sequence[Array]) -> list[Array]:
     return decode(runner.run(encode(sample, ends.inputs)), ends.outputs)
-
-
-def _divergence(expected: Array, found: Array) -> float:
-    # The floor keeps a probability that eight bits round to zero from counting as infinitely wrong.
-    one, other = (probabilities(scores) + 1e-3 / scores.shape[-1] for scores in (expected, found))
-    return float(one @ np.log(one / other))

@@ -10,6 +10,9 @@ _CAUTIONS = {"tighter ranges": Caution(weight=0.3), "wider ranges": Caution(weig
 _CLEARLY_LESS = 0.9
 """A loss has to fall by more than chance would move it."""
 _LEAST_COST = 0.01
+COMFORTABLE = 0.4
+"""Scales and ranges are fitted to the samples that score them, and do worse on others. So the cheap
+remedies go on to this share of the budget."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,14 @@ class Search:
             return tried[-1]
 
         for label, caution in _CAUTIONS.items():
-            if self._goes_on(best):
+            if self._goes_on(best, COMFORTABLE):
                 best = _closer(best, attempt(label, replace(best.choices, caution=caution)))
         count = 0
-        while count < self.gates and self._goes_on(best) and tried[-1].ratio <= self.max_ratio:
+        while (
+            count < self.gates
+            and self._goes_on(best, COMFORTABLE)
+            and tried[-1].ratio <= self.max_ratio
+        ):
             count = min(self.gates, max(3, 2 * count))
             best = _closer(
                 best, attempt(f"{count} gates equalised", replace(best.choices, gates=count))
@@ -76,17 +83,22 @@ class Search:
         """
         fast = [one for one in tried if one.ratio <= self.max_ratio]
         if self.goal != "accuracy" and (good := [one for one in fast if one.loss <= 1]):
-            return min(good, key=lambda one: one.size_bytes if self.goal == "size" else one.ratio)
+            return min(good, key=lambda one: one.size_bytes if self.goal == "size" else _price(one))
         return min([one for one in fast if one.loss <= 2] or tried, key=lambda one: one.loss)
 
-    def _goes_on(self, best: Candidate) -> bool:
-        wanted = best.loss > 1 or (self.goal == "accuracy" and best.ratio <= self.max_ratio)
+    def _goes_on(self, best: Candidate, enough: float = 1) -> bool:
+        wanted = best.loss > enough or (self.goal == "accuracy" and best.ratio <= self.max_ratio)
         return wanted and self.has_time()
 
     def _cost(self, candidate: Candidate, base: Candidate) -> float:
         if self.goal == "size":
             return max(candidate.size_bytes / base.size_bytes - 1, _LEAST_COST)
         return max(candidate.ratio - base.ratio, _LEAST_COST)
+
+
+def _price(candidate: Candidate) -> float:
+    """Its latency, where using up the whole accuracy budget counts as being 30% slower."""
+    return candidate.ratio * (1 + max(candidate.loss - COMFORTABLE, 0) / 2)
 
 
 def _closer(best: Candidate, other: Candidate) -> Candidate:

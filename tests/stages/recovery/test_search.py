@@ -20,8 +20,8 @@ def search(loss, goal="latency", max_ratio=0.9, has_time=lambda: True):
 
 
 def test_it_stops_at_the_first_remedy_that_is_enough():
-    assert len(search(0.9)[1]) == 1
-    chosen, _ = search(1.9)
+    assert len(search(0.3)[1]) == 1
+    chosen, _ = search(0.75)
     assert (chosen.choices.gates, chosen.choices.float_ops) == (3, set())
 
 
