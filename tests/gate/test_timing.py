@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from gatecast.config.gate_settings import GateSettings
 from gatecast.gate import latency
 from gatecast.gate.budget import Budget
-from gatecast.gate.timing import SECONDS_ALLOWED, time_pair
+from gatecast.gate.timing import ROUNDS_ALLOWED, SECONDS_ALLOWED, time_pair
 
 BUDGET = Budget(settings=GateSettings(), latency="enforce", max_ratio=1.10)
 
@@ -78,7 +79,24 @@ def test_one_unlucky_process_is_outvoted():
     machine = Machine(0, 1.0)
     machine.factors = [1, 1.3]
     timing = machine.gate()
-    assert (timing.decision, timing.epochs) == ("pass", 3)
+    assert timing.decision == "pass"
+    assert timing.epochs in (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "first_calls"), [((0.0185, 0.0197), (1, 1)), ((0.005, 0.0053), (1, 8))]
+)
+def test_cold_caches_are_not_held_against_one_side(seconds, first_calls):
+    """Neither for lying across the bound above which a block has one call, nor for a slow start."""
+    now, penalties = [0.0], list(first_calls)
+
+    def timer(side, calls):
+        block = [1.3 * seconds[side] * penalties[side], *[seconds[side]] * (calls - 1)]
+        penalties[side], now[0] = 1, now[0] + sum(block)
+        return block
+
+    timing = time_pair([partial(timer, side) for side in (0, 1)], BUDGET, clock=lambda: now[0])
+    assert (timing.decision, timing.ratio) == ("pass", pytest.approx(seconds[1] / seconds[0]))
 
 
 def test_the_interval_holds_at_every_look_at_once():
@@ -98,8 +116,9 @@ def test_a_narrow_interval_across_the_budget_goes_by_its_estimate():
 
 def test_noise_that_hides_the_answer_is_inconclusive_and_ends_in_time():
     machine = Machine(0, 1.10, jitter=0.6)
-    assert machine.gate().decision == "inconclusive"
-    assert machine.now < SECONDS_ALLOWED[1] / 4
+    timing = machine.gate()
+    assert (timing.decision, timing.rounds) == ("inconclusive", ROUNDS_ALLOWED)
+    assert machine.now < SECONDS_ALLOWED[1] / 2
 
 
 def test_a_model_that_takes_seconds_is_not_given_many_rounds():

@@ -16,6 +16,8 @@ BLOCK_SECONDS = 0.006
 """Each model runs this long in a row, so that it is timed with its own data in the caches."""
 COLD_CACHES_MATTER_BELOW = 0.025
 MAX_CALLS = 100
+NEAR = 3
+TOO_SLOW_TO_REPEAT = 0.5
 MIN_SECONDS = 0.2
 GROSS_AFTER_SECONDS = 2.0
 ROUNDS_ALLOWED = 250
@@ -33,7 +35,7 @@ def time_pair(
     clock: Callable[[], float] = time.monotonic,
 ) -> Timing:
     """`timers` are the baseline's and the candidate's. `renew` gives both a fresh process."""
-    calls = [_calls_per_block(timer) for timer in timers]
+    calls = _calls_per_block([_warmed_up(timer) for timer in timers])
     least, most = SECONDS_ALLOWED if budget.latency == "enforce" else (MIN_SECONDS, MIN_SECONDS)
     epochs: list[list[latency.Round]] = [[]]
     warm: tuple[list[float], list[float]] = ([], [])
@@ -65,11 +67,21 @@ def time_pair(
             epochs.append([])
 
 
-def _calls_per_block(timer: Timer) -> int:
-    """Warms the model up on the way."""
-    if (seconds := timer(1)[0]) < COLD_CACHES_MATTER_BELOW:
-        seconds = min(timer(2))
-    return min(MAX_CALLS, math.ceil(BLOCK_SECONDS / seconds) + (seconds < COLD_CACHES_MATTER_BELOW))
+def _warmed_up(timer: Timer) -> float:
+    """Roughly the seconds of a call. One slow call must not set the length of every block."""
+    if (seconds := timer(1)[0]) > TOO_SLOW_TO_REPEAT:
+        return seconds
+    return min(seconds, *timer(2 if seconds < COLD_CACHES_MATTER_BELOW else 1))
+
+
+def _calls_per_block(seconds: Sequence[float]) -> list[int]:
+    """The best of more calls is a better time, so models that are near each other get as many."""
+    if max(seconds) < NEAR * min(seconds):
+        seconds = [min(seconds)] * len(seconds)
+    return [
+        min(MAX_CALLS, math.ceil(BLOCK_SECONDS / one) + (one < COLD_CACHES_MATTER_BELOW))
+        for one in seconds
+    ]
 
 
 def _timing(
