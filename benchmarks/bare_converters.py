@@ -11,15 +11,15 @@ SHAPE = (1, 3, 224, 224)
 GREY_SHAPE = (120, 160, 1)
 
 
-def efficientnet():
+def efficientnet(channels=3):
     """Seeded weights, with batch norm statistics that keep the activations alive."""
     import timm
     import torch
 
     torch.manual_seed(0)
-    model = timm.create_model("efficientnet_b0", bn_momentum=1.0)
+    model = timm.create_model("efficientnet_b0", in_chans=channels, bn_momentum=1.0)
     with torch.no_grad():
-        model(torch.randn(2, *SHAPE[1:]))
+        model(torch.randn(2, channels, *SHAPE[2:]))
     return model.eval()
 
 
@@ -50,6 +50,15 @@ def pytorch_to_onnx(_, destination, opset=20):
 def make_onnx(_, destination):
     """At an opset that onnx-tf reads without help."""
     pytorch_to_onnx(_, destination, opset=11)
+
+
+def make_spectrogram_onnx(_, destination):
+    import torch
+
+    torch.onnx.export(
+        efficientnet(channels=1), (torch.randn(1, 1, 128, 96),), destination, opset_version=11,
+        input_names=["x"], output_names=["y"], dynamic_axes={"x": [0], "y": [0]}, dynamo=False,
+    )  # fmt: skip
 
 
 def pytorch_to_litert(_, destination):

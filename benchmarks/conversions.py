@@ -74,9 +74,10 @@ def ours(folder, config):
     return build, seconds
 
 
-@cache
 def source(folder, format):
     path = folder / FILES[format]
+    if path.exists():
+        return path
     if format == "saved-model":
         bare("tensorflow", "make_saved_model", "", path)
     elif format == "onnx":
@@ -134,16 +135,20 @@ def calibration(folder, arguments):
 
 
 def transposes(folder, _):
-    theirs = converted(folder, "onnx", "saved-model")[0]
-    own = built(folder, "onnx", "saved-model")[0].artifact
-    # A budget that the result is near keeps the gate sampling until its interval is narrow.
-    stage = standalone.compare(theirs, own, {"max_ratio": 0.5, "latency": "warn"})
-    if stage.verdict != "pass":
-        raise SystemExit(stage.cause)
-    timing, left = stage.timings[0], stage.execution.ops.get("Transpose", 0)
-    times = f"{timing.baseline_ms:.1f} ms | {timing.candidate_ms:.1f} ms | {1 / stage.ratio:.2f}x"
-    print("| SavedModel | onnx-tf's | gatecast's | speed-up | transposes left |")
-    print(f"|---|---|---|---|---|\n| EfficientNet-B0 | {times} | {left} |")
+    (audio := folder / "spectrogram").mkdir()
+    bare("torch", "make_spectrogram_onnx", "", audio / FILES["onnx"])
+    print("| EfficientNet-B0 at batch 1 | onnx-tf's | gatecast's | speed-up | transposes left |")
+    print("|---|---|---|---|---|")
+    for shape, place in (("[batch, 1, 128, 96]", audio), ("[1, 3, 224, 224]", folder)):
+        theirs = converted(place, "onnx", "saved-model")[0]
+        own = built(place, "onnx", "saved-model")[0].artifact
+        # A budget that the result is near keeps the gate sampling until its interval is narrow.
+        stage = standalone.compare(theirs, own, {"max_ratio": 0.5, "latency": "warn"})
+        if stage.verdict != "pass":
+            raise SystemExit(stage.cause)
+        timing, left = stage.timings[0], stage.execution.ops.get("Transpose", 0)
+        times = f"{timing.baseline_ms:.1f} ms | {timing.candidate_ms:.1f} ms"
+        print(f"| {shape} | {times} | {1 / timing.ratio:.2f}x | {left} |", flush=True)
 
 
 def main():
