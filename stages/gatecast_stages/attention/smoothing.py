@@ -23,6 +23,8 @@ from gatecast_stages.stage import Job, Product
 
 SAMPLES = 8
 STRENGTHS = (0.25, 0.4, 0.5, 0.6, 0.75, 0.9)
+QUIET = 0.9
+"""The share of channels that are all taken to be as loud as the loudest of them."""
 WORTH_AN_OP = 2.0
 """By how much the expected squared error must fall, where the scaling cannot be folded away."""
 
@@ -61,7 +63,9 @@ def best_scales(channels: Channels, weights: Array) -> tuple[Array, float]:
         steps = np.abs(weights * scales[:, None]).max(axis=0) / 63
         return float(step**2 * energy @ scales**2 + (steps @ steps) * channels.power @ scales**-2)
 
-    peak, rows = (np.maximum(v, 1e-2 * np.median(v) + 1e-12) for v in (channels.peak, rows))
+    # A channel that was quiet on a few samples may be loud on the next, so none is raised far.
+    peak = np.maximum(channels.peak, np.quantile(channels.peak, QUIET) + 1e-12)
+    rows = np.maximum(rows, 0.1 * np.median(rows) + 1e-12)
     ones = np.ones_like(peak)
     best = min([ones, *(peak**s / rows ** (1 - s) for s in STRENGTHS)], key=error)
     return best, error(ones) / (error(best) or 1)
