@@ -83,7 +83,7 @@ def census(deployments: Sequence[Deployment]) -> dict[str, list[str]]:
     """The arguments of `retiring.unschedule`."""
     return {
         "origins": sorted({deployment.origin for deployment in deployments}),
-        "names": list(map(str, deployments)),
+        "scheduled": [str(deployment) for deployment in deployments if deployment.schedule],
     }
 
 

@@ -1,4 +1,4 @@
-"""Stops the schedules of configs that were removed or renamed."""
+"""Stops the schedules that the configs no longer ask for."""
 
 from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter
@@ -7,10 +7,11 @@ PAGE = 200
 """The most that a server gives at once."""
 
 
-def unschedule(origins: list[str], names: list[str]) -> dict[str, list[str]]:
-    """Of the deployments from these origins, all that have none of these `flow/deployment` names.
+def unschedule(origins: list[str], scheduled: list[str]) -> dict[str, list[str]]:
+    """Of the deployments from these origins, all but the `flow/deployment` names in `scheduled`.
 
-    They stay, with their runs. This is also a step of the generated `prefect.yaml`.
+    They stay, with their runs. This is also a step of the generated `prefect.yaml`, since
+    `prefect deploy` (3.10) takes an empty list of schedules to mean no change.
     """
     ours = DeploymentFilter.model_validate({"tags": {"any_": origins}})
     stopped, offset = [], 0
@@ -19,7 +20,7 @@ def unschedule(origins: list[str], names: list[str]) -> dict[str, list[str]]:
             offset += len(page)
             for deployment in (one for one in page if one.schedules):
                 name = f"{client.read_flow(deployment.flow_id).name}/{deployment.name}"
-                if name not in names:
+                if name not in scheduled:
                     stopped.append(name)
                     for schedule in deployment.schedules:
                         client.delete_deployment_schedule(deployment.id, schedule.id)

@@ -45,7 +45,7 @@ def serve(
         flows.check_server()
         recovery.install()
         for name in retiring.unschedule(**census(deployments))["stopped"]:
-            say(f"{name} is no longer among the configs, so its schedule is stopped")
+            say(f"Stopped the schedule of {name}, which the configs no longer ask for")
         runner = Runner(
             query_seconds=POLL_SECONDS,
             heartbeat_seconds=HEARTBEAT_SECONDS,
