@@ -104,8 +104,9 @@ class BuildResult(Frozen):
 
     @property
     def decisive(self) -> StageResult:
-        """The stage at which the build stopped, or else the last."""
-        return next((s for s in self.stages if s.id == self.stopped_at), self.stages[-1])
+        """The stage at which the build stopped, or else the last that measured a model."""
+        last = next((s for s in reversed(self.stages) if s.size_bytes), self.stages[-1])
+        return next((s for s in self.stages if s.id == self.stopped_at), last)
 
     @property
     def message(self) -> str:

@@ -1,7 +1,7 @@
 """One run of one config. The command line, Prefect and Python callers all come through here."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from gatecast.toolchains import Toolchain
 from gatecast.volumes import Volume, volume_at
 from gatecast.workspace import Workspace
 from gatecast_stages.errors import GatecastError, InputError, suggest
+from gatecast_stages.packaging.options import PackageOptions
 
 
 def load(
@@ -117,7 +118,13 @@ class _Run:
         result = Review(self.workspace, stepper.feeds, built, manifest, settings).against(versions)
         if result.status != "passed":
             return result.model_copy(update={"candidate": model.path})
-        version = versions.publish(model.path.parent, manifest, config.keep)
+        pack: Callable[[Path], Path] = Path
+        if isinstance(options := built.outcomes[-1].step.options, PackageOptions):
+            from gatecast.publishing.package import Package
+
+            package = Package(built, stepper, manifest, options)
+            manifest, pack = package.described, package.write
+        version = versions.publish(model.path.parent, manifest, config.keep, pack)
         local = self.output.path(f"{versions.folder}/latest/{model.path.name}")
         remote = self.output.address(f"{versions.place(version)}/{model.path.name}")
         places = {"artifact": local or model.path, "url": None if local else remote}

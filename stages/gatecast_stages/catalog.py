@@ -9,7 +9,15 @@ from typing import Any, TypeVar
 from gatecast_stages.stage import Format
 
 ENTRY_POINT_GROUP = "gatecast.plugins"
-BUILT_IN = ("pytorch", "onnx", "litert", "tensorflow", "adapting", "calibration.devices")
+BUILT_IN = (
+    "pytorch",
+    "onnx",
+    "litert",
+    "tensorflow",
+    "adapting",
+    "calibration.devices",
+    "packaging",
+)
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from gatecast.config.project import Project, items_of
 from gatecast.planning.data import listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
-from gatecast.planning.sources import check_function, load_step
+from gatecast.planning.sources import check_function, load_step, missing
 from gatecast.planning.steps import Chain, Step, Steps, fresh_id
 from gatecast.repairs import all_repairs, with_pinned_repairs
 from gatecast_stages.errors import suggest
@@ -97,6 +97,12 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
     if step.kind in ("quantize", "calibrate", "adapt") and any(other.mode for other in earlier):
         remedy = "Remove one" if step.mode else f"Put {step.kind} before quantize"
         return f"the model is already quantized. {remedy}"
+    if any(other.kind == "package" for other in earlier):
+        return "package ends a chain. Put this stage before it"
+    if step.stage.gives and any(other.kind == "metadata" for other in earlier):
+        return f"{step.kind} would lose the embedded labels. Put it before metadata"
+    if (labels := getattr(step.options, "labels", None)) and not project.path(labels).is_file():
+        return f"labels: {missing(project.path(labels))}"
     if not project.config.data.calibration and (step.kind == "calibrate" or step.mode == "static"):
         return (
             "static quantization needs samples. Add `data: {calibration: FOLDER}`, "

@@ -136,7 +136,8 @@ class Review:
         return report.model_copy(update={"failures": failures, "checks": (size,)})
 
     def _run_both(self, old: Artifact) -> GateReport:
-        last, new = self.built.outcomes[-1], self.built.model
+        outcomes, new = self.built.outcomes, self.built.model
+        last = next((o for o in reversed(outcomes) if o.step.kind != "package"), outcomes[-1])
         gate = last.step.gate.without_absolute_budgets()
         warned = self.settings.mode == "warn" and gate.latency == "enforce"
         timed = Budget(

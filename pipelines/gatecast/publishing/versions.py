@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,16 +58,20 @@ class Versions:
         digests = self._json(f"{self.folder}/{WITHDRAWN}")
         return digests if isinstance(digests, list) else []
 
-    def publish(self, stored: Path, manifest: Manifest, keep: int) -> str:
-        """Writes a version whole, and only then moves `latest`. Returns the version."""
+    def publish(
+        self, stored: Path, manifest: Manifest, keep: int, pack: Callable[[Path], Path] = Path
+    ) -> str:
+        """Writes a version whole, and only then moves `latest`. Returns the version.
+
+        `pack` gives the folder to publish in place of `stored`, if a new version is needed.
+        """
         with self.volume.locked(self.folder):
             self._check_links()
             version = self.at("latest")
             if not version or not self._holds(version, manifest):
                 version = str(manifest["version"])
-                files = {f.relative_to(stored).as_posix(): digest_path(f) for f in files_in(stored)}
-                self.volume.upload(stored, self.place(version))
-                text = json.dumps({**manifest, "files": files}, indent=2) + "\n"
+                text = manifest_text(folder := pack(stored), manifest)
+                self.volume.upload(folder, self.place(version))
                 self.volume.write(f"{self.place(version)}/{MANIFEST}", text)
                 self._make_latest(version)
             if not self.at("baseline"):
@@ -132,7 +137,8 @@ class Versions:
     def _holds(self, version: str, manifest: Manifest) -> bool:
         """Whether the version is this very model, undamaged, under the same description."""
         old = self.manifest(version) or {}
-        same = all(old.get(key) == manifest[key] for key in ("source", "model", "image"))
+        keys = ("source", "model", "image", "package")
+        same = all(old.get(key) == manifest.get(key) for key in keys)
         return same and self._intact(version, old)
 
     def _intact(self, version: str, manifest: Manifest) -> bool:
@@ -144,6 +150,11 @@ class Versions:
     def _json(self, name: str) -> Any:
         with suppress(ValueError):
             return json.loads(self.volume.read(name) or "null")
+
+
+def manifest_text(folder: Path, manifest: Manifest) -> str:
+    files = {file.relative_to(folder).as_posix(): digest_path(file) for file in files_in(folder)}
+    return json.dumps({**manifest, "files": files}, indent=2) + "\n"
 
 
 def matches(folder: Path, manifest: Manifest) -> bool:

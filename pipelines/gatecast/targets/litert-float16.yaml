@@ -5,4 +5,5 @@ stages:
   - adapt
   - quantize: {mode: float16}
   - verify
-optional: [adapt]
+  - package
+optional: [adapt, package]

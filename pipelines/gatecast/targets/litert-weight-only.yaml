@@ -5,4 +5,5 @@ stages:
   - adapt
   - quantize: {mode: weight-only}
   - verify
-optional: [adapt]
+  - package
+optional: [adapt, package]

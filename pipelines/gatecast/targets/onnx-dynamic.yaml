@@ -5,4 +5,5 @@ stages:
   - adapt
   - quantize: {mode: dynamic}
   - verify
-optional: [adapt]
+  - package
+optional: [adapt, package]

@@ -6,4 +6,5 @@ stages:
   - calibrate
   - quantize: {mode: static}
   - verify
-optional: [adapt]
+  - package
+optional: [adapt, package]

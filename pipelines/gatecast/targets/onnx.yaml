@@ -4,4 +4,5 @@ stages:
   - optimize
   - adapt
   - verify
-optional: [adapt]
+  - package
+optional: [adapt, package]

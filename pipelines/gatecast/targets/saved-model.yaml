@@ -2,3 +2,5 @@
 format: saved-model
 stages:
   - verify
+  - package
+optional: [package]

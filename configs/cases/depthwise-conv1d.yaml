@@ -1,0 +1,7 @@
+# yaml-language-server: $schema=../../docs/gatecast.schema.json
+# onnx-tf splits each depthwise Conv1d into one convolution per channel. See docs/cases.md.
+model: python:audio_models.py:separable
+inputs:
+  features: {shape: [batch, 192, 200]}
+targets:
+  - saved-model: {via: onnx-tf}

@@ -1,0 +1,135 @@
+"""What the `package` stage puts beside a model."""
+
+import hashlib
+import json
+import re
+import shutil
+import zipfile
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from gatecast import summary
+from gatecast.building import Built
+from gatecast.digests import digest_of, files_in
+from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
+from gatecast.stepping import Stepper
+from gatecast_stages.artifact import ImageSteps
+from gatecast_stages.packaging import labels
+from gatecast_stages.packaging.options import Labelled, PackageOptions
+from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
+
+CARD = "README.md"
+CHECKSUMS = "SHA256SUMS"
+_MARKUP = r"[`|\s]"
+
+
+@dataclass(frozen=True)
+class Package:
+    built: Built
+    stepper: Stepper
+    manifest: Manifest
+    options: PackageOptions
+
+    @cached_property
+    def described(self) -> Manifest:
+        """The manifest. With other labels or steps, the same model is a new version."""
+        name = f"{self.manifest['name']}-{self.manifest['target']}.zip"
+        archive = name if self.options.archive else None
+        return {**self.manifest, "package": {"digest": digest_of(self._texts), "archive": archive}}
+
+    def write(self, stored: Path) -> Path:
+        """A new folder with the model's files and all the rest, but for the manifest."""
+        folder = self.stepper.workspace.scratch / "packages" / self.built.result.target
+        shutil.rmtree(folder, ignore_errors=True)  # A nightly build tries again.
+        for file in files_in(stored):
+            (copy := folder / file.relative_to(stored)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        for name, text in {**self._texts, CARD: self._render(CARD)}.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        sums = "".join(f"{_sha256(f)}  {f.relative_to(folder)}\n" for f in files_in(folder))
+        (folder / CHECKSUMS).write_text(sums, encoding="utf-8")
+        if name := self.described["package"]["archive"]:
+            files, manifest = files_in(folder), manifest_text(folder, self.described)
+            with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(MANIFEST, manifest)
+                for file in files:
+                    archive.write(file, file.relative_to(folder))
+        return folder
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        """The files that do not depend on measurements."""
+        model, pixels = self.built.model, self._pixels
+        texts = {
+            "signature.json": _json(model.signature.model_dump(mode="json")),
+            "preprocessing.json": pixels and _json(pixels.model_dump(mode="json")),
+            labels.FILENAME: labels.as_text(self._labels),
+            "usage.py": self._render("usage.py"),
+            "usage_mediapipe.py": self._task and self._render("usage_mediapipe.py"),
+        }
+        return {name: text for name, text in texts.items() if text}
+
+    @cached_property
+    def _task(self) -> str | None:
+        rows = zip(self.built.result.stages, self.built.outcomes, strict=True)
+        return next((r.facts["task"] for r, o in rows if o.step.kind == "metadata"), None)
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        if self._task == "image-embedder":
+            return []
+        given = (outcome.step.options for outcome in reversed(self.built.outcomes))
+        written = next((o.labels for o in given if isinstance(o, Labelled) and o.labels), None)
+        file = self.stepper.plan.project.path(written) if written else None
+        scores = self.built.model.signature.outputs[0]
+        return labels.labels_for(scores, file, self.stepper.feeds.class_names)
+
+    @cached_property
+    def _pixels(self) -> Preprocessing | None:
+        """A shape alone does not tell a picture from a spectrogram."""
+        steps, inputs = self.stepper.feeds.image, self.built.model.signature.inputs
+        if not (self.manifest["image"] or self._task or steps != ImageSteps()):
+            return None
+        return preprocessing(self.stepper.source.signature.inputs, inputs, steps)
+
+    def _render(self, name: str) -> str:
+        return (
+            _templates()
+            .get_template(f"{name}.jinja")
+            .render(
+                manifest=self.manifest,
+                model=self.built.model,
+                build=self.built.result,
+                pixels=self._pixels,
+                labels=self._labels,
+                task=self._task,
+                sizes=next((s.timings[0].dims for s in self.built.result.stages if s.timings), {}),
+                summary=summary,
+            )
+        )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # A tensor's name can hold anything. It stays a literal in Python, and text in Markdown.
+    environment.filters |= {"py": repr, "code": lambda v: f"`{re.sub(_MARKUP, ' ', str(v))}`"}
+    return environment
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, indent=2) + "\n"
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,39 @@
+"""The names that a client shows for a model's classes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.errors import InputError
+from gatecast_stages.samples.manifests import read_text
+
+FILENAME = "labels.txt"
+_WORDNET_ID = re.compile(r"^n\d{8},?\s+")
+
+
+def labels_for(scores: TensorSpec, file: Path | None, known: Sequence[str]) -> list[str]:
+    """Those in `file`, which have to fit the output, or else the `known` ones if they do."""
+    if not file:
+        names = _tidied(_WORDNET_ID.sub("", name) for name in known)
+        return names if len(names) in scores.shape[-1:] else []
+    if not file.is_file():
+        raise InputError(f"labels: {file} is not a file. Paths are relative to the config file")
+    names = _tidied(read_text(file).splitlines())
+    if "" in names:
+        raise InputError(f"{file}:{names.index('') + 1}: the line is empty. Name every class")
+    if len(names) not in scores.shape[-1:]:
+        raise InputError(
+            f"{file} has {len(names)} labels, but the output is {scores}. "
+            "Give one label on each line, for each score"
+        )
+    return names
+
+
+def as_text(labels: Sequence[str]) -> str:
+    return "".join(f"{label}\n" for label in labels)
+
+
+def _tidied(names: Iterable[str]) -> list[str]:
+    """A line break inside a name would shift every later label."""
+    return "\n".join(" ".join(name.split()) for name in names).rstrip().splitlines()

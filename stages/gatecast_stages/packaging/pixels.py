@@ -1,0 +1,63 @@
+"""What a client has to do to a picture, once the stages have changed the model's input."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from gatecast_stages.artifact import Encoding, ImageSteps, TensorSpec
+from gatecast_stages.errors import InputError
+from gatecast_stages.frozen import Frozen
+
+_MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class Preprocessing(Frozen):
+    """Resize, crop the centre, and take `pixel * multiply + add`, with pixels from 0 to 255."""
+
+    mode: str
+    """As Pillow calls it."""
+    channels: str
+    resize: int | tuple[int, int] | None
+    crop: tuple[int, int] | None
+    interpolation: str
+    multiply: tuple[float, ...]
+    add: tuple[float, ...]
+    layout: Literal["hwc", "chw"]
+    dtype: str
+
+
+def preprocessing(
+    source: Sequence[TensorSpec], final: Sequence[TensorSpec], steps: ImageSteps
+) -> Preprocessing | None:
+    """From the inputs of the source model and of the final one. None unless they are a picture."""
+    if len(final) != 1 or len(final[0].shape) not in (3, 4):
+        return None
+    spec, encoding = final[0], final[0].encoding or Encoding()
+    first, middle, last = spec.shape[-3:]
+    channels_last = bool(encoding.axes) or (last in _MODES and first not in (3, 4)) or last == 3
+    height, width, count = (first, middle, last) if channels_last else (middle, last, first)
+    if count not in _MODES:
+        return None
+    crop = (steps.crop, steps.crop) if isinstance(steps.crop, int) else steps.crop
+    if isinstance(height, int) and isinstance(width, int):
+        crop = (height, width)
+    pixel = steps.scale or (1 / 255 if source[0].dtype.startswith("float") else 1)
+    parts = (steps.mean, steps.std, encoding.scale, encoding.offset)
+    rows = list(zip(*(_per_channel(part, int(count)) for part in parts), strict=True))
+    return Preprocessing(
+        mode=_MODES[count],
+        channels=steps.channels,
+        resize=steps.resize or steps.crop or crop,
+        crop=crop,
+        interpolation=steps.interpolation,
+        multiply=tuple(float(f"{pixel / std * scale:.7g}") for _, std, scale, _ in rows),
+        add=tuple(round(offset - mean / std * scale, 7) + 0.0 for mean, std, scale, offset in rows),
+        layout="hwc" if channels_last else "chw",
+        dtype=spec.dtype,
+    )
+
+
+def _per_channel(value: float | tuple[float, ...], count: int) -> tuple[float, ...]:
+    values = value if isinstance(value, tuple) else (value,)
+    if len(values) not in (1, count):
+        raise InputError(f"data.image needs 1 or {count} values in mean and in std")
+    return values * (count // len(values))
