@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class StageRecord(Frozen):
     description: Description | None
     size_bytes: int
     reads: dict[str, str]
-    """The digests of files outside the store. Those in the project go by their relative paths."""
+    """The digests of files and listings outside the store, by relative path where that can be."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,19 @@ def produce(
     if stored and _still_holds(workspace, stored):
         return Produced(stored, _model(workspace, work, stored), cached=True)
     on_miss()
+    started = time.time_ns()
     with machine.working():
         record = _run(workspace, work, log)
-    workspace.store.write("stages", key, record)
+    # A file that was saved while the stage ran may or may not be what the stage saw.
+    if key == _key(workspace, work) and not _edited_since(started, workspace.folder, record):
+        workspace.store.write("stages", key, record)
     return Produced(record, _model(workspace, work, record), cached=False)
 
 
 def _key(workspace: Workspace, work: Work) -> str:
     stage, options = work.step.stage, work.step.options
     if isinstance(options, LoadOptions):
-        path = Path(options.model)
-        model = digest_path(path) if options.is_path else options.model
+        model = _source_at(Path(options.model), workspace) if options.is_path else options.model
         options = options.model_copy(update={"model": model, "refresh": False})
     readers = [format_named(stage.gives).describe] if stage.gives else []
     return digest_of(
@@ -87,9 +90,30 @@ def _key(workspace: Workspace, work: Work) -> str:
     )
 
 
+def _source_at(path: Path, workspace: Workspace) -> str:
+    """With its folder, since two equal graphs may each have other weights in a file beside them."""
+    try:
+        return digest_of(digest_path(path), _portable(path.parent, workspace.folder))
+    except OSError as error:
+        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from None
+
+
+def _digest_read(path: Path) -> str:
+    """A folder was only listed. The files that were opened in it have entries of their own."""
+    if path.is_dir():
+        return digest_of(sorted(set(os.listdir(path)) - {"__pycache__"}))
+    return digest_path(path)
+
+
+def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
+    """Of the project's own files. Others, such as a hub's, are often fetched by the stage."""
+    own = (folder / name for name in record.reads if not name.startswith(("/", "../")))
+    return any(path.is_file() and path.stat().st_ctime_ns > time_ns for path in own)
+
+
 def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
     reads = ((workspace.folder / name, digest) for name, digest in record.reads.items())
-    return all(path.exists() and digest_path(path) == digest for path, digest in reads) and (
+    return all(path.exists() and _digest_read(path) == digest for path, digest in reads) and (
         not record.digest or workspace.store.holds(record.digest)
     )
 
@@ -123,7 +147,7 @@ def _run(workspace: Workspace, work: Work, log: Path) -> StageRecord:
         description=_describe(workspace, step, destination, log) if stage.gives and wrote else None,
         size_bytes=sum(file.stat().st_size for file in files_in(output)),
         digest=workspace.store.add(output) if wrote else None,
-        reads={_portable(path, workspace.folder): digest_path(path) for path in receipt.reads},
+        reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
     )
     shutil.rmtree(root)
     return record
@@ -146,6 +170,9 @@ def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Descri
 
 def _portable(path: Path, folder: Path) -> str:
     """Relative wherever the file could move with the project, so that a copy checks its own."""
+    for spelling in (folder, folder.resolve()):
+        if path.is_relative_to(spelling):
+            return str(path.relative_to(spelling))
     shared = Path(os.path.commonpath([path, folder.resolve()]))
     fixed = shared == Path(shared.anchor) or path.is_relative_to(Path.home() / ".cache")
     return str(path) if fixed else os.path.relpath(path, folder.resolve())

@@ -168,6 +168,7 @@ def _calibrated_for(
     index = earlier.index(last)
     if step.options.needs_histograms:
         last = last.with_options(histograms=True)
-    if any(between.stage.gives for between in earlier[index:]):
+    # A repair's rewrite goes in after a `verify`, where it would outdate the earlier calibration.
+    if any(between.stage.gives or between.kind == "verify" for between in earlier[index:]):
         return [*earlier, replace(last, id=fresh_id("calibrate", {d.id for d in drafts}))]
     return [*earlier[:index], last, *earlier[index + 1 :]]
