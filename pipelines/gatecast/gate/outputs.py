@@ -15,7 +15,7 @@ from gatecast_stages.verification import (
 
 MAX_GAIN = 1.5
 """Neither a cosine nor a top class changes when an output is scaled."""
-DIVERGENCE_PER_DISAGREEMENT = 4
+DIVERGENCE_PER_DISAGREEMENT = 3
 """On a hundred samples, a model that has lost several points of top-1 can agree by luck. The
 divergence of its probabilities is far steadier."""
 MIN_FAINT_COSINE = 0.9

@@ -10,9 +10,12 @@ _CAUTIONS = {"tighter ranges": Caution(weight=0.3), "wider ranges": Caution(weig
 _CLEARLY_LESS = 0.9
 """A loss has to fall by more than chance would move it."""
 _LEAST_COST = 0.01
+_GATES_ALLOWANCE = 1.25
+"""Once gates have made the model this much slower, float is likely the cheaper remedy."""
+WORTH_FLOAT = 0.6
 COMFORTABLE = 0.4
 """Scales and ranges are fitted to the samples that score them, and do worse on others. So the cheap
-remedies go on to this share of the budget."""
+remedies go on to this share of the budget, and float is tried down to `WORTH_FLOAT`."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +51,16 @@ class Search:
         for label, caution in _CAUTIONS.items():
             if self._goes_on(best, COMFORTABLE):
                 best = _closer(best, attempt(label, replace(best.choices, caution=caution)))
-        count = 0
-        while (
-            count < self.gates
-            and self._goes_on(best, COMFORTABLE)
-            and tried[-1].ratio <= self.max_ratio
-        ):
+        count, closest = 0, best
+        while count < self.gates and self._goes_on(closest, COMFORTABLE) and self._affords(tried):
             count = min(self.gates, max(3, 2 * count))
-            best = _closer(
-                best, attempt(f"{count} gates equalised", replace(best.choices, gates=count))
-            )
+            more = attempt(f"{count} gates equalised", replace(best.choices, gates=count))
+            closest = _closer(closest, more)
+        best = closest if self.goal == "accuracy" else min(tried, key=_price)
         regions = self.suspects(best.choices) if self._goes_on(best) else {}
         alone: list[Candidate] = []
         for label, ops in regions.items():
-            if self._goes_on(best):
+            if self._goes_on(best) and not any(self._is_bargain(one, best) for one in alone):
                 alone.append(attempt(f"float in {label}", replace(best.choices, float_ops=ops)))
         helpful = [one for one in alone if one.loss < _CLEARLY_LESS * best.loss]
         helpful.sort(key=lambda one: (one.loss - best.loss) / self._cost(one, best))
@@ -86,9 +85,17 @@ class Search:
             return min(good, key=lambda one: one.size_bytes if self.goal == "size" else _price(one))
         return min([one for one in fast if one.loss <= 2] or tried, key=lambda one: one.loss)
 
-    def _goes_on(self, best: Candidate, enough: float = 1) -> bool:
+    def _goes_on(self, best: Candidate, enough: float = WORTH_FLOAT) -> bool:
         wanted = best.loss > enough or (self.goal == "accuracy" and best.ratio <= self.max_ratio)
         return wanted and self.has_time()
+
+    def _affords(self, tried: list[Candidate]) -> bool:
+        limit = self.max_ratio if self.goal == "accuracy" else _GATES_ALLOWANCE * tried[0].ratio
+        return tried[-1].ratio <= min(limit, self.max_ratio)
+
+    def _is_bargain(self, candidate: Candidate, base: Candidate) -> bool:
+        enough = self.goal == "latency" and candidate.loss <= WORTH_FLOAT
+        return enough and _price(candidate) < _price(base)
 
     def _cost(self, candidate: Candidate, base: Candidate) -> float:
         if self.goal == "size":
@@ -97,8 +104,8 @@ class Search:
 
 
 def _price(candidate: Candidate) -> float:
-    """Its latency, where using up the whole accuracy budget counts as being 30% slower."""
-    return candidate.ratio * (1 + max(candidate.loss - COMFORTABLE, 0) / 2)
+    """Its latency, where using up the whole accuracy budget counts as being 45% slower."""
+    return candidate.ratio * (1 + max(candidate.loss - COMFORTABLE, 0) * 0.75)
 
 
 def _closer(best: Candidate, other: Candidate) -> Candidate:

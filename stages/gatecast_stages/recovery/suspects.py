@@ -12,9 +12,13 @@ _STRETCHES = 6
 def suspects(graph: Graph, noise: Mapping[str, float]) -> dict[str, frozenset[str]]:
     """By a description, the likeliest first. The stretches catch what the prediction cannot see."""
     found = {"the last layer": frozenset().union(*(_around(graph, n) for n in answers(graph)))}
+    # A stem sees raw pixels and has few channels to spread its errors over.
+    layers = [number for number, op in enumerate(graph.ops) if op.kind in WEIGHTED]
+    stem = graph.ops[: layers[2]] if layers[2:] else ()
+    found = {"the first two layers": frozenset(op.name for op in stem), **found}
     for name in sorted(noise, key=noise.__getitem__, reverse=True):
         region = _around(graph, name)
-        if len(found) <= _NOISIEST and not any(region <= known for known in found.values()):
+        if len(found) < _NOISIEST + 2 and not any(region <= known for known in found.values()):
             numbers = [number for number, op in enumerate(graph.ops, 1) if op.name in region]
             found[f"the layers around op {numbers[len(numbers) // 2]}"] = region
     size = -(-len(graph.ops) // _STRETCHES)

@@ -30,11 +30,11 @@ def test_it_stops_at_the_first_remedy_that_is_enough():
     [("latency", {"cheap"}), ("size", {"dear"}), ("accuracy", {"cheap", "dear"})],
 )
 def test_the_goal_picks_what_stays_float(goal, float_ops):
-    assert search(5.5, goal)[0].choices.float_ops == float_ops
+    assert search(3.4, goal)[0].choices.float_ops == float_ops
 
 
 def test_regions_are_joined_where_one_is_not_enough():
-    assert search(18)[0].choices.float_ops == {"cheap", "dear"}
+    assert search(11)[0].choices.float_ops == {"cheap", "dear"}
 
 
 def test_a_near_miss_that_is_fast_beats_a_hit_that_is_too_slow():
