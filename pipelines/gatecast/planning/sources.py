@@ -1,5 +1,7 @@
 """Works out what kind of model a config names."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from gatecast.config.document import Keys
@@ -23,6 +25,7 @@ def load_step(project: Project) -> Step:
         model = written.removeprefix(source.prefix).strip()
         if source.name == "python":
             check_function(project, model, ("model",))
+            source = replace(source, preload=_model_libraries(project, model))
     else:
         source, model = _by_path(project, written), str(project.path(written))
     _check_keys(project, source)
@@ -32,6 +35,13 @@ def load_step(project: Project) -> Step:
     if source.format == "pytorch":
         keys |= {"sizes": gate.dims, "repeatable": gate.outputs != "off"}
     return Step("load", source.stage, LoadOptions(**keys), gate)
+
+
+def _model_libraries(project: Project, reference: str) -> tuple[str, ...]:
+    """The slow imports in the user's file. The worker makes them once, for all of its children."""
+    code = project.path(split_reference(reference)[0]).read_bytes()
+    imported = re.findall(rb"^\s*(?:import|from) +(timm|torchvision|transformers)\b", code, re.M)
+    return tuple(sorted({name.decode() for name in imported}))
 
 
 def _check_keys(project: Project, source: Source) -> None:
