@@ -75,3 +75,20 @@ def test_a_rewrite_does_not_outdate_a_calibration_made_before_verify(project):
     chain = "gate: {latency: off}\nstages: [calibrate, verify, quantize]"
     build = passed(project.run(classifier_project(project, "onnx") + chain))
     assert [stage.id for stage in build.stages][-3:] == ["pad-channels", "calibrate-2", "quantize"]
+
+
+def test_a_new_file_in_a_folder_that_the_code_lists_is_noticed(project):
+    write_step(project, "max(Path('checkpoints').glob('*.txt')).read_text()")
+    for name in ("epoch-1", "epoch-2"):
+        project.write(f"checkpoints/{name}.txt", name)
+        assert published_note(project) == name
+    project.write("unrelated.txt", "")
+    assert passed(project.run()).stages[0].cached
+
+
+def test_a_link_to_the_code_is_followed_anew(project):
+    link = project.folder / "step.py"
+    for name in ("one", "two"):
+        link.unlink(missing_ok=True)
+        link.symlink_to(write_step(project, repr(name), f"{name}.py"))
+        assert published_note(project) == name

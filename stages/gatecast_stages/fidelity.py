@@ -56,7 +56,10 @@ def compare(
         outputs={name: tally.result() for name, tally in tallies.items()},
         scores=scorer.scores(),
         chance=scorer.chance(),
-        reads={os.path.relpath(p): hashlib.sha256(p.read_bytes()).hexdigest() for p in reads},
+        reads={
+            os.path.relpath(path): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in filter(Path.is_file, reads)
+        },
     )
 
 

@@ -31,7 +31,8 @@ def load_function(reference: str) -> Callable[..., Any]:
     module = types.ModuleType(path.stem)
     module.__file__ = str(path)
     sys.modules.setdefault(path.stem, module)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    # By the name that was given, so that the store notices a link which is pointed elsewhere.
+    exec(compile(Path(file).expanduser().read_bytes(), path, "exec"), vars(module))
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = (key for key, value in vars(module).items() if callable(value))
@@ -41,9 +42,10 @@ def load_function(reference: str) -> Callable[..., Any]:
 
 @contextmanager
 def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator[None]:
-    """Add to `reads` the files that the block looks at, toolchain apart."""
+    """Add to `reads` the files that the block opens and the folders it lists, toolchain apart."""
     seen: set[str] = set()
     written: set[str] = set()
+    listed: set[str] = set()
     active = True
     modules_before = set(sys.modules)
 
@@ -55,6 +57,10 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
         if active and event == "open" and isinstance(arguments[0], str | os.PathLike):
             writes = arguments[2] & (os.O_WRONLY | os.O_TRUNC)
             (written if writes else seen).add(os.path.abspath(arguments[0]))
+        elif active and event in ("os.listdir", "os.scandir"):
+            importing = "importlib" in sys._getframe(1).f_code.co_filename
+            if not importing and isinstance(folder := arguments[0] or ".", str | os.PathLike):
+                listed.add(os.path.join(os.path.abspath(folder), ""))
 
     # TorchScript, HDF5 and others open files in native code, which raises no audit event. So a
     # path that the user's code hands to a library, or holds in a variable, counts as read.
@@ -88,6 +94,7 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
         for path in seen - written
         if not path.startswith(outside) and not path.endswith(".pyc") and os.path.isfile(path)
     )
+    reads.update(Path(p) for p in listed if not p.startswith(outside) and os.path.isdir(p))
 
 
 def digests_of(files: set[Path]) -> tuple[str, ...]:
@@ -97,7 +104,7 @@ def digests_of(files: set[Path]) -> tuple[str, ...]:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    return tuple(sorted(map(digest, files)))
+    return tuple(sorted(digest(path) for path in files if path.is_file()))
 
 
 def _watch_safetensors(note: Callable[[object], None]) -> None:
