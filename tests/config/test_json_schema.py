@@ -80,3 +80,8 @@ def test_the_reference_names_every_key_target_and_stage():
     page = (ROOT / "docs" / "configs.md").read_text()
     names = {*Config.model_fields, *built_in_targets(), *(stage.kind for stage in all_stages())}
     assert not {name for name in names if f"`{name}`" not in page}
+
+
+def test_the_published_schema_is_current():
+    published = Path(__file__).parents[2] / "docs" / "gatecast.schema.json"
+    assert json.loads(published.read_text()) == json.loads(json.dumps(json_schema()))
