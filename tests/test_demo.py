@@ -15,7 +15,9 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 
 @pytest.fixture
 def run(project):
-    runpy.run_path(CONFIGS / "demo" / "photographs.py")["main"](project.folder / ".demo/photographs")
+    runpy.run_path(CONFIGS / "demo" / "photographs.py")["main"](
+        project.folder / ".demo/photographs"
+    )
     (project.folder / "configs").mkdir()
 
     def run(name, *overrides):

@@ -1,5 +1,6 @@
 """One run of one config. The command line, Prefect and Python callers all come through here."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -59,8 +60,11 @@ def run_plan(
 ) -> Result:
     config, output = plan.project.config, volume_at(out)
     if folder := output.path(config.name):
-        for path in filter(Path.is_file, (folder, *folder.parents)):
-            raise InputError(f"{path} is a file, where the output needs a folder. Change --out")
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, where the output needs a folder. Change --out")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"you may not write to {nearest}. Change --out")
     with open_workspace(plan, monitor, cache) as workspace:
         workspace.reuse_timings &= not nightly
         run = _Run(workspace, output, nightly)

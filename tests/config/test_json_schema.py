@@ -83,5 +83,5 @@ def test_the_reference_names_every_key_target_and_stage():
 
 
 def test_the_published_schema_is_current():
-    published = Path(__file__).parents[2] / "docs" / "gatecast.schema.json"
+    published = ROOT / "docs" / "gatecast.schema.json"
     assert json.loads(published.read_text()) == json.loads(json.dumps(json_schema()))
