@@ -41,7 +41,10 @@ def build(stepper: Stepper, chain: Chain, monitor: Monitor) -> Built:
         status=status,
         candidate=model.path if status in ("rejected", "inconclusive") else None,
         stopped_at=None if status == "passed" else best.last.step.id,
-        warnings=tuple(warning for outcome in shown for warning in outcome.warnings),
+        warnings=(
+            *(f"load: {text}" for text in stepper.warnings),
+            *(warning for outcome in shown for warning in outcome.warnings),
+        ),
         stages=rows,
         advice=advice(rows, [outcome.step for outcome in shown]),
     )

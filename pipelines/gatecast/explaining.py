@@ -10,7 +10,7 @@ from gatecast.gate.matching import family, short_name
 from gatecast.gate.report import Counterfactual, GateReport
 from gatecast.gate.reproducer import Failure, write_reproducer
 from gatecast.outcome import Outcome
-from gatecast.planning.steps import Steps
+from gatecast.planning.steps import Step, Steps
 from gatecast.stepping import Stepper
 from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.source_options import InputOverride
@@ -107,6 +107,7 @@ def _failure(stepper: Stepper, target: str, failed: Outcome) -> Failure:
         stage={
             "kind": step.kind,
             "via": step.stage.via,
+            "tool": _tool(step),
             "options": step.options.model_dump(mode="json"),
             "repairs": step.repairs,
         },
@@ -115,3 +116,12 @@ def _failure(stepper: Stepper, target: str, failed: Outcome) -> Failure:
         report=failed.report,
         with_data=step.gate.reproducer == "with-data",
     )
+
+
+def _tool(step: Step) -> str | None:
+    """The key in `rerun_stage.TOOLS`, where the stage's work is that of another project's tool."""
+    stage = step.stage
+    if step.kind == "convert" and stage.via in ("tflite-converter", "tf2onnx", "onnx-tf"):
+        return stage.via
+    known = stage.via != "pt2e" and stage.takes in ("onnx", "litert")
+    return f"{stage.takes} {step.mode}" if known and step.mode in ("static", "dynamic") else None

@@ -6,13 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from gatecast import machine
 from gatecast.config.document import Document, Keys
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.project import project_of
-from gatecast.gate import budget, signature
+from gatecast.gate import aligning, budget, signature
 from gatecast.gate.accuracy import with_layer_errors
 from gatecast.gate.comparison import Comparison
-from gatecast.gate.measure import run_gate
+from gatecast.gate.measure import BaselineError, run_gate
 from gatecast.gate.report import GateReport
 from gatecast.gate.reproducer import Failure, write_reproducer
 from gatecast.monitor import Monitor
@@ -20,11 +23,13 @@ from gatecast.planning.plan import Plan, make_plan
 from gatecast.result import StageResult
 from gatecast.stepping import Stepper
 from gatecast.workspace import Workspace
-from gatecast_stages.artifact import Artifact, Encoding, Signature, TensorSpec
+from gatecast_stages.artifact import Artifact
+from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.measurements import Scales
 
 ID = "compare"
-_LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))
+_SCALE_READERS = {name: f"gatecast_stages.port_scales:of_{name}" for name in ("onnx", "litert")}
 
 
 def compare(
@@ -34,14 +39,23 @@ def compare(
     data: Path | None = None,
     overrides: list[str] | None = None,
     monitor: Monitor | None = None,
+    same_signature: bool = True,
 ) -> StageResult:
     """`gate` holds the keys of a config's `gate:`, and `overrides` are as for `--set`."""
     plans = [_plan(path, gate or {}, data, overrides or []) for path in (baseline, candidate)]
     with Workspace(Path.cwd(), monitor or Monitor()) as workspace:
         workspace.reuse_timings = False
         before, after = (Stepper(plan, workspace) for plan in plans)
-        comparison = _comparison(before, after.source, plans[0].project.config.gate)
-        report = workspace.monitor.perform(f"{ID} gate", lambda: _gate(workspace, comparison))
+        settings = plans[0].project.config.gate
+        comparison = _comparison(before, after.source, settings)
+        strict = same_signature and settings.outputs != "off"
+        broken = _broken_interface(before.source, after.source) if strict else None
+        try:
+            report = workspace.monitor.perform(
+                f"{ID} gate", lambda: _gate(workspace, comparison, broken)
+            )
+        except BaselineError as error:
+            raise InputError(f"the baseline, {baseline}, does not run: {error.reason}") from None
     warnings = [*report.warnings]
     if comparison.own_inputs:
         warnings.append("the signatures differ, so each model was timed on inputs of its own")
@@ -72,40 +86,45 @@ def _comparison(before: Stepper, candidate: Artifact, settings: GateSettings) ->
         slack_ms=budget.OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,
         lossy=baseline.quantized or candidate.quantized,
     )
-    expected = _as_converted(baseline.signature, candidate.signature) if converted else None
     comparison = Comparison(
-        baseline, candidate, expected or baseline.signature, allowed, before.feeds.calibration
+        baseline, candidate, baseline.signature, allowed, before.feeds.calibration
     )
+    if placed := aligning.by_position(baseline.signature, candidate.signature):
+        scales = [_scales(before.workspace, m, settings.time_limit) for m in (baseline, candidate)]
+        source, expected = aligning.in_real_numbers(
+            baseline.signature, placed, candidate.signature, scales
+        )
+        baseline = baseline.model_copy(update={"signature": source})
+        comparison = replace(comparison, baseline=baseline, expected=expected)
     if settings.outputs == "off" and signature.difference(comparison.expected, candidate.signature):
         return replace(comparison, expected=candidate.signature, own_inputs=True)
     return comparison
 
 
-def _as_converted(source: Signature, found: Signature) -> Signature | None:
-    """Converters choose their own names and their own layout, so tensors go by position."""
-    if (len(source.inputs), len(source.outputs)) != (len(found.inputs), len(found.outputs)):
-        return None
-    return Signature(
-        inputs=tuple(map(_counterpart, source.inputs, found.inputs)),
-        outputs=tuple(map(_counterpart, source.outputs, found.outputs)),
-    )
+def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
+    specs = (*model.signature.inputs, *model.signature.outputs)
+    reader = _SCALE_READERS.get(model.format)
+    if not reader or not model.quantized or all(s.dtype.startswith("float") for s in specs):
+        return {}
+    worker = workspace.workers[workspace.toolchain(format_named(model.format).toolchain)]
+    with machine.working(), worker.child([reader], workspace.logs / f"{ID}.log") as child:
+        return TypeAdapter(Scales).validate_python(child.call(reader, seconds, path=model.path))
 
 
-def _counterpart(source: TensorSpec, found: TensorSpec) -> TensorSpec:
-    def pattern(shape: tuple[int | str, ...]) -> list[int | None]:
-        return [dim if isinstance(dim, int) else None for dim in shape]
-
-    renamed = source.model_copy(update={"name": found.name})
-    if len(source.shape) == 4 and pattern(source.shape) != pattern(found.shape):
-        for axes in _LAYOUTS:
-            if pattern(shape := tuple(source.shape[axis] for axis in axes)) == pattern(found.shape):
-                return renamed.model_copy(update={"shape": shape, "encoding": Encoding(axes=axes)})
-    return renamed
+def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
+    """Between formats, names and layout are the converter's choice."""
+    converted = baseline.format != candidate.format
+    placed = aligning.by_position(baseline.signature, candidate.signature) if converted else None
+    return signature.difference(placed or baseline.signature, candidate.signature)
 
 
-def _gate(workspace: Workspace, comparison: Comparison) -> GateReport:
+def _gate(workspace: Workspace, comparison: Comparison, broken: str | None) -> GateReport:
+    """Models that can be aligned are measured, even if their interface is `broken`."""
     log, asked = workspace.logs / f"{ID}.log", comparison.budget.settings.reproducer
     report = with_layer_errors(workspace, comparison, run_gate(workspace, comparison, log)[0], log)
+    if broken and "signature" not in report.failures:
+        failures = {"signature": f"{broken}. To allow that, add --signature off", **report.failures}
+        report = report.model_copy(update={"failures": failures})
     if report.failures and asked != "off":
         failure = Failure(
             title="The candidate was rejected",

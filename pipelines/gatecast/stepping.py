@@ -38,6 +38,7 @@ class Stepper:
         signature = produced.record.product.signature or produced.model.signature
         self.source = produced.model.model_copy(update={"signature": signature})
         self.traits = produced.record.product.traits or Traits()
+        self.warnings = produced.record.product.warnings
         self.feeds = Feeds(plan, workspace, self.source, self.traits)
 
     def attempt(self, target: str, steps: Steps) -> list[Outcome]:

@@ -7,6 +7,11 @@ from pydantic import Field
 from gatecast_stages.artifact import Signature
 from gatecast_stages.frozen import Frozen
 
+Scale = tuple[float, float]
+"""The step and the zero point: a real number is `(integer - zero) * step`."""
+Scales = dict[str, list[Scale | None]]
+"""For "inputs" and for "outputs", in the signature's order. None where the file does not say."""
+
 
 class Android(Frozen):
     """A device that adb can reach."""

@@ -1,6 +1,7 @@
 """Loads, times and compares the models that case.json names. It needs only their runtimes."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -82,12 +83,14 @@ def inputs_for(role: str, case: Json) -> list[Any]:
     random, arrays = np.random.default_rng(0), []
     for spec in case["models"][role]["inputs"]:
         shape, real = shape_of(spec, case), spec["dtype"].startswith("float")
-        values = random.standard_normal(shape) if real else random.integers(0, 2, shape)
-        arrays.append(np.asarray(values, spec["dtype"]))
+        limit = 256 if spec["dtype"].endswith("int8") else 2  # A wider integer may be an index.
+        values = random.standard_normal(shape) if real else random.integers(0, limit, shape)
+        arrays.append(np.asarray(values).astype(spec["dtype"]))
     return arrays
 
 
 def main() -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     case = json.loads((HERE / "case.json").read_text("utf-8"))
     print(f"Reported: {case['cause']}")
     calls, outputs = {}, {}

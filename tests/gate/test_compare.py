@@ -14,7 +14,8 @@ from gatecast.result import StageResult
 from gatecast.standalone import compare
 from gatecast_stages.errors import InputError
 from tests.gate.faults import endless_loop, onnx_model, powers_of_one
-from tests.models import LiteRtBuilder, OnnxBuilder
+from tests.models import LiteRtBuilder, OnnxBuilder, classifier_project
+from tests.project import passed
 
 ANY_SPEED = {"latency": "warn"}
 
@@ -112,6 +113,71 @@ def test_unlike_signatures_fail_unless_only_speed_is_asked(project, plain):
     assert "inputs of its own" in stage.facts["warnings"][-1]
 
 
+def two_outputs(path, first, second):
+    nodes = [
+        onnx.helper.make_node(op, ["x"], [name]) for op, name in (("Abs", first), ("Neg", second))
+    ]
+    x, *outputs = (onnx.helper.make_tensor_value_info(n, 1, [1, 8]) for n in ("x", first, second))
+    graph = onnx.helper.make_graph(nodes, "net", [x], outputs)
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
+    return path
+
+
+def test_other_names_are_measured_and_fail_only_the_signature(project):
+    one, renamed, swapped = (
+        two_outputs(project.folder / f"{n}.onnx", *n) for n in ("ab", "cd", "ba")
+    )
+    stage = compare(one, renamed, ANY_SPEED)
+    assert stage.failed_checks == ("signature",)
+    assert stage.ratio
+    assert stage.fidelity["outputs"]["d"]["max_error"] == 0
+    options = ("--signature", "off", "--set", "gate.latency=off")
+    assert project.cli("compare", "ab.onnx", "cd.onnx", *options).returncode == 0
+    assert compare(one, swapped, ANY_SPEED, same_signature=False).failed_checks == ("signature",)
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_quantized_ports_are_compared_as_the_numbers_that_they_stand_for(project, format):
+    start = f"{classifier_project(project, format)}gate: {{latency: off, repair: false}}\n"
+    signed, unsigned = (
+        passed(project.run(f"{start}name: {io}\ntargets: [{format}-int8: {{io: {io}}}]")).artifact
+        for io in ("int8", "uint8")
+    )
+    (source,) = project.folder.glob(f"*{signed.suffix}")
+    for pair in ((source, signed), (signed, unsigned)):
+        stage = compare(*pair, {"latency": "off", "reproducer": "off"})
+        assert stage.failed_checks == ("signature",)
+        (output,) = stage.fidelity["outputs"].values()
+        assert output["sqnr_db"] > 20
+
+
+def test_a_zero_point_does_not_hide_a_wrong_answer(project):
+    def model(name, *ops):
+        net = OnnxBuilder(1, 100)
+        x = net.op("Mul", net.input, np.float32(20))
+        for op in (*ops, "Softmax"):
+            x = net.op(op, x)
+        x = net.op("QuantizeLinear", x, np.float32(1 / 256), np.int8(-128))
+        proto = onnx.load(path := net.save(project.folder / name, x, 1, 100))
+        proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT8
+        onnx.save(proto, path)
+        return path
+
+    gate = {"latency": "off", "min_cosine": 0.9}  # As integers, their cosine is over 0.95.
+    stage = compare(model("right.onnx"), model("wrong.onnx", "Neg"), gate)
+    assert "same top class on 0.0%" in stage.failures["outputs"]
+
+
+def test_a_baseline_that_does_not_run_is_bad_input(project):
+    net = OnnxBuilder(1, 8)
+    index = net.op("Cast", net.op("Add", net.input, np.float32(99)), to=onnx.TensorProto.INT64)
+    gathered = net.op("Gather", np.ones(2, np.float32), index)
+    broken = net.save(project.folder / "broken.onnx", gathered, 1, 8)
+    with pytest.raises(InputError, match=r"the baseline, .*broken.onnx, does not run"):
+        compare(broken, broken)
+
+
 @pytest.mark.parametrize(
     ("name", "gate", "message"),
     [
@@ -129,7 +195,7 @@ def test_bad_input_is_named(project, plain, name, gate, message):
 
 
 def test_a_name_from_a_model_stays_text():
-    cause = 'output "<img src=x>|[a](b)\x01" differs'
+    cause = 'output "<img src=x>|[a](b)\x01 @all http://x" differs'
     stage = StageResult(
         id="compare",
         verdict="fail",
@@ -138,5 +204,6 @@ def test_a_name_from_a_model_stays_text():
         failures={"outputs": cause},
     )
     assert r"\<img src=x\>\|\[a\](b)" in documents.markdown(stage, "a", "b")
+    assert "@<!-- -->all http:<!-- -->//x" in documents.markdown(stage, "a", "b")
     failure = ElementTree.fromstring(documents.junit(stage, "a", "b")).find(".//failure")
     assert failure.get("message") == cause.replace("\x01", "?")

@@ -1,8 +1,12 @@
 """The gate's checks and evidence inside a build."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
+from gatecast.gate.reproducer import _requirements
+from gatecast.toolchains import Toolchain
 from tests.gate.faults import hard_swishes, litert_model, onnx_model, powers_of_one
 from tests.models import classifier_project
 from tests.project import passed, stages
@@ -61,6 +65,57 @@ def test_a_stage_that_breaks_leaves_its_input(project):
     assert not (stage.diagnosis.reproducer / "after").exists()
 
 
+def test_a_reproducer_holds_no_path_of_the_user_s(project):
+    onnx_model(project.folder / "net.onnx")
+    step = project.folder / "step.py"
+    step.write_text("def edit(source, _):\n    raise ValueError(f'{source} {__file__}')")
+    config = f"model: net.onnx\nstages: [python: {{call: '{step}:edit'}}]"
+    stage = project.run(config).builds[0].decisive
+    assert str(step) in stage.cause
+    for name in ("README.md", "case.json"):
+        text = (stage.diagnosis.reproducer / name).read_text()
+        assert ".../step.py" in text
+        assert str(project.folder) not in text
+        assert str(stage.diagnosis.reproducer.parents[1]) not in text
+
+
+def rerun(build, toolchain):
+    script = build.decisive.diagnosis.reproducer / "rerun_stage.py"
+    assert "gatecast" not in script.read_text()
+    (toolchain := Toolchain(toolchain)).install(print)
+    return subprocess.check_output([toolchain.python, "-E", script], text=True)
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_a_reproducer_runs_the_quantizer_again(project, format, mode):
+    steps = f"[{'calibrate, ' * (mode == 'static')}quantize: {{mode: {mode}}}]"
+    gate = "{latency: off, repair: false, max_size_mb: 0.0001}"
+    config = f"{classifier_project(project, format)}stages: {steps}\ngate: {gate}"
+    (build,) = project.run(config).builds
+    assert "The tool ran" in rerun(build, "runtimes")
+    (model,) = (build.decisive.diagnosis.reproducer / "rerun").iterdir()
+    assert model.stat().st_size > 1000
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("format", "route", "toolchain"),
+    [
+        ("onnx", ["saved-model"], "onnx-tf"),
+        ("onnx", ["saved-model", "litert"], "tensorflow"),
+        ("onnx", ["saved-model", "onnx"], "tensorflow"),
+        ("litert", ["onnx"], "tensorflow"),
+    ],
+)
+def test_a_reproducer_runs_the_converter_again(project, format, route, toolchain):
+    steps = [f"convert: {{to: {to}}}" for to in route[:-1]]
+    steps.append(f"convert: {{to: {route[-1]}, gate: {{max_size_mb: 0.0001}}}}")
+    gate = "{latency: off, repair: false}"
+    config = f"{classifier_project(project, format)}stages: [{', '.join(steps)}]\ngate: {gate}"
+    assert "The tool ran" in rerun(project.run(config).builds[0], toolchain)
+
+
 @pytest.mark.parametrize("format", ["onnx", "litert"])
 def test_a_flow_s_size_budget_binds_the_final_model_alone(project, format):
     start = f"{classifier_project(project, format)}targets: [{format}-int8]\n"
@@ -87,3 +142,10 @@ def test_quantization_error_is_followed_layer_by_layer(project, format):
     assert max(errors, key=lambda error: error.lost_db).type in ("Conv", "Relu", "CONV_2D")
     assert "Most is lost in" in stage.cause
     assert "left in float" in stage.diagnosis.counterfactuals[0].finding
+
+
+def test_a_reproducer_s_requirements_hold_no_address():
+    own = ("layers[all] @ https://token@host.invalid/layers.whl", "libs/ours", "six==1.16")
+    lines = _requirements([Toolchain("runtimes", own)]).splitlines()
+    assert {"layers", "six==1.16"} <= set(lines)
+    assert not any("/" in line for line in lines)

@@ -27,6 +27,10 @@ def compare(
     outputs: Annotated[
         Literal["enforce", "off"], typer.Option(help="Whether outputs are compared.")
     ] = "enforce",
+    signature: Annotated[
+        Literal["enforce", "off"],
+        typer.Option(help="With off, names, layout and quantized inputs and outputs may differ."),
+    ] = "enforce",
     threads: Annotated[
         list[int] | None, typer.Option(metavar="N", help="For each model. Repeat it for a sweep.")
     ] = None,
@@ -55,7 +59,9 @@ def compare(
             raise InputError(f"{path} is a folder or one of the models. Name another file to write")
     given = {"max_ratio": max_ratio, "outputs": outputs, "threads": threads}
     gate = {key: value for key, value in given.items() if value is not None}
-    stage = standalone.compare(baseline, candidate, gate, data, overrides, TerminalMonitor())
+    stage = standalone.compare(
+        baseline, candidate, gate, data, overrides, TerminalMonitor(), signature == "enforce"
+    )
     print_comparison(stage, stderr=as_json)
     if as_json:
         print(stage.model_dump_json(indent=2))

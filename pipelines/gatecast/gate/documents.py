@@ -39,8 +39,8 @@ def junit(stage: StageResult, baseline: str, candidate: str) -> str:
             message = _NOT_IN_XML.sub("?", stage.failures[check])
             details = _NOT_IN_XML.sub("?", "\n".join(comparison_remarks(stage)))
             ElementTree.SubElement(case, "failure", message=message).text = details
-        elif check == "latency" and stage.verdict == "inconclusive":
-            ElementTree.SubElement(case, "skipped", message=str(stage.cause))
+        elif check == "latency" and any(t.decision == "inconclusive" for t in stage.timings):
+            ElementTree.SubElement(case, "skipped", message="the machine is too noisy")
         elif check not in measured:
             ElementTree.SubElement(case, "skipped", message="not measured")
     suite.set("tests", str(len(_CHECKS)))
@@ -56,5 +56,6 @@ def _table(rows: list[Row]) -> str:
 
 
 def _text(text: str) -> str:
-    """Names come from a model file, and must not become markup."""
-    return re.sub(r"([\\`*_\[\]<>|#~&$])", r"\\\1", " ".join(text.split()))
+    """Names come from a model file, and must not become markup, a link or a mention."""
+    escaped = re.sub(r"([\\`*_\[\]<>|#~&$])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"@|:(?=//)|\bwww(?=\.)", r"\g<0><!-- -->", escaped)

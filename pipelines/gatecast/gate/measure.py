@@ -17,6 +17,12 @@ from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 
 
+class BaselineError(StageError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"its input does not run: {reason}")
+        self.reason = reason
+
+
 def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[GateReport, bool]:
     """The report, and whether it came from the store."""
     if changed := signature.difference(comparison.expected, comparison.candidate.signature):
@@ -40,7 +46,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
             seen = Observer(baseline, candidate, comparison).observe()
         except SubjectError as error:
             if error.subject is baseline:
-                raise StageError(f"its input does not run: {error}") from None
+                raise BaselineError(str(error)) from None
             return GateReport(failures={"runs": _does_not_run(candidate.model, error)}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if report.decision != "inconclusive":

@@ -109,9 +109,8 @@ class Observer:
     def _compare_outputs(self) -> None:
         budget, comparison, slowest = self._budget, self._comparison, self._seen.slowest
         few = budget.settings.samples if budget.lossy else FLOAT_SAMPLES
-        rejected_after = (
-            slowest.candidate_ms / 1000 if slowest and budget.latency == "enforce" else 0
-        )
+        binding = budget.latency == "enforce" and self._seen.same_machine
+        rejected_after = slowest.candidate_ms / 1000 if slowest and binding else 0
         if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
             return
         feed, limit = (

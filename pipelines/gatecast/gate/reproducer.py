@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -24,10 +25,13 @@ from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Signature
 
 SCRIPT = Path(gatecast_stages.__file__).with_name("reproduce.py")
+RERUN = SCRIPT.with_name("rerun_stage.py")
 
 _README = """# {title}
 
-{cause}
+    {cause}
+
+To see it:
 
     pip install -r requirements.txt
     python reproduce.py
@@ -42,6 +46,12 @@ The script loads {models}, and runs on {data}.
 
 The models hold your weights. Check that you may share them.
 """
+_HOW_TO_RERUN = """
+To put `before/` through the stage's tool again, with none of gatecast's settings or repairs:
+
+    pip install -r stage-requirements.txt
+    python rerun_stage.py
+"""
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Failure:
     cause: str
     before: Artifact
     stage: Mapping[str, object]
-    """What was done to `before`. It must hold no path of the user's."""
+    """What was done to `before`."""
     toolchain: Toolchain | None = None
     comparison: Comparison | None = None
     """None where the stage broke, and gave no model."""
@@ -99,7 +109,15 @@ def _fill(
         "models": {role: _described(role, model, comparison) for role, model in models.items()},
         "measured": report.model_dump(mode="json", include={"timings", "checks", "diagnosis"}),
     }
-    (folder / "case.json").write_text(json.dumps(case, indent=1), "utf-8")
+    private = [workspace.folder, home(), Path.home(), Path(tempfile.gettempdir())]
+    private += [comparison.feed.path] if comparison and comparison.feed.path else []
+    (folder / "case.json").write_text(_without(private, json.dumps(case, indent=1)), "utf-8")
+    for role, model in models.items():
+        if model.format == "pytorch":  # It says where the module's code is.
+            file = folder / role / model.path.name
+            text = _without(private, json.dumps(json.loads(file.read_bytes())))
+            file.unlink()
+            file.write_text(text, "utf-8")
     shutil.copyfile(SCRIPT, folder / SCRIPT.name)
     runnable = [places[role].toolchain for role, m in models.items() if m.format != "pytorch"]
     (folder / "requirements.txt").write_text(_requirements(runnable))
@@ -114,12 +132,22 @@ def _fill(
                 child.call(f"{BENCH}:save_inputs", limit, destination=folder / f"{role}.npz")
     text = _README.format(
         title=failure.title,
-        cause=failure.cause,
+        cause=" ".join(json.loads(_without(private, json.dumps(failure.cause))).split()),
         models="the models in `before/` and `after/`" if comparison else "the model in `before/`",
         data="one of your samples" if comparison and failure.with_data else "generated inputs",
         runs="the models" if comparison else "the model",
     )
+    if failure.stage.get("tool"):
+        shutil.copyfile(RERUN, folder / RERUN.name)
+        text += _HOW_TO_RERUN
     (folder / "README.md").write_text(text, "utf-8")
+
+
+def _without(folders: list[Path], document: str) -> str:
+    """JSON with these paths blanked. No pattern would do, since a layer's name looks like one."""
+    forms = {str(form) for path in folders for form in (path, path.resolve()) if form.name}
+    escaped = (re.escape(json.dumps(form)[1:-1]) for form in sorted(forms, key=len, reverse=True))
+    return re.sub(rf"(?:{'|'.join(escaped)})(?![\w-])", "...", document)
 
 
 def _signature(role: str, model: Artifact, comparison: Comparison | None) -> Signature:
@@ -139,6 +167,8 @@ def _requirements(toolchains: list[Toolchain]) -> str:
     pins = {}
     for toolchain in toolchains:
         for line in (*toolchain.lock_file.read_text().splitlines(), *toolchain.requirements):
-            if line[:1].isalnum():
+            if "/" in line and (named := re.match(r"([\w.-]+)(\[.*\])?\s*@", line)):
+                line = named[1]  # The rest is a private path, or an address that may hold a token.
+            if line[:1].isalnum() and "/" not in line:
                 pins[line.partition("=")[0]] = line
     return "".join(f"{line}\n" for line in pins.values())

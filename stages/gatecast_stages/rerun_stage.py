@@ -1,0 +1,108 @@
+"""Puts the model in before/ through the tool that case.json names, by its plain public call."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+HERE = Path(__file__).absolute().parent
+
+Json = dict[str, Any]
+Tool = Callable[[str, Json], None]
+"""Takes the model's path and the case, and writes into the working directory."""
+
+
+def tflite_converter(source: str, case: Json) -> None:
+    import tensorflow as tf
+
+    Path("model.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(source).convert())
+
+
+def tf2onnx(source: str, case: Json) -> None:
+    flag = "--tflite" if source.endswith(".tflite") else "--saved-model"
+    options = ["--opset", str(case["stage"]["options"]["opset"]), "--output", "model.onnx"]
+    subprocess.run([sys.executable, "-m", "tf2onnx.convert", flag, source, *options], check=True)
+
+
+def onnx_tf(source: str, case: Json) -> None:
+    import onnx
+    from onnx_tf.backend import prepare
+
+    prepare(onnx.load(source)).export_graph("saved_model")
+
+
+def onnx_static(source: str, case: Json) -> None:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    samples = [sample(case)]
+    reader = SimpleNamespace(get_next=lambda: samples.pop() if samples else None)
+    quantize_static(
+        source, "model.onnx", reader, per_channel=True, activation_type=QuantType.QUInt8
+    )
+
+
+def onnx_dynamic(source: str, case: Json) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source, "model.onnx", per_channel=True)
+
+
+def litert_static(source: str, case: Json) -> None:
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.tools import flatbuffer_utils
+    from ai_edge_quantizer import Quantizer, recipe
+
+    model = flatbuffer_utils.read_model(source)
+    if not model.signatureDefs:  # The quantizer can only calibrate through one.
+        model.signatureDefs = [added := schema.SignatureDefT()]
+        added.signatureKey, added.inputs, added.outputs = b"serving_default", [], []
+        for role in ("inputs", "outputs"):
+            for index in getattr(model.subgraphs[0], role):
+                getattr(added, role).append(entry := schema.TensorMapT())
+                entry.name, entry.tensorIndex = model.subgraphs[0].tensors[index].name, index
+    content = bytearray(flatbuffer_utils.convert_object_to_bytearray(model))
+    quantizer = Quantizer(content, recipe.static_wi8_ai8())
+    ranges = quantizer.calibrate({model.signatureDefs[0].signatureKey.decode(): [sample(case)]})
+    Path("model.tflite").write_bytes(quantizer.quantize(ranges).quantized_model)
+
+
+def litert_dynamic(source: str, case: Json) -> None:
+    from ai_edge_quantizer import Quantizer, recipe
+
+    quantizer = Quantizer(source, recipe.dynamic_wi8_afp32())
+    Path("model.tflite").write_bytes(quantizer.quantize().quantized_model)
+
+
+TOOLS: dict[str, Tool] = {
+    "tflite-converter": tflite_converter,
+    "tf2onnx": tf2onnx,
+    "onnx-tf": onnx_tf,
+    "onnx static": onnx_static,
+    "onnx dynamic": onnx_dynamic,
+    "litert static": litert_static,
+    "litert dynamic": litert_dynamic,
+}
+
+
+def sample(case: Json) -> Json:
+    names = [spec["name"] for spec in case["models"]["before"]["inputs"]]
+    return dict(zip(names, import_module("reproduce").inputs_for("before", case), strict=True))
+
+
+def main() -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    case = json.loads((HERE / "case.json").read_text("utf-8"))
+    print(f"Reported: {case['cause']}", flush=True)
+    (HERE / "rerun").mkdir(exist_ok=True)
+    os.chdir(HERE / "rerun")
+    TOOLS[case["stage"]["tool"]](str(HERE / case["models"]["before"]["path"]), case)
+    print("The tool ran, and its model is in rerun/")
+
+
+if __name__ == "__main__":
+    main()
