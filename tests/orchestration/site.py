@@ -56,13 +56,24 @@ def background(command, folder, log, env=None):
             process.wait()
 
 
+class Patient(httpx.HTTPTransport):
+    """The server answers 503 while its SQLite file is locked. Prefect's own client retries too."""
+
+    def handle_request(self, request):
+        def answer():
+            response = httpx.HTTPTransport.handle_request(self, request)
+            return response.close() if response.status_code == 503 else response
+
+        return wait_for(answer, seconds=120)
+
+
 class Site:
     PREFECT = Path(sys.executable).with_name("prefect")
 
     def __init__(self, project, url):
         self.project, self.url = project, url
         self.env = os.environ | {"PREFECT_API_URL": url, "COLUMNS": "500"}
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=120, transport=Patient())
 
     def shell(self, *command):
         return subprocess.run(

@@ -1,5 +1,7 @@
 """The pages of real runs, in a real browser."""
 
+import os
+
 import onnx
 import pytest
 from playwright.sync_api import sync_playwright
@@ -19,7 +21,9 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 def page():
     chromium = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        # It puts a socket in TMPDIR, and a socket's path must be short.
+        env = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE, env=env)
         yield browser.new_context(offline=True).new_page()
         browser.close()
 
