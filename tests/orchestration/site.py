@@ -64,7 +64,7 @@ class Patient(httpx.HTTPTransport):
             response = httpx.HTTPTransport.handle_request(self, request)
             return response.close() if response.status_code == 503 else response
 
-        return wait_for(answer, seconds=120)
+        return wait_for(answer)
 
 
 class Site:
