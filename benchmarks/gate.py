@@ -189,8 +189,8 @@ def row(*cells):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", help="Without any, only the causes are tried.")
-    parser.add_argument("--trials", type=int, default=160, help="For each case under load.")
-    parser.add_argument("--idle-trials", type=int, default=40, help="For each case without.")
+    parser.add_argument("--trials", type=int, default=200, help="For each case under load.")
+    parser.add_argument("--idle-trials", type=int, default=30, help="For each case without.")
     parser.add_argument("--no-causes", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
