@@ -10,12 +10,14 @@ from gatecast.gate.matching import family, short_name
 from gatecast.gate.report import Counterfactual, GateReport
 from gatecast.gate.reproducer import Failure, write_reproducer
 from gatecast.outcome import Outcome
+from gatecast.planning.drafts import reads_source
 from gatecast.planning.steps import Step, Steps
 from gatecast.stepping import Stepper
 from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.source_options import InputOverride
 
 _SPEED = {"latency", "cold_start"}
+_START = {"cold_start"}
 
 
 def explained(stepper: Stepper, target: str, outcomes: list[Outcome]) -> list[Outcome]:
@@ -43,7 +45,7 @@ def _with_suspects_in_float(
     stepper: Stepper, target: str, steps: Steps, failed: Outcome
 ) -> Iterator[Counterfactual]:
     step, evidence = failed.step, failed.report and failed.report.diagnosis
-    if not step.mode or not evidence:
+    if not step.mode or not evidence or reads_source(step.stage):  # PT2E has no `exclude`.
         return
 
     def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
@@ -78,14 +80,17 @@ def _with_dimensions_fixed(
     with suppress(GatecastError):  # Not every source can be given other shapes.
         plan = replace(stepper.plan, load=stepper.plan.load.with_options(inputs=inputs))
         trial = Stepper(plan, stepper.workspace).attempt(f"{target}-counterfactual", fixed)
-        yield _counterfactual(change, trial[-1], failed, _SPEED)
+        # A model that never started was never timed, so only its start is in question.
+        checks = _SPEED if "latency" in report.failures else _START
+        yield _counterfactual(change, trial[-1], failed, checks)
 
 
 def _counterfactual(
     change: str, trial: Outcome, failed: Outcome, checks: set[str]
 ) -> Counterfactual:
     report = trial.report if trial.step.id == failed.step.id else None
-    problem = "the slowdown" if checks == _SPEED else "the error"
+    slow = "the slow start" if checks == _START else "the slowdown"
+    problem = slow if checks <= _SPEED else "the error"
     if trial.step.id == failed.step.id and trial.changed_nothing:
         return Counterfactual(change=change, cured=False, finding=f"{change}, nothing is changed")
     if not report or report.inconclusive or {"runs", "signature"} & set(report.failures):
@@ -95,6 +100,9 @@ def _counterfactual(
     finding = f"{change}, {problem} {'goes away' if cured else 'remains'}"
     if checks == _SPEED and report.worst:
         finding += f": the ratio is {report.worst.ratio:.2f}"
+    start = next((check.candidate for check in report.checks if check.name in _START), None)
+    if checks == _START and start:
+        finding += f": loading and the first call take {start:.2g} s"
     return Counterfactual(change=change, cured=cured, finding=finding)
 
 

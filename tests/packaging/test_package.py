@@ -32,7 +32,7 @@ def test_the_usage_script_gives_the_source_s_answer(project, format, int8):
     stages = f"stages: [{adapted if int8 else 'optimize'}, package: {{labels: labels.txt}}]"
     folder = passed(project.run(f"model: {name}\n{DATA}{QUICK}{stages}")).artifact.parent
     # The greyest picture lies inside the ranges that calibration finds.
-    picture = min(pictures, key=lambda path: np.abs(np.int32(Image.open(path)) - 128).mean())
+    picture = min(pictures[:-1], key=lambda path: np.abs(np.int32(Image.open(path)) - 128).mean())
     lines = [line.split(maxsplit=1) for line in usage(folder, picture)]
     expected = scores_of(source, picture)
     error = 0.05 * float(np.ptp(expected)) if int8 else 1e-3

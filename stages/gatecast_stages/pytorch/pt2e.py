@@ -52,7 +52,7 @@ def run(job: Job[Pt2eOptions]) -> Product:
     )
     if options.keep_float:
         _back_to_float(job.destination, {_TYPES.get(kind, "") for kind in options.keep_float})
-    return Product(facts={"samples": total})
+    return Product(facts={"samples": total} if total else {})
 
 
 def _back_to_float(path: Path, types: set[str]) -> None:

@@ -34,10 +34,17 @@ def run(job: Job[ConvertOptions]) -> None:
     module = BackendTFModule(translate.handlers, model.opset_import, True, model.graph, _Backend)
     inputs = _legal(spec.name for spec in signature.inputs)
     outputs = [spec.name for spec in signature.outputs]
+    # onnx-tf passes weights into its function as arguments. Making constants of them is part of
+    # inlining, except where a rule of ours may need their values.
+    convolutions = (node for node in model.graph.node if node.op_type == "Conv")
+    captured = () if job.options.inline else {w for node in convolutions for w in node.input[1:]}
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def infer(*arguments: Any) -> dict[str, Any]:
-        tensors = {name: tf.constant(t.numpy()) for name, t in module.initializer_dict.items()}
+        tensors = {
+            name: tf.identity(weights) if name in captured else tf.constant(weights.numpy())
+            for name, weights in module.initializer_dict.items()
+        }
         tensors |= {**module.handler_variables, **dict(zip(inputs, arguments, strict=True))}
         for node in map(OnnxNode, model.graph.node):
             tensors.update(zip(node.outputs, translate(node, tensors), strict=False))

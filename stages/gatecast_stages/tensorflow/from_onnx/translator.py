@@ -36,6 +36,10 @@ class Translator:
         self._rules: dict[str, Rule] = {"Conv": self._convolution}
         for module in (newer_ops, quantized, recurrent, windows):
             self._rules |= module.RULES
+        if not options.inline:
+            # onnx-tf's Flatten reads the shape at run time, which is what older TensorFlow chases
+            # through function calls. Ours belongs to that repair, and is off when it is.
+            del self._rules["Flatten"]
         unknown = {
             node.op_type
             for node in nodes_in(model.graph)
