@@ -82,7 +82,7 @@ def efficientnet(bench):
 
 
 def reidentification(bench):
-    yield "caught", bench.run("reidentification", CATCH).message
+    yield "caught", bench.run("reidentification", CATCH, "gate.max_ratio=0.55").message
     build, plain = bench.cure("reidentification"), bench.out / "plain.onnx"
     names = ("--inputs", "images:0", "--outputs", "output:0")
     tf2onnx = ("-m", "tf2onnx.convert", "--graphdef", DEMO / "mars.pb", "--output", plain)

@@ -6,4 +6,4 @@ data:
   calibration: ../../.demo/cases/crops
 targets:
   - onnx-int8: {via: tf2onnx}
-gate: {max_ratio: 0.55, min_cosine: 0.99}
+gate: {min_cosine: 0.99}
