@@ -1,8 +1,10 @@
 # yaml-language-server: $schema=../docs/gatecast.schema.json
-# Static int8 leaves every hard-swish outside XNNPACK, and loses accuracy. Both are repaired.
+# Static int8 leaves every hard-swish outside XNNPACK. The gate catches that, and it is repaired.
 # For a model to ship, calibrate on pictures like those that it will see.
 model: timm:mobilenetv3_large_100.ra_in1k
 data:
   calibration: ../.demo/photographs
 targets:
   - litert-int8
+gate:
+  min_agreement: 0.85   # At the default of 0.97, the first layers stay float, which costs some speed.

@@ -5,6 +5,9 @@ from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.graph import WEIGHTED, Graph
 from gatecast_stages.quantization.options import QuantizeOptions
 
+_BOUNDED = 2
+"""An input whose whole range is within this factor of its usual one gives up one bit at most."""
+
 
 def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -> dict[str, Range]:
     levels = 65536 if options.activations == "int16" else 256
@@ -12,7 +15,24 @@ def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -
     whole = choose_ranges(statistics, "minmax")
     # With 16 bits there are levels to spare. And an output's peaks are the model's answer.
     unclipped = whole if levels > 256 and options.ranges == "mean" else answers(graph)
+    if options.ranges == "mean":
+        # Pixels are bounded, and a bright picture among dull ones is no outlier.
+        inputs = (name for name in _inputs_as_given(graph) if name in whole)
+        bounded = (n for n in inputs if _span(whole[n]) <= _BOUNDED * _span(ranges[n]))
+        unclipped = {*unclipped, *bounded}
     return ranges | {name: whole[name] for name in unclipped if name in whole}
+
+
+def _inputs_as_given(graph: Graph) -> set[str]:
+    found = set(graph.inputs)
+    for op in graph.ops:
+        if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in found:
+            found.update(op.outputs)
+    return found
+
+
+def _span(limits: Range) -> float:
+    return limits[1] - limits[0]
 
 
 def answers(graph: Graph) -> set[str]:

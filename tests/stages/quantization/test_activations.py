@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from gatecast_stages.calibration.statistics import Statistics
+from gatecast_stages.graph import Graph, Op, Tensor
+from gatecast_stages.quantization.activations import ranges_for
+from gatecast_stages.quantization.options import QuantizeOptions
+
+NAMES = ("x", "padded", "inner", "y")
+GRAPH = Graph(
+    ops=tuple(
+        Op(after, kind, kind, (before,), (after,))
+        for kind, before, after in zip(("pad", "conv", "matmul"), NAMES, NAMES[1:], strict=False)
+    ),
+    tensors={name: Tensor(name, "float32", (1, 4)) for name in NAMES},
+    inputs=("x",),
+    outputs=("y",),
+)
+
+
+@pytest.mark.parametrize(("peak", "highs"), [(2, [2, 2, 1.25, 2]), (9, [3, 3, 3, 9])])
+def test_outputs_and_bounded_inputs_keep_their_whole_range(peak, highs):
+    statistics = Statistics.empty(NAMES, histograms=False)
+    for high in (1, 1, 1, peak):
+        statistics.add(np.array([[0, high]] * len(NAMES), np.float32))
+    ranges = ranges_for(GRAPH, statistics, QuantizeOptions())
+    assert [ranges[name][1] for name in NAMES] == highs
