@@ -8,11 +8,12 @@ import numpy as np
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
-from gatecast_stages.recovery import biases, equalise
+from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.gates import useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.recovery.noise import Caution, best_range, is_rounded
+from gatecast_stages.recovery.rounding import rounded_layers
 
 _OP_OVERHEAD = 20_000
 """What running one more op costs, in elements."""
@@ -44,7 +45,7 @@ class Maker:
         network, rescales = equalise.apply(self._network, self._scalings(choices))
         float_ops = self._recipe.float_ops | choices.float_ops
         edited = self._scratch / f"equalised{destination.suffix}"
-        self._editor.edit(biases.corrected(network, float_ops), rescales, edited)
+        self._editor.edit(rounded_layers(network, float_ops), rescales, edited)
         editor = type(self._editor)(edited)
         ranges = self._ranges(network, choices.caution)
         for rescale in (added for added in rescales if added.name in editor.graph.tensors):

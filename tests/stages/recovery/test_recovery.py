@@ -10,6 +10,7 @@ from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.groups import find_groups
 from gatecast_stages.recovery.network import network_of
+from gatecast_stages.recovery.rounding import on_grid
 from gatecast_stages.recovery.survey import survey
 from tests.models import LiteRtBuilder, OnnxBuilder, infer
 from tests.project import passed, stages
@@ -127,3 +128,17 @@ def test_a_join_of_boxes_and_scores_stays_float(project):
         infer(p, sample)[0][:, 4:] for p in (build.artifact, project.folder / "net.onnx")
     )
     assert np.abs(scores - expected).mean() < 0.02
+
+
+@given(
+    seed=st.integers(0, 999), taps=st.sampled_from([1, 9, 49]), levels=st.sampled_from([64, 127])
+)
+def test_a_kernels_rounding_errors_cancel_and_the_scale_stays(seed, taps, levels):
+    weights = np.random.default_rng(seed).standard_normal((4, 3, taps)).astype(np.float32)
+    peaks = np.abs(weights).max(axis=(1, 2), keepdims=True)
+    steps = on_grid(weights, levels) * levels / peaks
+    errors = steps - weights * levels / peaks
+    np.testing.assert_allclose(steps, np.rint(steps), atol=1e-3)
+    np.testing.assert_allclose(np.abs(steps).max(axis=(1, 2)), levels, atol=1e-3)
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum(axis=2)).max() < 0.501
