@@ -14,7 +14,8 @@ from gatecast.repairs.repair import (
 from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
-"""Above this, with every confident answer the same, a search has nothing worth finding."""
+CLOSE_ENOUGH_DIVERGENCE = 0.01
+"""Within both, a search has nothing worth finding. An offset in logits flatters the first."""
 _NOTICEABLE = 0.15
 """The share of all the added time that an op type must account for."""
 
@@ -22,7 +23,9 @@ _NOTICEABLE = 0.15
 def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
-        output.sqnr_db < CLOSE_ENOUGH_DB or output.agreement not in (None, 1)
+        output.sqnr_db < CLOSE_ENOUGH_DB
+        or output.agreement not in (None, 1)
+        or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
         for output in (fidelity.outputs.values() if fidelity else ())
     )
 
