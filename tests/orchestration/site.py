@@ -43,7 +43,13 @@ def kill_tree(process):
 def background(command, folder, log, env=None):
     with log.open("w") as output:
         process = subprocess.Popen(
-            list(map(str, command)), cwd=folder, env=env, stdout=output, stderr=output
+            list(map(str, command)),
+            cwd=folder,
+            env=env,
+            stdout=output,
+            stderr=output,
+            # A shell's background job ignores Ctrl-C, and its children would inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         yield process
@@ -128,4 +134,4 @@ def serving(project, *arguments):
         assert process.poll() is None, log.read_text()
         started = psutil.Process(process.pid).children()
         yield Site(project, re.search(pattern, log.read_text())[1])
-    assert all(has_ended(child.pid) for child in started), "the server outlived `gatecast serve`"
+    wait_for(lambda: all(has_ended(child.pid) for child in started), seconds=60)
