@@ -39,8 +39,9 @@ def answers(graph: Graph) -> set[str]:
     """The outputs, and the tensors that reach one with no weights in between."""
     found = set(graph.outputs)
     for op in reversed(graph.ops):
-        if op.kind not in (*WEIGHTED, "pool", "mean", "add", "mul") and found.intersection(
-            op.outputs
-        ):
+        # A bias or a factor passes peaks on. A residual sum would draw in the whole network.
+        joins = op.kind in ("add", "mul") and not any(graph.tensors[n].constant for n in op.inputs)
+        mixes = joins or op.kind in (*WEIGHTED, "pool", "mean")
+        if not mixes and found.intersection(op.outputs):
             found.update(op.inputs)
     return found

@@ -3,7 +3,7 @@ import pytest
 
 from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.graph import Graph, Op, Tensor
-from gatecast_stages.quantization.activations import ranges_for
+from gatecast_stages.quantization.activations import answers, ranges_for
 from gatecast_stages.quantization.options import QuantizeOptions
 
 NAMES = ("x", "padded", "inner", "y")
@@ -25,3 +25,12 @@ def test_outputs_and_bounded_inputs_keep_their_whole_range(peak, highs):
         statistics.add(np.array([[0, high]] * len(NAMES), np.float32))
     ranges = ranges_for(GRAPH, statistics, QuantizeOptions())
     assert [ranges[name][1] for name in NAMES] == highs
+
+
+def test_a_last_layer_keeps_its_peaks_through_a_separate_bias():
+    ops = (
+        Op("dense", "MatMul", "matmul", ("x", "w"), ("product",)),
+        Op("bias", "Add", "add", ("product", "b"), ("y",)),
+    )
+    tensors = {n: Tensor(n, "float32", (1, 4), n in "wb") for n in ("x", "w", "b", "product", "y")}
+    assert answers(Graph(ops, tensors, ("x",), ("y",))) == {"product", "b", "y"}
