@@ -5,6 +5,8 @@ from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.graph import WEIGHTED, Graph
 from gatecast_stages.quantization.options import QuantizeOptions
 
+_ENOUGH_SAMPLES = 8
+"""Among fewer, the largest sample cannot be told to be an outlier."""
 _BOUNDED = 2
 """An input whose whole range is within this factor of its usual one gives up one bit at most."""
 
@@ -14,7 +16,8 @@ def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -
     ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
     whole = choose_ranges(statistics, "minmax")
     # With 16 bits there are levels to spare. And an output's peaks are the model's answer.
-    unclipped = whole if levels > 256 and options.ranges == "mean" else answers(graph)
+    generous = levels > 256 or statistics.samples < _ENOUGH_SAMPLES
+    unclipped = whole if generous and options.ranges == "mean" else answers(graph)
     if options.ranges == "mean":
         # Pixels are bounded, and a bright picture among dull ones is no outlier.
         inputs = (name for name in _inputs_as_given(graph) if name in whole)

@@ -18,10 +18,13 @@ GRAPH = Graph(
 )
 
 
-@pytest.mark.parametrize(("peak", "highs"), [(2, [2, 2, 1.25, 2]), (9, [3, 3, 3, 9])])
-def test_outputs_and_bounded_inputs_keep_their_whole_range(peak, highs):
+@pytest.mark.parametrize(
+    ("peak", "repeats", "highs"),
+    [(2, 2, [2, 2, 1.25, 2]), (9, 2, [3, 3, 3, 9]), (9, 1, [9, 9, 9, 9])],
+)
+def test_outputs_bounded_inputs_and_few_samples_keep_their_whole_range(peak, repeats, highs):
     statistics = Statistics.empty(NAMES, histograms=False)
-    for high in (1, 1, 1, peak):
+    for high in (1, 1, 1, peak) * repeats:
         statistics.add(np.array([[0, high]] * len(NAMES), np.float32))
     ranges = ranges_for(GRAPH, statistics, QuantizeOptions())
     assert [ranges[name][1] for name in NAMES] == highs
