@@ -19,7 +19,7 @@ class Built:
     outcomes: list[Outcome]
 
 
-def build(stepper: Stepper, chain: Chain, monitor: Monitor) -> Built:
+def build(stepper: Stepper, chain: Chain, monitor: Monitor | None = None) -> Built:
     steps, searches = chain.steps, {}
     for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
         if step.kind == "calibrate" and following and following.mode:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field
 
 from gatecast.gate.report import Check, Diagnosis, GateReport, Timing
+from gatecast.ledger import Times
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.measurements import Execution
 
@@ -43,6 +44,7 @@ class StageResult(Frozen):
     verdict: Verdict
     cached: bool = False
     seconds: float = 0.0
+    gate_seconds: float = 0.0
     latency_ms: float | None = None
     ratio: float | None = None
     interval: tuple[float, float] | None = None
@@ -128,6 +130,7 @@ class Result(Frozen):
     report: Path | None = None
     machine: Machine
     builds: tuple[BuildResult, ...]
+    times: Times = Field(default_factory=Times)
 
     @property
     def exit_status(self) -> int:
