@@ -15,6 +15,8 @@ from gatecast_stages.source_signature import free_dim_name
 
 MAX_INLINE_BYTES = 1_900_000_000
 """Protobuf cannot hold 2 GiB. Past this, weights go to a side file."""
+_MIN_SIDE_BYTES = 1024
+"""Shape inference reads small tensors, such as a Split's sizes, and cannot from a side file."""
 
 _KINDS: dict[str, Kind] = {
     "Conv": "conv", "ConvInteger": "conv", "QLinearConv": "conv",
@@ -52,14 +54,30 @@ def read_for_editing(path: Path) -> ir.Model:
 
 def write(model: ir.Model, path: Path) -> None:
     if is_large(model):
-        ir.save(model, path, external_data=f"{path.name}.data")
+        ir.save(
+            model, path, external_data=f"{path.name}.data",
+            size_threshold_bytes=_MIN_SIDE_BYTES, convert_attributes=True,
+        )  # fmt: skip
     else:
         ir.save(ir.external_data.load_to_model(model), path)
 
 
 def is_large(model: ir.Model) -> bool:
-    weights = (value.const_value for value in model.graph.initializers.values())
+    """Weights also hide in Constant nodes, and in the bodies of loops and branches."""
+    weights = [value.const_value for g in model.graphs() for value in g.initializers.values()]
+    constants = (node for node in model.graph.all_nodes() if node.op_type == "Constant")
+    weights += (node.attributes.get_tensor("value") for node in constants)
     return sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES
+
+
+def values_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
+    """A tensor in a side file would keep every page that was read. This array takes them along."""
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor = ir.ExternalTensor(
+            tensor.location, tensor.offset, tensor.length, tensor.dtype,
+            shape=tensor.shape, name=str(tensor.name), base_dir=tensor.base_dir,
+        )  # fmt: skip
+    return tensor.numpy()
 
 
 def add_constant(model: ir.Model, name: str, array: NDArray[Any]) -> ir.Value:

@@ -1,16 +1,53 @@
 """The `optimize` stage: constant folding and the usual fusions, by onnxslim."""
 
+import sys
+
 import onnx
 import onnx_ir as ir
 import onnxslim
+from onnx_ir.passes import common as passes
 
-from gatecast_stages.onnx.model import write
+from gatecast_stages.onnx.model import is_large, read, write
+from gatecast_stages.onnx.proto import through_proto
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job
 
 
 def run(job: Job[OptimizeOptions]) -> None:
+    source = read(job.model.path)
+    passes.RemoveInitializersFromInputsPass()(source)
+    model = through_proto(source, _slim)
+    if is_large(model):
+        _fold_weights(model)
+    _restore_inputs(model.graph, source.graph)
+    write(model, job.destination)
+
+
+def _slim(proto: onnx.ModelProto) -> onnx.ModelProto:
     # Gemm fusion wraps a transformer's MatMuls in reshapes, which hides them from the runtime's
     # own attention and quantization fusions.
-    slim = onnxslim.slim(onnx.load(job.model.path), skip_fusion_patterns=["FusionGemm"])
-    write(ir.from_proto(slim), job.destination)
+    slim: onnx.ModelProto = onnxslim.slim(proto, skip_fusion_patterns=["FusionGemm"])
+    return slim
+
+
+def _fold_weights(model: ir.Model) -> None:
+    """Those that onnxslim was not shown. A product with a transposed weight would stay float."""
+    from onnxscript.optimizer import fold_constants
+
+    fold_constants(
+        model,
+        input_size_limit=sys.maxsize,
+        output_size_limit=sys.maxsize,
+        should_fold=lambda node: False if node.op_type == "DequantizeLinear" else None,
+    )
+    passes.RemoveUnusedNodesPass()(model)
+
+
+def _restore_inputs(graph: ir.Graph, source: ir.Graph) -> None:
+    """onnxslim 0.1 drops an input that nothing reads, and callers still feed it."""
+    kept = {value.name: value for value in graph.inputs}
+    graph.inputs.clear()
+    graph.inputs.extend(
+        kept.get(value.name) or ir.Value(name=value.name, type=value.type, shape=value.shape)
+        for value in source.inputs
+    )

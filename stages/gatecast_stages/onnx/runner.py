@@ -1,8 +1,10 @@
 """ONNX Runtime."""
 
+import glob
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from gatecast_stages.onnx import introspection
 from gatecast_stages.runner import Array, Runner, repeats
 
 CPU = "CPUExecutionProvider"
+ONE_SESSION_BYTES = 500_000_000
+"""Past this, a model's session is closed while another one looks inside it."""
 
 
 class OnnxRunner(Runner):
@@ -29,7 +33,6 @@ class OnnxRunner(Runner):
             )
         if self._provider != CPU and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()  # Finds the CUDA libraries that were installed as wheels.
-        self._session = self._open(self._options())
         if self._provider not in self._session.get_providers():
             raise InputError(f"gate.runtime: {self._provider} did not start. Check its drivers")
         self._names = [value.name for value in self._session.get_inputs()]
@@ -44,6 +47,7 @@ class OnnxRunner(Runner):
 
     def execution(self) -> Execution:
         with tempfile.TemporaryDirectory() as folder:
+            self._make_room()
             self._open(options := self._saving_options(folder))
             graph = introspection.skeleton(options.optimized_model_filepath)
         nodes = [Node(node.op_type, node.input, node.output) for node in graph.node]
@@ -55,6 +59,7 @@ class OnnxRunner(Runner):
         with tempfile.TemporaryDirectory() as folder:
             options = self._saving_options(folder)
             options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            self._make_room()
             session = self._open(options)
             for _ in repeats(at_most=12, seconds=0.3):
                 session.run(None, self._named(inputs))
@@ -65,14 +70,33 @@ class OnnxRunner(Runner):
             )
 
     def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
-        model = onnx.load(self.path)
-        stands_for = introspection.expose_activations(model.graph)
-        options = self._options()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = ort.InferenceSession(model.SerializeToString(), options, providers=[CPU])
+        session, stands_for = self._traced
         values = session.run(list(stands_for.values()), self._named(inputs))
         named = zip(stands_for, values, strict=True)
         return {name: v for name, v in named if hasattr(v, "dtype") and v.dtype.kind == "f"}
+
+    @cached_property
+    def _session(self) -> Any:
+        return self._open(self._options())
+
+    @cached_property
+    def _traced(self) -> tuple[Any, dict[str, str]]:
+        """A session that gives every activation, and the output that holds each."""
+        model = onnx.load(self.path, load_external_data=False)
+        stands_for = introspection.expose_activations(model.graph)
+        options = self._options()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.path.parent)
+        )
+        self._make_room()
+        return ort.InferenceSession(model.SerializeToString(), options, providers=[CPU]), stands_for
+
+    def _make_room(self) -> None:
+        """Each session holds all the weights. The next `run` opens this one again."""
+        files = self.path.parent.glob(f"{glob.escape(self.path.name)}*")
+        if sum(file.stat().st_size for file in files) > ONE_SESSION_BYTES:
+            vars(self).pop("_session", None)
 
     def _named(self, inputs: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(self._names, inputs, strict=True))

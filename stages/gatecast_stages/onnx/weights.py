@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Recipe
-from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.model import add_constant, values_of
 from gatecast_stages.runner import Array
 
 BLOCK = 32
@@ -23,7 +23,7 @@ def compress_weights(model: ir.Model, recipe: Recipe) -> None:
         axes = {output_axis(node, index, len(tensor.shape)) for node, index in uses}
         if not uses or None in axes or any(node.name in recipe.float_ops for node, _ in uses):
             continue
-        values, name = tensor.numpy(), str(weight.name)
+        values, name = values_of(tensor), str(weight.name)
         if recipe.options.mode != "float16":
             int4 = recipe.options.weights == "int4"
             restored = _as_integers(
