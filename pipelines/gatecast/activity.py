@@ -8,10 +8,11 @@ import fcntl
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+from gatecast import atomic
 from gatecast.home import home
 
 RUN_ID = r"\d{8}-\d{6}-\d{3}-[0-9a-f]{4}"
@@ -60,9 +61,5 @@ def _folder() -> Path:
     return home() / "running"
 
 
-@contextmanager
-def _turn(mode: int) -> Iterator[None]:
-    _folder().mkdir(parents=True, exist_ok=True)
-    with (_folder() / ".lock").open("a") as lock:
-        fcntl.flock(lock, mode)
-        yield
+def _turn(mode: int) -> AbstractContextManager[int]:
+    return atomic.locked(_folder() / ".lock", mode)

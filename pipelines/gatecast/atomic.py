@@ -1,10 +1,17 @@
 """Writes that a reader sees whole or not at all."""
 
+import errno
+import fcntl
 import os
+import re
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+PARTIAL = r"\..+\.[0-9a-f]{32}\.partial"
+"""The name of something unfinished."""
 
 
 def temporary_beside(path: Path) -> Path:
@@ -36,3 +43,35 @@ def remove(path: Path) -> None:
         shutil.rmtree(doomed, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed writers left in a folder. No other may be at work there."""
+    for path in folder.glob(".*.partial"):
+        if re.fullmatch(PARTIAL, path.name):
+            remove(path)
+
+
+def flush(*paths: Path) -> None:
+    """Put these files and listings on the disk, since a rename can get there before they do."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems.
+                raise
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[int]:
+    """Gives the lock's descriptor. If we are killed, it lasts while a process holds that."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        fcntl.flock(lock, mode)
+        try:
+            yield lock.fileno()
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)

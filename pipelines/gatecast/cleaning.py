@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gatecast import activity, atomic
 from gatecast.home import home
+from gatecast.redacting import redact_logs
 
 PARTS = {
     "models": "store/objects/*",
@@ -20,9 +21,7 @@ PARTS = {
     "reproducers": "reproducers/*",
     "digests": "digests/*",
 }
-_OURS = re.compile(
-    rf"[0-9a-f]{{16}}|[0-9a-f]{{32}}(\.json)?|{activity.RUN_ID}|\..+\.[0-9a-f]{{32}}\.partial"
-)
+_OURS = re.compile(rf"[0-9a-f]{{16}}|[0-9a-f]{{32}}(\.json)?|{activity.RUN_ID}|{atomic.PARTIAL}")
 """GATECAST_HOME may name a folder in which `logs` or `store` holds other things too."""
 _CLOCK_SLACK = 2.0
 """Some file systems round their times this far."""
@@ -87,9 +86,24 @@ def prune(days: float, max_bytes: float) -> tuple[list[Item], list[Item]]:
     return removed, spared
 
 
+def after_run(id: str) -> None:
+    redact_logs(home() / "logs" / id)
+    shutil.rmtree(home() / "store" / "scratch" / id, ignore_errors=True)
+
+
+def after_killed_runs() -> None:
+    """Their scratch folders can hold several models each, and may be what filled the disk."""
+    found = {path.name for path in _paths("scratch") if re.fullmatch(activity.RUN_ID, path.name)}
+    if found:
+        with activity.paused() as runs:
+            found -= runs.keys()
+        for id in found:
+            after_run(id)
+
+
 def _paths(part: str) -> Iterator[Path]:
     for path in home().glob(PARTS[part]):
         if part != "records":
             yield path
         elif path.name not in ("objects", "scratch"):
-            yield from path.rglob("*.json")
+            yield from (Path(top, name) for top, _, names in os.walk(path) for name in names)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from typing import Self
 
@@ -19,6 +19,8 @@ _MIGRATIONS = (
     ),
 )
 """The schema's version is how many of these have been applied."""
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+"""Errors that leave the history as good as it was."""
 
 
 class HistoryError(GatecastError):
@@ -90,7 +92,11 @@ def read(name: str | None = None, limit: int | None = None, failed: bool = False
     query = f"SELECT entry FROM runs WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :limit"
     with _database() as database:
         rows = database.execute(query, {"name": name, "limit": limit or -1})
-        return [Entry.model_validate_json(text) for (text,) in rows]
+        entries = []
+        for (text,) in rows:
+            with suppress(ValueError):  # One damaged row is no reason to hide the others.
+                entries.append(Entry.model_validate_json(text))
+        return entries
 
 
 @contextmanager
@@ -99,6 +105,7 @@ def _database() -> Iterator[sqlite3.Connection]:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=30)) as database, database:
+            database.text_factory = bytes  # Decoded row by row, where damage can be passed over.
             if _version(database) < len(_MIGRATIONS):
                 database.execute("BEGIN IMMEDIATE")  # Another run may be migrating too.
                 for number in range(_version(database), len(_MIGRATIONS)):
@@ -108,7 +115,9 @@ def _database() -> Iterator[sqlite3.Connection]:
                 raise HistoryError(f"{path} was written by a newer gatecast. Upgrade to use it")
             yield database
     except sqlite3.Error as error:
-        raise HistoryError(f"{path}: {error}. Move it away to start a new history") from None
+        passing = getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
+        remedy = "" if passing else ". Move it away to start a new history"
+        raise HistoryError(f"{path}: {error}{remedy}") from None
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -4,6 +4,8 @@ import fcntl
 import os
 import platform
 import re
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -18,6 +20,10 @@ _holding = threading.local()
 
 @cache
 def cpu() -> str:
+    if sys.platform == "darwin":  # There, `platform` calls every Apple chip "arm".
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        if name := subprocess.run(command, capture_output=True, text=True).stdout.strip():
+            return name
     return _cpu_field("model name") or platform.processor() or platform.machine()
 
 

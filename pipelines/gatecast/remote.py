@@ -1,14 +1,16 @@
 """A volume on S3-compatible storage, or on anything else that fsspec reaches."""
 
 import mimetypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import fsspec
 
 from gatecast.digests import files_in
-from gatecast.volumes import StorageError, Volume
+from gatecast.faults import StorageError
+from gatecast.redacting import redacted
+from gatecast.volumes import Volume
 from gatecast_stages.errors import InputError
 
 
@@ -41,15 +43,21 @@ class RemoteVolume(Volume):
             return sorted(entry.rpartition("/")[2] for entry in found if entry != key)
         return []
 
+    def files(self, folder: str) -> list[str]:
+        with self._reaching(folder) as key:
+            return [file.lstrip("/").removeprefix(f"{key}/") for file in self._files.find(key)]
+
     def remove(self, name: str) -> None:
         with self._reaching(name) as key, suppress(FileNotFoundError):
             for file in self._files.find(key):
                 self._files.rm_file(file)
 
-    def upload(self, folder: Path, name: str) -> None:
+    def upload(self, folder: Path, name: str, last: Mapping[str, str] | None = None) -> None:
         with self._reaching(name) as key:
             for file in files_in(folder):
                 self._files.put_file(str(file), f"{key}/{file.relative_to(folder).as_posix()}")
+        for extra, text in (last or {}).items():
+            self.write(f"{name}/{extra}", text)
 
     def fetch(self, name: str, spare: Path) -> Path:
         with self._reaching(name) as key:
@@ -72,4 +80,4 @@ class RemoteVolume(Volume):
             yield f"{self._root}/{name}".rstrip("/")
         except Exception as error:  # Each back end has its own errors.
             remedy = "Check the address, the bucket and the credentials"
-            raise StorageError(f"{self.address(name)}: {error}. {remedy}") from None
+            raise StorageError(redacted(f"{self.address(name)}: {error}. {remedy}")) from None

@@ -9,11 +9,13 @@ from pathlib import Path
 from gatecast import machine
 from gatecast.building import Built, build
 from gatecast.config.project import load as load_project
+from gatecast.faults import storage_error
+from gatecast.home import home
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
 from gatecast.publishing.manifest import manifest_of
 from gatecast.publishing.regression import Review
-from gatecast.publishing.versions import Versions
+from gatecast.publishing.versions import DamagedError, Versions
 from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.stepping import Stepper, log_of
 from gatecast.toolchains import Toolchain
@@ -95,11 +97,11 @@ class _Run:
     def build_all(self, plan: Plan, refresh: bool) -> None:
         try:
             stepper = Stepper(plan, self.workspace, refresh)
-        except GatecastError as error:
+        except (GatecastError, OSError) as error:
             for chain in plan.chains:
                 nothing = BuildResult(target=chain.target, status="error")
                 log = log_of(self.workspace, plan.load)
-                self.builds[chain.target] = _broken(nothing, plan.load.id, error, log)
+                self.builds[chain.target] = _broken(nothing, plan.load.id, error, home(), log)
             return
         for chain in plan.chains:
             built = build(stepper, chain, self.workspace.monitor)
@@ -109,7 +111,7 @@ class _Run:
                 try:
                     result = self._release(plan, built, stepper)
                 except (GatecastError, OSError) as error:
-                    result = _broken(result, "publish", error)
+                    result = _broken(result, "publish", error, self.output.address(""))
             self.builds[chain.target] = result
 
     def _release(self, plan: Plan, built: Built, stepper: Stepper) -> BuildResult:
@@ -128,8 +130,19 @@ class _Run:
 
             package = Package(built, stepper, manifest, options)
             manifest, pack = package.described, package.write
-        version = versions.publish(model.path.parent, manifest, config.keep, pack)
-        local = self.output.path(f"{versions.folder}/latest/{model.path.name}")
+        try:
+            if not self.workspace.store.holds(model.digest):
+                raise DamagedError(f"{model.path} has changed since it was measured")
+            version = versions.publish(model.path.parent, manifest, config.keep, pack)
+        except DamagedError as error:
+            self.workspace.store.discard(model.digest)
+            raise DamagedError(f"{error}. Run again, which makes it anew") from None
+        place = f"{versions.folder}/latest"
+        if (latest := versions.at("latest")) != version:
+            place = versions.place(version)
+            warning = f"`latest` stays at {latest}, which a run that began later has published"
+            result = result.model_copy(update={"warnings": (*result.warnings, warning)})
+        local = self.output.path(f"{place}/{model.path.name}")
         remote = self.output.address(f"{versions.place(version)}/{model.path.name}")
         places = {"artifact": local or model.path, "url": None if local else remote}
         return result.model_copy(update={"version": version, **places})
@@ -177,12 +190,14 @@ def open_workspace(plan: Plan, monitor: Monitor, cache: bool = True) -> Workspac
     return workspace
 
 
-def _broken(build: BuildResult, id: str, error: Exception, log: Path | None = None) -> BuildResult:
-    """For an error before the chain or after it."""
+def _broken(
+    build: BuildResult, id: str, error: Exception, place: Path | str, log: Path | None = None
+) -> BuildResult:
+    """For an error before the chain or after it. `place` is where it was writing."""
     row = StageResult(
         id=id,
         verdict="error",
-        cause=str(error),
+        cause=str(error if isinstance(error, GatecastError) else storage_error(error, place)),
         bad_input=isinstance(error, InputError),
         log=log if log and log.exists() else None,
     )

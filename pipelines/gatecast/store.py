@@ -1,18 +1,22 @@
 """The content-addressed store of models, stage records and measurements."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from gatecast import activity, atomic
-from gatecast.digests import digest_path
-from gatecast.volumes import LocalVolume, StorageError, Volume
+from gatecast.digests import digest_of, digest_path
+from gatecast.faults import StorageError, check_room
+from gatecast.volumes import LocalVolume, Volume
 
 Record = TypeVar("Record", bound=BaseModel)
+_SEALED = re.compile(r'{"seal":"(\w+)","record":(.*)}', re.DOTALL)
+"""The seal is a digest of key and record, since a damaged digit would still be valid JSON."""
 
 
 class Store:
@@ -31,6 +35,7 @@ class Store:
 
     def add(self, folder: Path) -> str:
         """Move a finished folder in. It must be on the same file system."""
+        check_room(folder)
         digest = digest_path(folder)
         self._move_in(folder, digest)
         if self._shared:
@@ -45,34 +50,39 @@ class Store:
         for volume in filter(None, (self._local, self._shared)):
             with _reaching(volume):
                 text = volume.read(name)
-            if text:
-                with suppress(ValidationError):
-                    record = kind.model_validate_json(text)
+            with suppress(ValueError):
+                sealed = _SEALED.fullmatch((text or b"").decode())
+                if sealed and sealed[1] == digest_of(key, sealed[2]):
+                    record = kind.model_validate_json(sealed[2])
                     if volume is self._shared:
-                        self._local.write(name, text.decode())
+                        self._local.write(name, sealed[0])
                     return record
         return None
 
     def write(self, shelf: str, key: str, record: BaseModel) -> None:
+        text = record.model_dump_json()
+        sealed = f'{{"seal":"{digest_of(key, text)}","record":{text}}}'
         for volume in filter(None, (self._shared, self._local)):
             with _reaching(volume):
-                volume.write(f"{shelf}/{key}.json", record.model_dump_json())
+                volume.write(f"{shelf}/{key}.json", sealed)
+
+    def discard(self, digest: str) -> None:
+        """For an object that has rotted with no sign in its size or its times."""
+        atomic.remove(self.folder(digest))
 
     def _holds_here(self, digest: str) -> bool:
         folder = self.folder(digest)
         activity.stamp(folder)
-        return folder.is_dir() and digest_path(folder) == digest
+        with suppress(OSError):  # What cannot be read is as good as missing.
+            return folder.is_dir() and digest_path(folder) == digest
+        return False
 
     def _move_in(self, folder: Path, digest: str) -> None:
-        if self._holds_here(digest):
-            return
-        target = self.folder(digest)
-        target.parent.mkdir(parents=True, exist_ok=True)
         activity.stamp(folder)  # A copy has the time of its original, and would look unused.
-        try:
-            folder.rename(target)
-        except OSError:
-            if not self._holds_here(digest):  # Otherwise another run has just added the same.
+        with self._local.locked(""):  # Or one run could remove what another has just mended.
+            if not self._holds_here(digest):
+                target = self.folder(digest)
+                target.parent.mkdir(exist_ok=True)
                 atomic.remove(target)
                 folder.rename(target)
 

@@ -1,22 +1,36 @@
 """Locked environments that uv builds on first use."""
 
+import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gatecast import machine
+from gatecast import atomic, machine
 from gatecast.digests import digest_of
 from gatecast.home import home
+from gatecast.processes import Lifeline
+from gatecast.redacting import redacted
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import StageError
 from gatecast_stages.stage import Lock
 
 READY = "gatecast-ready"
 """Written last. A folder without it is an interrupted install, and is built again."""
+_PROJECT_SETTINGS = (
+    "UV_CONSTRAINT",
+    "UV_EXCLUDE",
+    "UV_OVERRIDE",
+    "UV_PROJECT",
+    "UV_REQUIRE_HASHES",
+    "UV_RESOLUTION",
+    "UV_TORCH_BACKEND",
+)
+"""A user sets these for a project of their own. They would change a toolchain, but not its key."""
 
 
 @dataclass(frozen=True)
@@ -62,33 +76,49 @@ class Toolchain:
     def install(self, announce: Callable[[str], None]) -> None:
         if self.installed:
             return
-        from filelock import FileLock
-
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with machine.working(), FileLock(f"{self.folder}.lock"):
+        with machine.working(), atomic.locked(Path(f"{self.folder}.lock")) as lock:
             if not self.installed:
                 count = len(self.lock_file.read_text().splitlines())
                 announce(f"Installing the {self.name} toolchain, once: about {count} packages")
-                self._build()
+                self._build(lock)
                 announce(f"Installed the {self.name} toolchain")
 
-    def _build(self) -> None:
+    def _build(self, lock: int) -> None:
+        (self.folder / READY).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
         ours = sys.version.startswith(f"{self.python_version}.")
         base = str(Path(sys.executable).resolve()) if ours else self.python_version
-        _uv("venv", "--no-project", "--python", base, str(self.folder))
+        _uv("venv", "--no-project", "--python", base, str(self.folder), holding=(lock,))
         # Without bytecode, the larger frameworks take twice as long to import on every run.
         install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
-        _uv(*install, "--requirements", str(self.lock_file), "--", *self.requirements)
+        wanted = ("--requirements", str(self.lock_file), "--", *self.requirements)
+        _uv(*install, *wanted, holding=(lock,))
         (self.folder / READY).touch()
 
 
-def _uv(*arguments: str) -> str:
+def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
+    """With `holding`, whatever outlives a killed run keeps the next one out of the folder."""
     from uv import find_uv_bin
 
     # Away from the working directory, whose pyproject.toml must not change a locked environment.
     command = [find_uv_bin(), "--directory", str(Path(__file__).anchor), "--quiet", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        raise StageError(f"uv could not set up a toolchain:\n{done.stderr.strip()[-1500:]}")
-    return done.stdout
+    with closing(Lifeline()) as lifeline:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            env={key: value for key, value in os.environ.items() if key not in _PROJECT_SETTINGS},
+            pass_fds=(lifeline.far_end, *holding),
+        )
+        lifeline.tie(process.pid)
+        try:
+            printed, complaints = process.communicate()
+        finally:
+            process.kill()
+            process.wait()
+    if process.returncode:
+        reason = redacted(complaints).strip()[-1500:] or f"it ended with {process.returncode}"
+        raise StageError(f"uv could not set up a toolchain:\n{reason}")
+    return printed

@@ -1,20 +1,15 @@
 """A folder on this machine or on remote storage, behind the few operations that both make safe."""
 
-import fcntl
 import os
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from gatecast import atomic
-from gatecast_stages.errors import InputError, StageError
-
-
-class StorageError(StageError, OSError):
-    """The storage did not answer, or refused."""
+from gatecast_stages.errors import InputError
 
 
 class Volume(ABC):
@@ -35,10 +30,15 @@ class Volume(ABC):
         """Sorted, and without unfinished ones."""
 
     @abstractmethod
+    def files(self, folder: str) -> list[str]:
+        """All of them, at any depth, relative to the folder."""
+
+    @abstractmethod
     def remove(self, name: str) -> None: ...
 
     @abstractmethod
-    def upload(self, folder: Path, name: str) -> None: ...
+    def upload(self, folder: Path, name: str, last: Mapping[str, str] | None = None) -> None:
+        """`last` holds more files, as text, that are never seen before the others."""
 
     @abstractmethod
     def fetch(self, name: str, spare: Path) -> Path:
@@ -54,6 +54,11 @@ class Volume(ABC):
     def path(self, name: str) -> Path | None:
         """None on remote storage."""
         return None
+
+    def sweep(self, folder: str) -> None:
+        """Remove what killed writers left in a folder. Call it under the lock that they take."""
+        if path := self.path(folder):
+            atomic.sweep(path)
 
     def locked(self, folder: str) -> AbstractContextManager[None]:
         """Remote storage has no locks. There, Prefect keeps the runs of a model apart."""
@@ -83,14 +88,26 @@ class LocalVolume(Volume):
             return sorted(name for name in os.listdir(self.path(folder)) if name[0] != ".")
         return []
 
+    def files(self, folder: str) -> list[str]:
+        top = self.path(folder)
+        inside = (path for path in top.rglob("*") if path.is_symlink() or not path.is_dir())
+        return [path.relative_to(top).as_posix() for path in inside]
+
     def remove(self, name: str) -> None:
         atomic.remove(self.path(name))
 
-    def upload(self, folder: Path, name: str) -> None:
+    def upload(self, folder: Path, name: str, last: Mapping[str, str] | None = None) -> None:
         partial = atomic.temporary_beside(self.path(name))
         try:
-            shutil.copytree(folder, partial)
+            partial.mkdir()
+            for path in sorted(folder.rglob("*")):  # `copytree` would bury the reason in a list.
+                copy = partial / path.relative_to(folder)
+                copy.mkdir() if path.is_dir() else shutil.copyfile(path, copy)
+            for file, text in (last or {}).items():
+                (partial / file).write_text(text, encoding="utf-8")
+            atomic.flush(*partial.rglob("*"), partial)
             partial.rename(self.path(name))
+            atomic.flush(partial.parent)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
@@ -102,21 +119,21 @@ class LocalVolume(Volume):
         if path.is_dir() and not path.is_symlink():  # A copy of the output has followed the link.
             atomic.remove(path)
         atomic.point_link(path, target)
+        atomic.flush(path.parent)
 
     def pointee(self, link: str) -> str | None:
         return os.readlink(self.path(link)) if self.path(link).is_symlink() else None
 
     @contextmanager
     def locked(self, folder: str) -> Iterator[None]:
-        self.path(folder).mkdir(parents=True, exist_ok=True)
-        with (self.path(folder) / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with atomic.locked(self.path(folder) / ".lock"):
             yield
 
 
 def checked_address(place: str) -> str:
     """An address is shown in results, reports and notifications, so it may hold no secret."""
-    if match := re.match(r"([a-z][a-z0-9]+):/+[^/:]*:.*@", place):
+    match = re.search(r"([a-z][a-z0-9+]+):/+([^/:]*:.*@|.*\?.*=)", place, re.IGNORECASE)
+    if match:
         raise InputError(
             f"the {match[1]}:// address holds a password. Give credentials in the environment"
         )

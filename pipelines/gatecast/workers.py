@@ -5,17 +5,21 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gatecast_stages
 from gatecast import machine, telemetry
+from gatecast.faults import MachineError, StorageError, check_room
 from gatecast.monitor import Monitor
+from gatecast.processes import Lifeline, cause_of_death, kill_group, stop
+from gatecast.redacting import redacted
 from gatecast.toolchains import Toolchain
 from gatecast_stages import errors
 from gatecast_stages.catalog import package_roots
@@ -24,6 +28,8 @@ from gatecast_stages.errors import GatecastError, StageError
 from gatecast_stages.meters import seconds_waiting
 
 IMPORT_SECONDS = 600
+_LONGEST_WAIT = 86400
+"""`poll` counts milliseconds in 32 bits, and a time limit may be longer than that."""
 
 _ENVIRONMENT = {
     **telemetry.OFF,
@@ -61,8 +67,7 @@ class Worker:
                 self._start()
             names = dict.fromkeys(module.partition(":")[0] for module in modules)
             if new := [name for name in names if name not in self._imported]:
-                self._channel.send(preload=new)
-                self._reply()
+                self._ask(preload=new)
                 self._imported.update(new)
 
     @contextmanager
@@ -70,29 +75,30 @@ class Worker:
         self.preload(modules)
         log.parent.mkdir(parents=True, exist_ok=True)
         ours, theirs = socket.socketpair()
-        with self._lock, theirs:
-            self._channel.send(fork=log)
-            self._channel.send_descriptor(theirs.fileno())
-            child = Child(self, self._reply()["pid"], Channel(ours.detach()), self._monitor)
-        try:
-            yield child
-        finally:
-            child.end()
+        with closing(Lifeline()) as lifeline, closing(Channel(ours.detach())) as channel:
+            with self._lock, theirs:
+                pid = self._ask(theirs.fileno(), lifeline.far_end, fork=log)["pid"]
+                lifeline.tie(-pid)
+            child = Child(self, pid, channel, self._monitor, log)
+            try:
+                yield child
+            except (KeyboardInterrupt, SystemExit):
+                child.abandon()
+                raise
+            finally:
+                child.end()
 
     def reap(self, pid: int) -> int:
-        """Kill a child and whatever it started, and return its exit status."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
-        with self._lock, suppress(StageError, OSError):
-            self._channel.send(end=pid)
-            return int(self._reply()["status"])
+        """The exit status of a child that has been killed."""
+        with self._lock, suppress(StageError):
+            return int(self._ask(end=pid)["status"])
         return -signal.SIGKILL
 
     def close(self) -> None:
         self._closed = True
         if self._process:
-            self._process.kill()
-            self._process.wait()
+            stop(self._process)
+            self._lifeline.close()
 
     def _start(self) -> None:
         self._toolchain.install(self._monitor.note)
@@ -102,6 +108,7 @@ class Worker:
         boot = Path(gatecast_stages.__file__).with_name("boot.py")
         ours, theirs = socket.socketpair()
         self._log.parent.mkdir(parents=True, exist_ok=True)
+        self._lifeline = Lifeline()
         with theirs, self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [
@@ -115,19 +122,31 @@ class Worker:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
-                env=inherited | _ENVIRONMENT,
-                pass_fds=[theirs.fileno()],
+                env=_proxies() | inherited | _ENVIRONMENT,
+                pass_fds=[theirs.fileno(), self._lifeline.far_end],
                 start_new_session=True,
             )
+        self._lifeline.tie(-self._process.pid)
         self._channel = Channel(ours.detach())
         self._imported = set()
 
-    def _reply(self) -> dict[str, Any]:
+    def _ask(self, *descriptors: int, **request: object) -> dict[str, Any]:
+        """A worker that is left with a question open is ended, or its answers would lag by one."""
+        assert self._process
         try:
+            self._channel.send(**request)
+            for descriptor in descriptors:
+                self._channel.send_descriptor(descriptor)
             return self._channel.receive(IMPORT_SECONDS)
-        except (EOFError, TimeoutError):
-            message = f"the {self._toolchain.name} worker stopped. Its log is {self._log}"
-            raise StageError(message) from None
+        except BaseException as error:
+            status = stop(self._process, 1 if isinstance(error, EOFError) else 0)
+            if not isinstance(error, EOFError | OSError):
+                raise
+            check_room(self._log.parent)
+            hung = f"it was silent for {IMPORT_SECONDS} s"
+            reason = hung if isinstance(error, TimeoutError) else cause_of_death(status)
+            message = f"the {self._toolchain.name} worker stopped: {reason}. Its log is {self._log}"
+            raise MachineError(message) from None
 
 
 @dataclass
@@ -138,41 +157,64 @@ class Child:
     pid: int
     _channel: Channel
     _monitor: Monitor
+    _log: Path
     _status: int | None = None
     patience: float | None = None
     """How long a call may be silent. Time spent waiting for a core is not held against it."""
 
     def call(self, function: str, seconds: float, /, **arguments: object) -> Any:
+        try:
+            return self._call(function, seconds, arguments)
+        except GatecastError:
+            check_room(self._log.parent)
+            raise
+
+    def _call(self, function: str, seconds: float, arguments: dict[str, object]) -> Any:
         deadline = time.monotonic() + seconds
         try:
             self._channel.send(call=function, arguments=arguments)
-            while "progress" in (reply := self._receive(deadline)):
-                self._monitor.progress(*reply["progress"])
+            while (reply := self._receive(deadline)).keys() & {"progress", "note"}:
+                if "note" in reply:
+                    self._monitor.note(redacted(reply["note"]))
+                else:
+                    self._monitor.progress(*reply["progress"])
         except TimeoutError:
             self.end()
             if time.monotonic() < deadline:
                 raise HangError(f"it was stopped after {self.patience:.3g} s") from None
             raise TimeLimitError(f"it was stopped at its time limit of {seconds:.3g} s") from None
         except (EOFError, OSError):
-            raise StageError(_death(self.end())) from None
+            status = self.end()
+            kind = MachineError if status == -signal.SIGKILL else StageError
+            raise kind(cause_of_death(status)) from None
+        if "no_room" in reply:
+            raise StorageError(f"it could not write: {reply['no_room']}. Make room, and run again")
         if "error" in reply:
-            raise getattr(errors, reply["kind"])(reply["error"])
+            raise getattr(errors, reply["kind"])(redacted(reply["error"]))
         return reply["result"]
 
     def _receive(self, deadline: float) -> dict[str, Any]:
-        if self.patience is None:
-            return self._channel.receive(_left(deadline))
-        start = time.monotonic() - seconds_waiting(self.pid)
+        patience = float("inf") if self.patience is None else self.patience
+        start = time.monotonic() - self._waited()
         while True:
-            patience_ends = start + self.patience + seconds_waiting(self.pid)
-            seconds = _left(min(deadline, patience_ends))
+            seconds = _left(min(deadline, start + patience + self._waited()))
             with suppress(TimeoutError):
-                return self._channel.receive(seconds)
+                return self._channel.receive(min(seconds, _LONGEST_WAIT))
+
+    def _waited(self) -> float:
+        return 0 if self.patience is None else seconds_waiting(self.pid)
+
+    def abandon(self) -> None:
+        """End it with no word to the worker, which may be in the middle of a long import."""
+        if self._status is None:
+            kill_group(self.pid)
+            self._status = -signal.SIGKILL
 
     def end(self) -> int:
+        """Kill it and whatever it started, and return its exit status."""
         if self._status is None:
+            kill_group(self.pid)
             self._status = self._worker.reap(self.pid)
-            self._channel.close()
         return self._status
 
 
@@ -184,14 +226,13 @@ class Workers:
         self._workers: dict[Toolchain, Worker] = {}
 
     def __getitem__(self, toolchain: Toolchain) -> Worker:
-        if toolchain not in self._workers:
-            log = self._logs / f"worker-{toolchain.name}.log"
-            self._workers[toolchain] = Worker(toolchain, self._folder, log, self._monitor)
-        return self._workers[toolchain]
+        log = self._logs / f"worker-{toolchain.name}.log"
+        fresh = Worker(toolchain, self._folder, log, self._monitor)
+        return self._workers.setdefault(toolchain, fresh)  # In one step, since threads ask too.
 
     def start_early(self, toolchain: Toolchain, modules: Iterable[str]) -> None:
         """Make imports beside the work in hand. An error here is met again when it matters."""
-        if toolchain in self._workers or not toolchain.installed:
+        if not toolchain.installed:
             return
         worker = self[toolchain]
 
@@ -206,15 +247,16 @@ class Workers:
             worker.close()
 
 
+def _proxies() -> dict[str, str]:
+    """With none of these set, urllib asks macOS for them, which crashes a forked process."""
+    if sys.platform == "darwin":
+        from urllib.request import getproxies
+
+        return {f"{kind}_proxy": url for kind, url in ({"no": "localhost"} | getproxies()).items()}
+    return {}
+
+
 def _left(deadline: float) -> float:
     if (seconds := deadline - time.monotonic()) <= 0:
         raise TimeoutError
     return seconds
-
-
-def _death(status: int) -> str:
-    if status >= 0:
-        return f"its process exited with status {status}"
-    if status == -signal.SIGKILL:
-        return "its process was killed, most often for want of memory"
-    return f"its process crashed with {signal.Signals(-status).name}"

@@ -1,14 +1,13 @@
 """What one run works in: the store, the workers, its logs and its scratch folder."""
 
 import os
-import shutil
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from gatecast import activity
+from gatecast import activity, cleaning
 from gatecast.home import home
 from gatecast.monitor import Monitor
 from gatecast.store import Store
@@ -36,6 +35,7 @@ class Workspace:
         """A config puts its own variants here."""
 
     def __enter__(self) -> Self:
+        cleaning.after_killed_runs()
         self._exits = ExitStack()
         self._exits.enter_context(activity.running(self.id))
         return self
@@ -43,13 +43,13 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         with self._exits:
             self.workers.close()
-            shutil.rmtree(self.store.root / "scratch" / self.id, ignore_errors=True)
+            cleaning.after_run(self.id)
 
     @cached_property
     def scratch(self) -> Path:
         """Inside the store, so that finished work moves in without a copy."""
         folder = self.store.root / "scratch" / self.id
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def toolchain(self, name: str) -> Toolchain:

@@ -1,5 +1,6 @@
 """Runs one stage inside a worker's child."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,19 @@ def run_stage(
     job = Job(parsed, destination, scratch, report_progress, model, feed, sides)
     start = time.perf_counter()
     product = function(job) or Product()
-    return Receipt(product=product, seconds=time.perf_counter() - start, reads=sorted(job.reads))
+    seconds = time.perf_counter() - start
+    _copy_links(destination.parent)
+    return Receipt(product=product, seconds=seconds, reads=sorted(job.reads))
 
 
 def describe(reader: str, path: Path) -> Description:
     description: Description = resolve(reader)(path)
     return description
+
+
+def _copy_links(folder: Path) -> None:
+    """A stored model stands alone. What a link points to may change, or go with the scratch."""
+    for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+        target = link.resolve()
+        link.unlink()
+        (shutil.copytree if target.is_dir() else shutil.copyfile)(target, link)

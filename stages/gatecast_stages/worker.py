@@ -5,6 +5,7 @@ stage and each measurement gets a child of its own: a crash, a hang or a leak en
 and cold start and peak memory are real, yet nobody pays for an import twice.
 """
 
+import errno
 import gc
 import os
 import signal
@@ -13,6 +14,7 @@ import traceback
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 from pydantic import validate_call
@@ -22,6 +24,7 @@ from gatecast_stages.channel import Channel
 from gatecast_stages.errors import GatecastError
 
 MAX_MESSAGE = 400
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _caller: Channel | None = None
 
@@ -31,11 +34,17 @@ def report_progress(done: int, total: int) -> None:
         _caller.send(progress=[done, total])
 
 
+def report_note(text: str) -> None:
+    """For what concerns this run alone. A stage's warnings are stored, and shown at every reuse."""
+    if _caller:
+        _caller.send(note=text)
+
+
 def serve(descriptor: int) -> NoReturn:
     """Answer the orchestrator until it goes away, and then take every child along."""
     channel = Channel(descriptor)
     children: set[int] = set()
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, ConnectionError):
         while True:
             request = channel.receive()
             if "preload" in request:
@@ -44,9 +53,11 @@ def serve(descriptor: int) -> NoReturn:
             elif "fork" in request:
                 children.add(pid := _fork(channel, request["fork"]))
                 channel.send(pid=pid)
-            else:
-                children.discard(request["end"])
+            elif request["end"] in children:
+                children.remove(request["end"])
                 channel.send(status=_end(request["end"]))
+            else:  # The child of a worker that died.
+                channel.send(status=-signal.SIGKILL)
     for pid in children:
         _end(pid)
     os._exit(0)
@@ -58,22 +69,27 @@ def _preload(modules: list[str]) -> None:
         try:
             import_module(module)
         except Exception:
-            traceback.print_exc()  # The child that needs the module meets the error again.
+            _log_error()  # The child that needs the module meets the error again.
     gc.freeze()
     gc.enable()
 
 
 def _fork(channel: Channel, log: str) -> int:
-    descriptor = channel.receive_descriptor()
+    descriptor, lifeline = channel.receive_descriptor(), channel.receive_descriptor()
     if pid := os.fork():
         os.close(descriptor)
-        os.setpgid(pid, pid)
+        os.close(lifeline)
+        with suppress(ProcessLookupError):
+            os.setpgid(pid, pid)
         return pid
     try:
         channel.close()
-        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        with suppress(OSError):  # When memory runs out, Linux takes this process before any other.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        with suppress(OSError):
+            output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
         _answer_calls(Channel(descriptor))
     finally:
         os._exit(0)
@@ -88,15 +104,38 @@ def _end(pid: int) -> int:
 def _answer_calls(channel: Channel) -> None:
     global _caller
     _caller = channel
+    # A data loader's forks would hold the channel open, and so hide this process's crash.
+    os.register_at_fork(after_in_child=_hang_up)
     while True:
         request = channel.receive()
         try:
             channel.send(result=_function(request["call"])(**request["arguments"]))
         except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            sys.stderr.flush()
-            ours = type(error).__module__ == GatecastError.__module__
-            channel.send(error=_summary(error), kind=type(error).__name__ if ours else "StageError")
+            _log_error()
+            channel.send(**_described(error))
+
+
+def _hang_up() -> None:
+    global _caller
+    if _caller:
+        _caller.close()
+    _caller = None
+
+
+def _log_error() -> None:
+    with suppress(OSError):  # The error may be that the disk is full.
+        traceback.print_exc()
+        sys.stderr.flush()
+
+
+def _described(error: BaseException) -> dict[str, str]:
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+            return {"no_room": str(cause)}
+        cause = cause.__cause__ or cause.__context__
+    ours = type(error).__module__ == GatecastError.__module__
+    return {"error": _summary(error), "kind": type(error).__name__ if ours else "StageError"}
 
 
 @cache
@@ -111,4 +150,6 @@ def _summary(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     text = " ".join(str(error).split())
-    return f"{type(error).__name__}: {text[:MAX_MESSAGE]}{'...' if text[MAX_MESSAGE:] else ''}"
+    if text[MAX_MESSAGE:]:  # Between words, since half a token could no longer be recognised.
+        text = text[:MAX_MESSAGE].rpartition(" ")[0] + " ..."
+    return f"{type(error).__name__}: {text or 'no reason given'}"

@@ -62,7 +62,7 @@ def versions(name: Name, target: Target = None, out: Out = "artifacts") -> None:
         for version in reversed(kept.all()):
             if manifest := kept.manifest(version):
                 marks: list[str] = [link for link in LINKS if links[link] == version]
-                marks += ["rolled back"] * (manifest["model"]["digest"] in withdrawn)
+                marks += ["rolled back"] * (manifest["model"].get("digest") in withdrawn)
                 rows.append((kept.folder, version, ", ".join(marks)))
     print_table(("target", "version", "role"), rows)
 

@@ -12,6 +12,7 @@ from gatecast.outcome import Outcome
 from gatecast.planning.plan import Plan
 from gatecast.planning.steps import Step
 from gatecast.publishing.provenance import Origin, Provenance
+from gatecast.redacting import redacted
 from gatecast.result import Machine
 from gatecast.stepping import Stepper
 from gatecast.toolchains import Toolchain
@@ -110,4 +111,4 @@ def _options(step: Step) -> dict[str, Any]:
 
 def _without_folders(reference: str) -> str:
     """Cuts an absolute path, alone or behind a prefix such as `python:`, down to its last part."""
-    return re.sub(r"(^|:)[/~].*/(?=.)", r"\1", reference)
+    return re.sub(r"(^|:)[/~].*/(?=.)", r"\1", redacted(reference))

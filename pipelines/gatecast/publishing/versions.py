@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from gatecast.activity import RUN_ID
+from gatecast.activity import RUN_ID, new_run_id
 from gatecast.digests import digest_path, files_in
+from gatecast.faults import StorageError
 from gatecast.volumes import Volume
 from gatecast_stages.errors import InputError, suggest
 
@@ -18,6 +20,14 @@ WITHDRAWN = "withdrawn.json"
 Link = Literal["latest", "baseline"]
 LINKS: tuple[Link, ...] = ("latest", "baseline")
 Manifest = dict[str, Any]
+_INCIDENTAL = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")
+"""Left by looking at a version, or by importing its `usage.py`."""
+_OF_A_MODEL = re.compile(r"model\.(onnx|tflite)(\.data)?|saved_model/.*")
+"""What is taken for ours in a version that has no manifest to say so."""
+
+
+class DamagedError(StorageError):
+    """The copy that was about to be published is not what was measured."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +43,12 @@ class Versions:
 
     def at(self, link: Link) -> str | None:
         if target := self.volume.pointee(f"{self.folder}/{link}"):
-            return target.rstrip("/").rpartition("/")[2]
+            version = target.rstrip("/").rpartition("/")[2]
+            return version if re.fullmatch(RUN_ID, version) else None
         # Where the output was copied, the link may have become a copy of its version.
         copy = self._json(f"{self.folder}/{link}/{MANIFEST}")
-        return (
-            copy["version"]
-            if isinstance(copy, dict) and copy.get("version") in self.all()
-            else None
-        )
+        known = isinstance(copy, dict) and copy.get("version") in self.all()
+        return copy["version"] if known else None
 
     def place(self, version: str) -> str:
         return f"{self.folder}/versions/{version}"
@@ -56,7 +64,7 @@ class Versions:
     def withdrawn(self) -> list[str]:
         """The digests of the models that were rolled back."""
         digests = self._json(f"{self.folder}/{WITHDRAWN}")
-        return digests if isinstance(digests, list) else []
+        return list(map(str, digests)) if isinstance(digests, list) else []
 
     def publish(
         self, stored: Path, manifest: Manifest, keep: int, pack: Callable[[Path], Path] = Path
@@ -64,20 +72,24 @@ class Versions:
         """Writes a version whole, and only then moves `latest`. Returns the version.
 
         `pack` gives the folder to publish in place of `stored`, if a new version is needed.
+        `latest` stays where a run that began after this one has put it.
         """
         with self.volume.locked(self.folder):
             self._check_links()
-            version = self.at("latest")
+            for folder in (self.folder, f"{self.folder}/versions"):
+                self.volume.sweep(folder)
+            version = latest = self.at("latest")
             if not version or not self._holds(version, manifest):
                 version = str(manifest["version"])
-                text = manifest_text(folder := pack(stored), manifest)
-                self.volume.upload(folder, self.place(version))
-                self.volume.write(f"{self.place(version)}/{MANIFEST}", text)
-                self._make_latest(version)
+                self._write(version, pack(stored), manifest)
+                # One from the future is the work of a wrong clock, and must not stay for ever.
+                if not (latest and version < latest < new_run_id(datetime.now(UTC))):
+                    self._make_latest(version)
             if not self.at("baseline"):
                 self._point("baseline", version)
-            for old in set(self._surplus(keep)) - {version, self.at("baseline")}:
-                self.volume.remove(self.place(old))
+            for old in set(self._surplus(keep)) - {version, *map(self.at, LINKS)}:
+                if not self._foreign(self.place(old)):
+                    self.volume.remove(self.place(old))
         return version
 
     def earlier(self) -> str:
@@ -106,11 +118,31 @@ class Versions:
             self._check_links()
             self._point("baseline", self.usable(version))
 
+    def _write(self, version: str, folder: Path, manifest: Manifest) -> None:
+        place, text = self.place(version), manifest_text(folder, manifest)
+        self.volume.remove(place)  # A nightly build's earlier try.
+        self.volume.upload(folder, place, {MANIFEST: text})
+        if not self._intact(version, json.loads(text)):
+            self.volume.remove(place)
+            raise DamagedError(f"the copy in {self.volume.address(place)} came out damaged")
+
     def _check_links(self) -> None:
         for link in LINKS:
-            path = self.volume.path(f"{self.folder}/{link}")
-            if path and path.exists() and not self.at(link):
-                raise InputError(f"{path} is not a link of gatecast's. Move it, or change --out")
+            name = f"{self.folder}/{link}"
+            path, linked = self.volume.path(name), self.volume.pointee(name)
+            if (linked or (path and path.exists())) and not self.at(link):
+                where = self.volume.address(name)
+                raise InputError(f"{where} is not a link of gatecast's. Move it, or change --out")
+            if path and not linked and (own := self._foreign(name)):
+                raise InputError(f"{path / own[0]} is not gatecast's. Move it, or change --out")
+
+    def _foreign(self, place: str) -> list[str]:
+        """The files that someone else has put into a version, as by saving them in `latest`."""
+        manifest = self._json(f"{place}/{MANIFEST}")
+        listed = manifest.get("files") if isinstance(manifest, dict) else None
+        ours = listed.__contains__ if isinstance(listed, dict) else _OF_A_MODEL.fullmatch
+        files = (file for file in self.volume.files(place) if not _INCIDENTAL.fullmatch(file))
+        return sorted(file for file in files if file != MANIFEST and not ours(file))
 
     def _surplus(self, keep: int) -> list[str]:
         """Unfinished and rolled back versions go first, so that one to go back to stays."""

@@ -4,19 +4,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.constants import HF_HUB_CACHE, HF_HUB_OFFLINE
 from huggingface_hub.errors import (
     EntryNotFoundError,
+    GatedRepoError,
     HfHubHTTPError,
     HFValidationError,
+    HTTPError,
     LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import validate_repo_id
 
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.stage import Job
+from gatecast_stages.worker import report_note
 
 
 def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) -> Path:
@@ -27,9 +37,13 @@ def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) ->
     except HFValidationError:
         raise InputError(f'"{repo}" is neither a folder nor a name like owner/model') from None
     cached = (try_to_load_from_cache(repo, name, revision=revision) for name in candidates)
-    refresh = getattr(job.options, "refresh", False)
-    found = None if refresh else next((p for p in cached if isinstance(p, str)), None)
-    path = Path(found or _download(repo, revision, candidates))
+    found = next((path for path in cached if isinstance(path, str)), None)
+    if not found or (getattr(job.options, "refresh", False) and _answers(repo, revision, found)):
+        downloads = (_download(repo, revision, name) for name in candidates)
+        found = next(filter(None, downloads), None)
+    if not found:
+        raise InputError(f"{repo}@{revision} has no {' or '.join(candidates)}")
+    path = Path(found)
     # The reference file moves when anything on this machine downloads a newer revision.
     reference = Path(
         HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), "refs", revision
@@ -38,17 +52,56 @@ def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) ->
     return path
 
 
-def _download(repo: str, revision: str, candidates: Sequence[str]) -> str:
-    for name in candidates:
-        try:
-            return str(hf_hub_download(repo, name, revision=revision))
-        except LocalEntryNotFoundError as error:
-            reason = str(error.__cause__ or error).splitlines()[0]
-            raise StageError(f"could not download {repo} from the hub: {reason}") from None
-        except EntryNotFoundError:
-            continue
-        except HfHubHTTPError as error:
-            if error.response.status_code not in (401, 403, 404):
-                raise
-            raise InputError(f"the hub has no {repo}@{revision} that you may read") from None
-    raise InputError(f"{repo}@{revision} has no {' or '.join(candidates)}")
+def optional(repo: str, commit: str, name: str) -> Path | None:
+    """None only where the repo has no such file. A hub that does not answer has not said so."""
+    known = try_to_load_from_cache(repo, name, revision=commit)
+    if known is None and not HF_HUB_OFFLINE:
+        known = _download(repo, commit, name)
+    return Path(known) if isinstance(known, str) else None
+
+
+def failed_download(repo: str, error: BaseException) -> StageError | None:
+    """Where the connection is behind this error, which a later try may well not meet."""
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(getattr(cause, "response", None), "status_code", 500)
+        if isinstance(cause, HTTPError | ConnectionError) and (status >= 500 or status == 429):
+            return _could_not_download(repo, cause)
+        cause = cause.__cause__ or cause.__context__
+    return None
+
+
+def _answers(repo: str, revision: str, known: str) -> bool:
+    """Whatever goes wrong, `hf_hub_download` hands back the file that it has, without a word."""
+    try:
+        get_hf_file_metadata(hf_hub_url(repo, Path(known).name, revision=revision))
+    except (EntryNotFoundError, RevisionNotFoundError):
+        return True
+    except (HTTPError, OSError) as error:
+        report_note(f"warning: {_could_not_download(repo, error)}. The earlier download is used")
+        return False
+    return True
+
+
+def _download(repo: str, revision: str, name: str) -> str | None:
+    try:
+        return str(hf_hub_download(repo, name, revision=revision))
+    except LocalEntryNotFoundError as error:
+        raise _could_not_download(repo, error.__cause__ or error) from None
+    except EntryNotFoundError:
+        return None
+    except GatedRepoError:
+        raise InputError(
+            f"{repo} is gated. Accept its terms on the hub, and set HF_TOKEN"
+        ) from None
+    except (RepositoryNotFoundError, RevisionNotFoundError):
+        raise InputError(f"the hub has no {repo}@{revision} that you may read") from None
+    except HTTPError as error:
+        if isinstance(error, HfHubHTTPError) and error.response.status_code == 401:
+            raise InputError(f"the hub refused your token for {repo}. Check HF_TOKEN") from None
+        raise _could_not_download(repo, error) from None
+
+
+def _could_not_download(repo: str, error: BaseException) -> StageError:
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return StageError(f"could not download {repo} from the hub: {reason}")

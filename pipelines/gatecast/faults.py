@@ -1,0 +1,35 @@
+"""Failures of the machine. They say nothing about a model, so no verdict may rest on one."""
+
+import os
+from pathlib import Path
+
+from gatecast_stages.errors import StageError
+
+_NO_ROOM = 1 << 20
+"""File systems refuse writes a little before their last block is taken."""
+_REMEDY = "Make room, as `gatecast cache prune` does, and run again"
+
+
+class MachineError(StageError):
+    """A process was killed from outside, or the storage failed."""
+
+
+class StorageError(MachineError, OSError):
+    """The storage did not answer, or refused."""
+
+
+def storage_error(error: Exception, place: Path | str) -> StorageError:
+    """`place` stands in for the file's name, which the error of a write lacks."""
+    if isinstance(error, StorageError):
+        return error
+    reason, file = getattr(error, "strerror", None), getattr(error, "filename", None)
+    remedy = "Check that it has room and that you may write there, and run again"
+    return StorageError(f"{file or place}: {reason or error}. {remedy}")
+
+
+def check_room(folder: Path) -> None:
+    """Native code meets a full disk with any error at all, or with a file that is cut short."""
+    disk = os.statvfs(folder)
+    free = disk.f_bavail if os.geteuid() else disk.f_bfree
+    if disk.f_blocks and free * disk.f_frsize < _NO_ROOM:
+        raise StorageError(f"the disk that holds {folder} is full. {_REMEDY}")
