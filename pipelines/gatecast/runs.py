@@ -83,7 +83,7 @@ def run_plan(
             machine=Machine(cpu=machine.cpu(), runtimes=run.runtimes),
             builds=tuple(run.builds.values()),
         )
-        return _recorded(result, plan, run)
+        return _recorded(result, plan, run).model_copy(update={"times": workspace.ledger.times()})
 
 
 @dataclass
@@ -104,7 +104,7 @@ class _Run:
                 self.builds[chain.target] = _broken(nothing, plan.load.id, error, home(), log)
             return
         for chain in plan.chains:
-            built = build(stepper, chain, self.workspace.monitor)
+            built = build(stepper, chain)
             self.runtimes |= _runtimes(built)
             result = built.result
             if result.status == "passed":

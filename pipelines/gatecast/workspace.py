@@ -9,6 +9,7 @@ from typing import Self
 
 from gatecast import activity, cleaning
 from gatecast.home import home
+from gatecast.ledger import Ledger
 from gatecast.monitor import Monitor
 from gatecast.store import Store
 from gatecast.toolchains import Toolchain
@@ -18,6 +19,7 @@ from gatecast.workers import Workers
 
 class Workspace:
     def __init__(self, folder: Path, monitor: Monitor, reuse: bool = True) -> None:
+        self.ledger = Ledger()
         self.folder = folder
         """The working directory of the workers."""
         self.monitor = monitor
