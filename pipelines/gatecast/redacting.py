@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gatecast import atomic
+from gatecast_stages.environment import is_secret
 
 MASK = "***"
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|KEY_ID|AUTH_STRING)$", re.I)
 _SHORTEST = 8
 """A shorter value, such as `1` or `none`, would be found in any text."""
 _SHAPES = re.compile(
@@ -16,10 +16,6 @@ _SHAPES = re.compile(
     r"|(?<![\w-])hf_[A-Za-z0-9]{30,}"
     r"|(?P<keep>[?&][\w-]{0,40}(?i:token|key|keyid|signature|sig|credential|password)=)[^\s&'\"]+"
 )
-
-
-def is_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
 
 
 def redacted(text: str) -> str:

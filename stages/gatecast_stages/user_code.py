@@ -11,7 +11,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gatecast_stages.environment import digest_variable, is_secret
 from gatecast_stages.errors import InputError, suggest
+
+variables_read: set[str] = set()
+"""The environment variables that the user's code has read in this process, secrets apart."""
+files_missed: set[Path] = set()
+"""The files that it has looked for in vain. Its result may change when one appears."""
+
+_LOOKUP = type(os.environ).__getitem__.__code__
+_BETWEEN = {os.getenv.__code__, os.environ.get.__code__, os.environ.__contains__.__code__}
+_PATHLIB = Path.open.__code__.co_filename
+_PROBES = ("exists", "isfile", "isdir", "is_file", "is_dir")
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -46,17 +57,20 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
     seen: set[str] = set()
     written: set[str] = set()
     listed: set[str] = set()
+    sought: set[str] = set()
     active = True
     modules_before = set(sys.modules)
 
-    def note(path: object) -> None:
+    def note(path: object, among: set[str] = seen) -> None:
         if active and type(path) in (str, type(Path())):
-            seen.add(os.path.abspath(str(path)))
+            among.add(os.path.abspath(str(path)))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if active and event == "open" and isinstance(arguments[0], str | os.PathLike):
             writes = arguments[2] & (os.O_WRONLY | os.O_TRUNC)
             (written if writes else seen).add(os.path.abspath(arguments[0]))
+            if not writes and is_own(sys._getframe(1)):
+                note(arguments[0], sought)
         elif active and event in ("os.listdir", "os.scandir"):
             importing = "importlib" in sys._getframe(1).f_code.co_filename
             if not importing and isinstance(folder := arguments[0] or ".", str | os.PathLike):
@@ -65,12 +79,23 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
     # TorchScript, HDF5 and others open files in native code, which raises no audit event. So a
     # path that the user's code hands to a library, or holds in a variable, counts as read.
     def on_call(frame: types.FrameType, *_: object) -> Any:
-        if frame.f_back and not frame.f_back.f_code.co_filename.startswith(installed):
+        if frame.f_code is _LOOKUP and is_own(frame.f_back):
+            if not is_secret(name := str(frame.f_locals["key"])):
+                variables_read.add(name)
+        elif frame.f_back and not frame.f_back.f_code.co_filename.startswith(installed):
             on_return(frame)
+            for value in frame.f_locals.values() if frame.f_code.co_name in _PROBES else ():
+                note(value, sought)
         if frame.f_code.co_filename.startswith(installed):
             return None
         frame.f_trace_lines = False
         return on_return
+
+    def is_own(frame: types.FrameType | None) -> bool:
+        """Whether the user's code made this call, if need be through `os.getenv` or `Path`."""
+        while frame and (frame.f_code in _BETWEEN or frame.f_code.co_filename == _PATHLIB):
+            frame = frame.f_back
+        return frame is not None and not frame.f_code.co_filename.startswith(installed)
 
     def on_return(frame: types.FrameType, *_: object) -> None:
         for value in (*frame.f_locals.values(), *frame.f_code.co_consts):
@@ -95,16 +120,19 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
         if not path.startswith(outside) and not path.endswith(".pyc") and os.path.isfile(path)
     )
     reads.update(Path(p) for p in listed if not p.startswith(outside) and os.path.isdir(p))
+    missed = (path for path in sought - written if not os.path.exists(path))
+    files_missed.update(Path(path) for path in missed if not path.startswith(outside))
 
 
 def digests_of(files: set[Path]) -> tuple[str, ...]:
-    """Of their contents alone, so that they can move."""
+    """Of their contents alone, so that they can move, and of the variables that were read."""
 
     def digest(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    return tuple(sorted(digest(path) for path in files if path.is_file()))
+    contents = sorted(digest(path) for path in files if path.is_file())
+    return (*contents, *map(digest_variable, sorted(variables_read)))
 
 
 def _watch_safetensors(note: Callable[[object], None]) -> None:

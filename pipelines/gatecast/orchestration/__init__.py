@@ -12,6 +12,9 @@ from gatecast import telemetry
 os.environ.update(telemetry.OFF)  # Prefect reads these once, as it is imported.
 
 API_URL = "PREFECT_API_URL"
+PATIENCE = {"PREFECT_CLIENT_MAX_RETRIES": "7"}
+"""A server on SQLite waits a minute for a lock, and then answers 503. Prefect's five retries
+last about as long, and seven last four minutes."""
 
 
 def api_is_configured() -> bool:
@@ -23,14 +26,22 @@ def api_url() -> str | None:
     if API_URL in os.environ:
         return os.environ[API_URL] or None
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
-    profiles = Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))
+    moved = _configured("PREFECT_PROFILES_PATH", "profiles_path")
+    profiles = Path(moved or home / "profiles.toml")
     active = os.environ.get("PREFECT_PROFILE") or _setting(profiles, "active")
-    dotenv = re.search(rf"^(?:export )?{API_URL} *= *['\"]?([^\s'\"]+)", _text(Path(".env")), re.M)
+    return _configured(API_URL, "api", "url") or _setting(
+        profiles, "profiles", str(active), API_URL
+    )
+
+
+def _configured(variable: str, *keys: str) -> str | None:
+    assignment = rf"^\s*(?:export +)?{variable} *= *['\"]?([^\s'\"]*)"
+    dotenv = re.findall(assignment, _text(Path(".env")), re.MULTILINE)
     return (
-        (dotenv[1] if dotenv else None)
-        or _setting(Path("prefect.toml"), "api", "url")
-        or _setting(Path("pyproject.toml"), "tool", "prefect", "api", "url")
-        or _setting(profiles, "profiles", str(active), API_URL)
+        os.environ.get(variable)
+        or (dotenv[-1] if dotenv else None)
+        or _setting(Path("prefect.toml"), *keys)
+        or _setting(Path("pyproject.toml"), "tool", "prefect", *keys)
     )
 
 

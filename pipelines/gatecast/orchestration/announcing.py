@@ -15,6 +15,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from slugify import slugify
 
 from gatecast.orchestration.deployments import NOTIFY_TAG
+from gatecast.redacting import redacted
 from gatecast.result import Result
 from gatecast.summary import COLUMNS, cells
 
@@ -67,4 +68,4 @@ def notify(run: FlowRun, blocks: Sequence[str], name: str, message: str) -> None
             if sending := block.notify(f"{name}: {message}", subject):
                 run_coro_as_sync(sending)  # Some blocks have only an asynchronous method.
         except Exception as error:  # Each block has its own errors, and none may hide the verdict.
-            flow_run_logger(run).error("Could not notify %s: %s", slug, error)
+            flow_run_logger(run).error("Could not notify %s: %s", slug, redacted(str(error)))

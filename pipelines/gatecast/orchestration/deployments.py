@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from gatecast import telemetry
 from gatecast.config.nightly import Schedule
 from gatecast.digests import digest_of
+from gatecast.orchestration import PATIENCE
 from gatecast.orchestration.served import Served, environment
 
 FLOWS = "gatecast.orchestration.flows"
@@ -95,6 +96,7 @@ def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, o
         variables = {
             **environment(configs, out),
             **telemetry.OFF,
+            **PATIENCE,
             "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS),
         }
         entries.append(

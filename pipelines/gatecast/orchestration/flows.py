@@ -10,6 +10,7 @@ from prefect import State, flow, get_client, get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Completed, Failed
 from pydantic import Field
 
@@ -19,6 +20,7 @@ from gatecast.monitor import Monitor
 from gatecast.orchestration import announcing, api_url, served, turns
 from gatecast.orchestration.tasks import TaskMonitor
 from gatecast.planning.plan import Plan
+from gatecast.redacting import redacted
 from gatecast.result import Result
 from gatecast_stages.errors import GatecastError, StageError
 
@@ -29,6 +31,7 @@ MAX_STARTS = 3
 """How often a run may be started, when each time its process dies."""
 SKIPPED = "A later run of this schedule is already due."
 POLL_SECONDS = 2
+ANSWER_SECONDS = 30
 RECOVERY_SECONDS = 30
 """A crashed run that the server has not scheduled again by then stays crashed."""
 
@@ -93,32 +96,53 @@ def nightly_all(models: list[str]) -> State[Any]:
 def run_reported(
     plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool
 ) -> Result:
-    """`gatecast run` as a flow run. A server that is down does not stop the build."""
+    """`gatecast run` as a flow run. A server that fails, at any time, does not stop the build."""
     try:
         check_server()
     except StageError as error:
         monitor.note(f"warning: {error}. This run is not reported to it")
         return runs.run_plan(plan, out, monitor, cache, refresh)
     results: list[Result] = []
+    errors: list[Exception] = []
     for handler in logging.getLogger().handlers:
         if handler.name == "console":  # The monitor already shows the run.
             handler.setLevel(logging.CRITICAL)
 
     @flow(name="convert", flow_run_name=plan.project.config.name, persist_result=False)
     def reported() -> State[Any]:
-        results.append(runs.run_plan(plan, out, TaskMonitor(monitor), cache, refresh))
+        try:
+            results.append(runs.run_plan(plan, out, TaskMonitor(monitor), cache, refresh))
+        except Exception as error:
+            errors.append(error)
+            raise
         return announcing.conclude(results[0])
 
-    state = reported(return_state=True)
-    if not results:
-        state.result()  # Raises what the run raised.
-    return results[0]
+    try:
+        state = reported(return_state=True)
+        trouble = state.message if state.is_crashed() or not results else None
+    except Exception as error:  # The engine has errors of its own beside those of its client.
+        trouble = str(error)
+    if errors:
+        raise errors[0]
+    if trouble:
+        monitor.note(f"warning: {_about_the_api('failed', trouble)}. It may not show this run")
+    return results[0] if results else runs.run_plan(plan, out, monitor, cache, refresh)
 
 
 def check_server() -> None:
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise StageError(f"the Prefect API at {api_url()} does not answer: {error}")
+    """With a call that needs the credentials, as the health check does not."""
+    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}):
+        try:
+            with get_client({"timeout": ANSWER_SECONDS}, sync_client=True) as client:
+                client.read_flows(limit=1)
+                client.raise_for_api_version_mismatch()
+        except Exception as error:  # As above.
+            raise StageError(_about_the_api("does not answer", error.__cause__ or error)) from None
+
+
+def _about_the_api(verb: str, reason: object) -> str:
+    first_line = str(reason).strip().partition("\n")[0]
+    return redacted(f"the Prefect API at {api_url()} {verb}: {first_line}")
 
 
 def _deployed(
@@ -146,8 +170,8 @@ def _deployed(
     except Exception as error:  # People hear of every failure, and a bug is one too.
         if not isinstance(error, GatecastError | OSError):
             get_run_logger().exception("An unexpected error")
-        announcing.emit(name, "error", str(error))
-        state = Failed(message=str(error))
+        state = Failed(message=(message := redacted(str(error))))
+        announcing.emit(name, "error", message)
     if state.is_failed():
         announcing.notify(run, listeners, name, str(state.message))
     return state

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gatecast.orchestration import API_URL, api_url, served
+from gatecast.orchestration import API_URL, PATIENCE, api_url, served
 from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, Deployment, census
 from gatecast.orchestration.server import HOST, is_listening, local_server
+from gatecast.redacting import redacted
 from gatecast_stages.errors import InputError
 
 DEFAULT_PORT = 4200
@@ -29,7 +30,7 @@ def serve(
 ) -> None:
     limit = slots(deployments, limit)
     configs = {name: path.absolute() for d in deployments for name, path in d.configs.items()}
-    os.environ.update(served.environment(configs, out))
+    os.environ.update({**PATIENCE, **os.environ, **served.environment(configs, out)})
     with ExitStack() as stack:
         if (port := _port_to_open(port)) is not None:
             say("Starting a Prefect server on this machine")
@@ -87,7 +88,7 @@ def _port_to_open(asked: int | None) -> int | None:
 
 
 def _instructions(deployments: Sequence[Deployment]) -> str:
-    url = str(api_url())
+    url = redacted(str(api_url()))
     command = "prefect" if shutil.which("prefect") else Path(sys.executable).with_name("prefect")
     listed = (
         f"  {d}" + (f"  ({d.schedule.cron}, {d.schedule.timezone})" if d.schedule else "")

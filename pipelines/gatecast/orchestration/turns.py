@@ -1,9 +1,10 @@
 """Keeps runs of one model apart, and keeps missed runs from piling up."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+from httpx import HTTPError
 from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.client.schemas.filters import FlowRunFilter
@@ -21,8 +22,13 @@ def turn(name: str) -> Iterator[None]:
     limit = GlobalConcurrencyLimitCreate(name=f"gatecast-{name}", limit=1)
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_global_concurrency_limit(limit)
-    with concurrency(limit.name, lease_duration=LEASE_SECONDS):
+    held = ExitStack()
+    held.enter_context(concurrency(limit.name, lease_duration=LEASE_SECONDS))
+    try:
         yield
+    finally:
+        with suppress(HTTPError):  # The lease runs out by itself, and the build's result stands.
+            held.close()
 
 
 def superseded(run: FlowRun) -> bool:
