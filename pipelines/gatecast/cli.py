@@ -1,34 +1,22 @@
-"""The command line."""
+"""Starts the command line, and turns what ends it into an exit status."""
 
 import io
 import signal
 import sys
 
-import typer
-
-from gatecast.commands import building, comparing, operating
-
-app = typer.Typer(
-    help="Convert and quantize trained models, with a benchmark gate after every stage.",
-    epilog="Exit status: 0 passed, 1 a stage broke, 2 bad config or input, 3 rejected, "
-    "4 inconclusive.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-
-for module in (building, comparing, operating):
-    app.add_typer(module.app)
+from gatecast_stages.errors import GatecastError, InputError
 
 
 def main() -> None:
-    from gatecast_stages.errors import GatecastError, InputError
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
+        from gatecast.commands.root import app  # Ctrl-C may come during this import too.
+
         app(prog_name="gatecast")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (GatecastError, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

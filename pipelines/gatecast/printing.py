@@ -1,12 +1,10 @@
-"""Prints a plan or a result."""
+"""Prints a result."""
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gatecast.planning.plan import Plan
-from gatecast.planning.steps import Step
 from gatecast.result import Result, StageResult
 from gatecast.summary import (
     COLUMNS,
@@ -20,13 +18,14 @@ from gatecast.summary import (
 
 _COLOURS = {"pass": "green", "repaired": "cyan", "inconclusive": "yellow"}
 _UNLIMITED_WIDTH = 200
+_PLAIN = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
 
 
 def print_result(result: Result, stderr: bool = False) -> None:
     console = _console(stderr)
     for build in result.builds:
         console.print(f"\n{result.name} to {build.target}: {build.status}", style="bold")
-        console.print(_stages([*build.stages, *build.comparisons]))
+        console.print(_stages(console, [*build.stages, *build.comparisons]))
         console.print("\n".join(remarks(build)), soft_wrap=True)
         if build.stopped_at:
             _print_tables(console, evidence_tables(build.decisive))
@@ -36,7 +35,7 @@ def print_result(result: Result, stderr: bool = False) -> None:
 
 def print_comparison(stage: StageResult, stderr: bool = False) -> None:
     console = _console(stderr)
-    console.print(_stages([stage]))
+    console.print(_stages(console, [stage]))
     _print_tables(console, [costs_table(stage)] if stage.checks else [])
     if lines := comparison_remarks(stage):
         console.print("\n".join(["", *lines]), soft_wrap=True)
@@ -50,12 +49,13 @@ def _console(stderr: bool) -> Console:
     return console
 
 
-def _table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def _table(console: Console, *headings: str) -> Table:
+    rule = box.SIMPLE_HEAD if console.is_terminal else _PLAIN
+    return Table(*headings, box=rule, show_edge=False, pad_edge=False)
 
 
-def _stages(stages: list[StageResult]) -> Table:
-    table = _table(*COLUMNS)
+def _stages(console: Console, stages: list[StageResult]) -> Table:
+    table = _table(console, *COLUMNS)
     for stage in stages:
         *plain, verdict = cells(stage)
         table.add_row(*plain, Text(verdict, _COLOURS.get(stage.verdict, "red")))
@@ -64,20 +64,7 @@ def _stages(stages: list[StageResult]) -> Table:
 
 def _print_tables(console: Console, tables: list[list[Row]]) -> None:
     for headings, *rows in tables:
-        table = _table(*headings)
+        table = _table(console, *headings)
         for row in rows:
             table.add_row(*map(Text, row))
         console.print("", table)
-
-
-def print_plan(plan: Plan) -> None:
-    config = plan.project.config
-    print(f"{config.name}: {config.model} ({plan.load.stage.gives})")
-    for chain in plan.chains:
-        print(f"  {chain.target}: {' -> '.join(map(_step, chain.steps))}")
-
-
-def _step(step: Step) -> str:
-    converts = step.stage.gives not in (None, step.stage.takes)
-    detail = f"to {step.stage.gives} via {step.stage.via}" if converts else step.mode
-    return f"{step.id} ({detail})" if detail else step.id

@@ -1,7 +1,6 @@
 """`gatecast init`: looks at a model, and writes a config for it."""
 
 import io
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from gatecast.config.project import project_of
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
+from gatecast.requesting import name_of
 from gatecast.runs import open_workspace
 from gatecast.stepping import Stepper
 from gatecast_stages.artifact import TensorSpec, Traits
@@ -26,10 +26,7 @@ _SAMPLES = {
 
 
 def starter_config(model: str, monitor: Monitor) -> str:
-    is_code = model.startswith("python:") and model.count(":") > 1
-    written = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2].partition("@")[0])
-    stem = written.stem if is_code or written.is_file() else written.name
-    name = re.sub(r"[\W_]+", "-", stem).strip("-") or "model"
+    name = name_of(model)
     lines = [f"name: {_flow(name)}", f"model: {_flow(model)}"]
     keys: dict[str, Any] = {"model": model, "targets": ["onnx"]}
     plan, traits = _plan(keys, name), Traits()

@@ -1,69 +1,88 @@
-"""The commands that work on one config."""
+"""The commands that work on one config or one model."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gatecast.commands.arguments import AsJson, Data, Evaluation, Overrides, Targets, examples
+from gatecast.commands.serving import Out
+from gatecast.commands.tables import print_table
+
 app = typer.Typer()
 
-ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
-Out = Annotated[
-    Path, typer.Option(metavar="DIR", help="Where builds that pass go: a folder, or s3://...")
-]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Change a key, as in gate.threads=2 or stages.quantize.ranges=minmax.",
-    ),
+_WITHOUT_A_CONFIG = (
+    "A config's key can be given here, as in --set gate.latency=warn. "
+    "`gatecast init MODEL` prints a config to edit."
+)
+_MODEL = "a model's path, timm:NAME, torchvision:NAME, hf:REPO or python:file.py:function"
+Subject = Annotated[
+    str, typer.Argument(metavar="CONFIG_OR_MODEL", help=f"A YAML config, or {_MODEL}.")
 ]
 
 
-@app.command(epilog="Example: gatecast run configs/resnet18.yaml --set gate.repair=false")
+@app.command(
+    epilog=examples(
+        "run model.onnx --target onnx-int8 --data photos/",
+        "run timm:resnet18.a1_in1k -t onnx -t litert-dynamic",
+        "run configs/resnet18.yaml --set gate.repair=false",
+    )
+)
 def run(
-    config: ConfigPath,
-    out: Out = Path("artifacts"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    config: Subject,
+    targets: Targets = None,
+    data: Data = None,
+    evaluation: Evaluation = None,
+    overrides: Overrides = None,
+    out: Out = "artifacts",
+    as_json: AsJson = False,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Rerun stages and timings.")] = False,
     refresh: Annotated[bool, typer.Option("--refresh", help="Look for a newer hub model.")] = False,
-    overrides: Overrides = None,
 ) -> None:
-    """Build every target of a config."""
-    from gatecast.config.project import load
+    """Build a model's targets, and publish those that pass."""
     from gatecast.orchestration import api_is_configured
-    from gatecast.planning.plan import make_plan
     from gatecast.printing import print_result
+    from gatecast.requesting import load, names_a_model
     from gatecast.runs import run_plan
     from gatecast.terminal import TerminalMonitor
 
-    plan = make_plan(load(config, overrides or ()))
+    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation)
+    monitor = TerminalMonitor()
     if api_is_configured():
         from gatecast.orchestration.flows import run_reported
 
-        result = run_reported(plan, out, TerminalMonitor(), not no_cache, refresh)
+        result = run_reported(plan, out, monitor, not no_cache, refresh)
     else:
-        result = run_plan(plan, out, TerminalMonitor(), not no_cache, refresh)
+        result = run_plan(plan, out, monitor, not no_cache, refresh)
     print_result(result, stderr=as_json)
+    if result.exit_status and names_a_model(config):
+        monitor.note(_WITHOUT_A_CONFIG)
     if as_json:
         print(result.model_dump_json(indent=2))
     raise typer.Exit(result.exit_status)
 
 
-@app.command(epilog="Example: gatecast check configs/resnet18.yaml")
-def check(config: ConfigPath, overrides: Overrides = None) -> None:
-    """Validate a config, and print its plan: one chain per target."""
-    from gatecast.config.project import load
-    from gatecast.planning.plan import make_plan
-    from gatecast.printing import print_plan
+@app.command(epilog=examples("check configs/resnet18.yaml", "check model.onnx --target litert"))
+def check(
+    config: Subject,
+    targets: Targets = None,
+    data: Data = None,
+    evaluation: Evaluation = None,
+    overrides: Overrides = None,
+) -> None:
+    """Validate, and print the plan without running it."""
+    from gatecast.needs import toolchains_for
+    from gatecast.outline import print_plan
+    from gatecast.requesting import load
 
-    print_plan(make_plan(load(config, overrides or ())))
+    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation)
+    print_plan(plan, toolchains_for(plan))
 
 
-@app.command(epilog="Example: gatecast init timm:resnet18.a1_in1k > resnet18.yaml")
-def init(model: Annotated[str, typer.Argument(help="As `model:` in a config.")]) -> None:
+@app.command(epilog=examples("init timm:resnet18.a1_in1k > resnet18.yaml"))
+def init(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=f"As in a config: {_MODEL}.")],
+) -> None:
     """Inspect a model, and print a config for it."""
     from gatecast.starter import starter_config
     from gatecast.terminal import TerminalMonitor
@@ -71,9 +90,22 @@ def init(model: Annotated[str, typer.Argument(help="As `model:` in a config.")])
     print(starter_config(model, TerminalMonitor()))
 
 
-@app.command(epilog="Example: gatecast schema > gatecast.schema.json")
-def schema() -> None:
+@app.command(epilog=examples("targets"))
+def targets() -> None:
+    """List what a model can be built into."""
+    from gatecast.planning.targets import built_in_targets
+
+    print_table(("target", "result"), ((n, t.description) for n, t in built_in_targets().items()))
+
+
+@app.command(epilog=examples("schema > gatecast.schema.json", "schema --markdown"))
+def schema(
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a reference of every key instead.")
+    ] = False,
+) -> None:
     """Print the JSON Schema of a config, for editors."""
     from gatecast.config.json_schema import json_schema
+    from gatecast.config.reference import reference
 
-    print(json.dumps(json_schema(), indent=1))
+    print(reference() if markdown else json.dumps(json_schema(), indent=1))

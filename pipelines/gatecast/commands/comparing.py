@@ -5,14 +5,21 @@ from typing import Annotated, Literal
 
 import typer
 
+from gatecast.commands.arguments import AsJson, examples
+
 app = typer.Typer()
 
 
-@app.command(epilog="Example: gatecast compare main.onnx branch.onnx --markdown comment.md")
+@app.command(
+    epilog=examples(
+        "compare main.onnx branch.onnx --markdown comment.md",
+        "compare float.tflite int8.tflite --data photos/ --max-ratio 0.8",
+    )
+)
 def compare(
     baseline: Annotated[Path, typer.Argument(metavar="BASELINE", help="The model as it was.")],
     candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The model to judge.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
     max_ratio: Annotated[
         float | None,
         typer.Option(
@@ -22,7 +29,8 @@ def compare(
         ),
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="D", help="Samples. Default: generated inputs.")
+        Path | None,
+        typer.Option("--data", "-d", metavar="SAMPLES", help="Default: generated inputs."),
     ] = None,
     outputs: Annotated[
         Literal["enforce", "off"], typer.Option(help="Whether outputs are compared.")

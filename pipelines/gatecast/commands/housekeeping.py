@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gatecast.commands.arguments import Data, Evaluation, Overrides, Targets, examples
 from gatecast.commands.tables import print_table
 
 if TYPE_CHECKING:
     from gatecast.toolchains import Toolchain
 
 app = typer.Typer()
-toolchains = typer.Typer(help="List, install or remove toolchains.")
-cache = typer.Typer(help="Show or shrink the store and the logs. Safe during a run.")
+toolchains = typer.Typer(
+    help="List, install or remove the environments that stages run in.",
+    epilog=examples("toolchains", "toolchains install configs/resnet18.yaml"),
+)
+cache = typer.Typer(
+    help="Show or shrink the store and the logs. Safe during a run.",
+    epilog=examples("cache", "cache prune --days 7"),
+)
 app.add_typer(toolchains, name="toolchains")
 app.add_typer(cache, name="cache")
 
@@ -24,7 +31,7 @@ def _toolchains(context: typer.Context) -> None:
         list_toolchains()
 
 
-@toolchains.command("list")
+@toolchains.command("list", epilog=examples("toolchains list"))
 def list_toolchains() -> None:
     """Show each toolchain with its size."""
     from rich.filesize import decimal
@@ -43,28 +50,43 @@ def list_toolchains() -> None:
     print(f"They are in {home() / 'toolchains'}")
 
 
-@toolchains.command(epilog="Example: gatecast toolchains install configs/resnet18.yaml")
+def _toolchain_names(incomplete: str) -> list[str]:
+    return [name for name in _known() if name.startswith(incomplete)]
+
+
+@toolchains.command(
+    epilog=examples(
+        "toolchains install runtimes",
+        "toolchains install configs/resnet18.yaml",
+        "toolchains install model.onnx --target litert",
+    )
+)
 def install(
     names: Annotated[
-        list[str], typer.Argument(metavar="NAME_OR_CONFIG...", help="Toolchains, or configs.")
+        list[str],
+        typer.Argument(
+            metavar="NAME_OR_CONFIG...",
+            help="Toolchains, or configs or models, for all that their runs need.",
+        ),
     ],
+    targets: Targets = None,
+    data: Data = None,
+    evaluation: Evaluation = None,
+    overrides: Overrides = None,
 ) -> None:
-    """Install toolchains ahead of their first use."""
+    """Install toolchains ahead, to run offline later."""
     from gatecast import activity
-    from gatecast.monitor import Monitor
-    from gatecast.runs import load, open_workspace
-    from gatecast_stages.catalog import format_named
+    from gatecast.needs import toolchains_for
+    from gatecast.requesting import load, names_a_model
     from gatecast_stages.errors import InputError, suggest
 
     wanted, known = [], _known()
     for name in names:
         if name in known:
             wanted.append(known[name])
-        elif Path(name).is_file():
-            workspace = open_workspace(plan := load(name), Monitor())
-            stages = [plan.load.stage, *(step.stage for c in plan.chains for step in c.steps)]
-            runtimes = (format_named(stage.gives).toolchain for stage in stages if stage.gives)
-            wanted += map(workspace.toolchain, [*(stage.toolchain for stage in stages), *runtimes])
+        elif os.path.isfile(name) or names_a_model(name):
+            plan = load(name, overrides or (), targets, data=data, evaluation=evaluation)
+            wanted += toolchains_for(plan)
         else:
             raise InputError(f'"{name}" is no toolchain and no config. {suggest(name, known)}')
     with activity.running(f"install-{os.getpid()}"):
@@ -74,11 +96,15 @@ def install(
             toolchain.install(print)
 
 
-@toolchains.command(epilog="Example: gatecast toolchains remove torch")
+@toolchains.command(epilog=examples("toolchains remove torch"))
 def remove(
     names: Annotated[
         list[str],
-        typer.Argument(metavar="NAME...", help="As listed. A name takes its variants too."),
+        typer.Argument(
+            metavar="NAME...",
+            help="As listed. A name takes its variants too.",
+            autocompletion=_toolchain_names,
+        ),
     ],
 ) -> None:
     """Remove toolchains. A run that needs one installs it again."""
@@ -105,7 +131,7 @@ def _cache(context: typer.Context) -> None:
         size()
 
 
-@cache.command()
+@cache.command(epilog=examples("cache size"))
 def size() -> None:
     """Show what the cache holds."""
     from rich.filesize import decimal
@@ -123,7 +149,7 @@ def size() -> None:
     print(f"It is in {home()}")
 
 
-@cache.command(epilog="Example: gatecast cache prune --days 7 --max-gb 20")
+@cache.command(epilog=examples("cache prune --days 7 --max-gb 20"))
 def prune(
     days: Annotated[float, typer.Option(min=0, help="Remove what was not used for so long.")] = 30,
     max_gb: Annotated[
@@ -141,7 +167,7 @@ def prune(
         print(f"Kept {len(spared)} that a run in progress may be using")
 
 
-@cache.command()
+@cache.command(epilog=examples("cache clear"))
 def clear() -> None:
     """Remove it all. Toolchains, the history and published models stay."""
     prune(days=0, max_gb=0)

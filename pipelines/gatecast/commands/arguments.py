@@ -1,0 +1,54 @@
+"""The arguments that several commands share, and what the shell completes them with."""
+
+from typing import Annotated
+
+import typer
+
+
+def examples(*commands: str) -> str:
+    """An epilog. The first character keeps its lines from being rewrapped."""
+    title = "Examples:" if commands[1:] else "Example:"
+    return "\n".join(["\b", title, *(f"  gatecast {command}" for command in commands)])
+
+
+def target_names(incomplete: str) -> list[tuple[str, str]]:
+    from gatecast.planning.targets import built_in_targets
+
+    targets = built_in_targets().items()
+    return [(name, target.description) for name, target in targets if name.startswith(incomplete)]
+
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target",
+        "-t",
+        metavar="TARGET",
+        help="What to build from a model, or to keep of a config's targets. Repeat it for more. "
+        "`gatecast targets` lists them.",
+        autocompletion=target_names,
+    ),
+]
+Data = Annotated[
+    str | None,
+    typer.Option(
+        "--data",
+        "-d",
+        metavar="SAMPLES",
+        help="For calibrating and for comparing outputs: a folder, a list file, .npy, .npz or "
+        "python:file.py:function.",
+    ),
+]
+Evaluation = Annotated[
+    str | None,
+    typer.Option(metavar="SAMPLES", help="For the final verdict alone. Labels are optional."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Any key of a config, as in gate.threads=2 or stages.quantize.ranges=minmax.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -1,0 +1,109 @@
+"""From what a caller names, a config or a bare model, to a plan."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gatecast.config.document import Document, Keys
+from gatecast.config.project import project_of
+from gatecast.planning.data import GENERATOR
+from gatecast.planning.plan import Plan, make_plan
+from gatecast.planning.targets import built_in_targets
+from gatecast_stages.catalog import declared
+from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.stage import Source
+
+_CONFIG_SUFFIXES = (".yaml", ".yml")
+_FLAGS = {"calibration": "--data", "evaluation": "--evaluation"}
+_NAME_LENGTH = 100
+
+
+def load(
+    config: str | Path,
+    overrides: Sequence[str] = (),
+    targets: Sequence[str] | None = None,
+    *,
+    data: str | Path | None = None,
+    evaluation: str | Path | None = None,
+) -> Plan:
+    """Check a config, or a model written as `model:` is. A bad one raises `InputError`.
+
+    `targets` are those to build from a model, or to keep of a config's. `data` and `evaluation`
+    are relative to the working directory, and replace a config's own.
+    """
+    written = os.fspath(config)
+    wanted = [targets] if isinstance(targets, str) else list(dict.fromkeys(targets or ()))
+    given = {"calibration": data, "evaluation": evaluation}
+    samples = {role: os.fspath(path) for role, path in given.items() if path is not None}
+    if names_a_model(written):
+        document, name, folder = _config_for(written, wanted, overrides), name_of(written), Path()
+    else:
+        path = Path(written)
+        document, name, folder = Document.read(path), path.stem, path.parent
+    _add_data(document, samples, folder)
+    plan = make_plan(project_of(document, name, folder.absolute(), overrides))
+    known = [chain.target for chain in plan.chains]
+    if unknown := [target for target in wanted if target not in known]:
+        raise InputError(f'{written} has no target "{unknown[0]}". {suggest(unknown[0], known)}')
+    return replace(plan, chains=tuple(c for c in plan.chains if c.target in (wanted or known)))
+
+
+def names_a_model(written: str) -> bool:
+    """A config may have any name, so a file of an unknown kind counts as one if it is text."""
+    path, sources = Path(written), declared(Source)
+    if any(source.prefix and written.startswith(source.prefix) for source in sources):
+        return True
+    if path.suffix.lower() in _CONFIG_SUFFIXES:
+        return False
+    if any(path.suffix.lower() in source.suffixes for source in sources):
+        return True
+    try:
+        with path.open("rb") as file:
+            return b"\0" in file.read(4096)
+    except IsADirectoryError:
+        return True
+    except OSError:
+        return ":" in written
+
+
+def name_of(model: str) -> str:
+    """What a model's output folder is called, where no config says."""
+    is_code = model.startswith("python:") and model.count(":") > 1
+    if os.path.exists(model):
+        path = Path(os.path.abspath(model))
+    else:
+        path = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2].partition("@")[0])
+    stem = path.stem if is_code or os.path.isfile(path) else path.name
+    return re.sub(r"[\W_]+", "-", stem)[:_NAME_LENGTH].strip("-") or "model"
+
+
+def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Document:
+    if ":" not in model and not os.path.exists(os.path.expanduser(model)):
+        raise InputError(f"{model} does not exist")
+    keys = {override.partition("=")[0].strip() for override in overrides}
+    if not targets and not keys & {"targets", "stages"}:
+        raise InputError(
+            f"{model} is no config, so it is taken for a model. Say what to build from it with "
+            f"--target: {', '.join(built_in_targets())}"
+        )
+    config: dict[str, Any] = {"model": model} | ({"targets": list(targets)} if targets else {})
+    origins: dict[Keys, str] = {("targets", n): f"--target {t}" for n, t in enumerate(targets)}
+    return Document(model, config, {("model",): model, **origins})
+
+
+def _add_data(document: Document, samples: dict[str, str], folder: Path) -> None:
+    """As seen from `folder`, and not absolute, since a manifest records what the config says."""
+    here = os.path.relpath(Path.cwd(), folder.resolve())
+    for role, written in samples.items():
+        prefix = GENERATOR if written.startswith(GENERATOR) else ""
+        path = os.path.expanduser(written.removeprefix(prefix))
+        if not prefix and not os.path.exists(path):
+            raise InputError(f'{_FLAGS[role]}: "{written}" does not exist')
+        if not isinstance(document.data, dict):
+            return  # `project_of` says what is wrong with it.
+        if isinstance(section := document.data.setdefault("data", {}), dict):
+            section[role] = f"{prefix}{Path(here, path)}"
+            document.origins["data", role] = _FLAGS[role]
