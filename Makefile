@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCKS := pipelines/gatecast/locks
 
-.PHONY: install demo test test-long lint locks
+.PHONY: install demo test test-long lint locks reference wheel
 
 install: .venv/installed
 
@@ -29,6 +29,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: install
+	$(BIN)/uv build --quiet --wheel
+
+reference: install
+	$(BIN)/gatecast schema > docs/gatecast.schema.json
+	$(BIN)/gatecast schema --markdown > docs/reference.md
 
 # Keeps the pinned versions where it can. `make locks UPGRADE=--upgrade` moves them on.
 locks: install
