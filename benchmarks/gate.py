@@ -102,11 +102,11 @@ def our_verdict(workspace, baseline, candidate):
 
         return call
 
-    for side in both:
-        side.start = clocked(side.start)
+    observer = Observer(*both, comparison)
+    observer._start, observer._renew = clocked(observer._start), clocked(observer._renew)
     with both[0], both[1]:
         began = time.monotonic()
-        timing = Observer(*both, comparison).time(1, {})
+        timing = observer.time(1, {})
         return timing, time.monotonic() - began - sum(loading)
 
 

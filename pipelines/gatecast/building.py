@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from gatecast.monitor import Monitor
 from gatecast.outcome import Outcome
 from gatecast.planning.steps import Chain
 from gatecast.repairs.advice import advice
@@ -19,15 +18,16 @@ class Built:
     outcomes: list[Outcome]
 
 
-def build(stepper: Stepper, chain: Chain, monitor: Monitor | None = None) -> Built:
+def build(stepper: Stepper, chain: Chain) -> Built:
     steps, searches = chain.steps, {}
-    for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
-        if step.kind == "calibrate" and following and following.mode:
-            continue  # It runs with `quantize`, whose repairs may first change the graph.
-        best, searches[step.id] = search(stepper, chain.target, steps, step)
-        steps = best.steps
-        if best.last.verdict != "pass":
-            break
+    with stepper.looking_ahead(chain):
+        for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
+            if step.kind == "calibrate" and following and following.mode:
+                continue  # It runs with `quantize`, whose repairs may first change the graph.
+            best, searches[step.id] = search(stepper, chain.target, steps, step)
+            steps = best.steps
+            if best.last.verdict != "pass":
+                break
     if best.last.verdict != "pass":
         from gatecast.explaining import explained
 

@@ -4,8 +4,10 @@ import ast
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -27,13 +29,15 @@ def digest_files(paths: Sequence[str | Path]) -> str:
     stats = [os.stat(path) for path in paths]
     seen = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
     memo = home() / "digests" / digest_of(seen)
-    if memo.exists() and (known := memo.read_text()):
-        return known
+    with suppress(OSError):
+        if re.fullmatch(rb"[0-9a-f]{32}", known := memo.read_bytes()):
+            return known.decode()
     changed = max((stat.st_ctime_ns for stat in stats), default=0)
     settled = time.time_ns() - changed > (_SETTLED_NS if changed % 10**7 else _COARSE_SETTLED_NS)
     digest = digest_of([_digest_file(path) for path in paths])
     if settled:
-        atomic.write_text(memo, digest)
+        with suppress(OSError):
+            atomic.write_text(memo, digest)
     return digest
 
 

@@ -38,6 +38,7 @@ class Outcome:
     comparison: Comparison | None = None
     report: GateReport | None = None
     timing_cached: bool = False
+    gate_seconds: float = 0.0
     error: GatecastError | None = None
 
     @property
@@ -64,6 +65,7 @@ class Outcome:
             update={
                 "cached": produced.cached if produced else self.timing_cached,
                 "seconds": produced.record.seconds if produced and not produced.cached else 0.0,
+                "gate_seconds": self.gate_seconds,
                 "size_bytes": self.after.model.size_bytes if has_model and not self.error else None,
                 "repairs": self.step.repairs,
                 "timing_cached": self.timing_cached,

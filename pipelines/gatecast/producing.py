@@ -4,13 +4,15 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast import machine
 from gatecast.digests import digest_code, digest_of, digest_path, files_in
+from gatecast.importing import ready_worker
 from gatecast.planning.steps import Step
+from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import format_named
@@ -21,6 +23,8 @@ from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Product, Receipt
 
 EXECUTE = "gatecast_stages.execute"
+
+Imports = Mapping[Toolchain, Sequence[str]]
 
 
 class StageRecord(Frozen):
@@ -56,17 +60,18 @@ def modules_for(step: Step) -> tuple[str, ...]:
 
 
 def produce(
-    workspace: Workspace, work: Work, log: Path, on_miss: Callable[[], None] = lambda: None
+    workspace: Workspace, work: Work, log: Path, on_miss: Callable[[], Imports] = dict
 ) -> Produced:
+    """`on_miss` is called if the stage has to run, and gives the imports to make meanwhile."""
     key = _key(workspace, work)
     reuse = workspace.reuse and not getattr(work.step.options, "refresh", False)
     stored = workspace.store.read("stages", key, StageRecord) if reuse else None
     if stored and _still_holds(workspace, stored):
         return Produced(stored, _model(workspace, work, stored), cached=True)
-    on_miss()
+    later = on_miss()
     started = time.time_ns()
     with machine.working():
-        record = _run(workspace, work, log)
+        record = _run(workspace, work, log, later)
     # A file that was saved while the stage ran may or may not be what the stage saw.
     if key == _key(workspace, work) and not _edited_since(started, workspace.folder, record):
         workspace.store.write("stages", key, record)
@@ -100,6 +105,8 @@ def _source_at(path: Path, workspace: Workspace) -> str:
 
 def _digest_read(path: Path) -> str:
     """A folder was only listed. The files that were opened in it have entries of their own."""
+    if not path.exists():
+        return "absent"
     if path.is_dir():
         return digest_of(sorted(set(os.listdir(path)) - {"__pycache__"}))
     return digest_path(path)
@@ -113,20 +120,24 @@ def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
 
 def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
     reads = ((workspace.folder / name, digest) for name, digest in record.reads.items())
-    return all(path.exists() and _digest_read(path) == digest for path, digest in reads) and (
+    return all(_digest_read(path) == digest for path, digest in reads) and (
         not record.digest or workspace.store.holds(record.digest)
     )
 
 
-def _run(workspace: Workspace, work: Work, log: Path) -> StageRecord:
+def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRecord:
     step, stage = work.step, work.step.stage
     root = Path(tempfile.mkdtemp(dir=workspace.scratch))
     output, scratch = root / "output", root / "scratch"
     output.mkdir()
     scratch.mkdir()
     destination = output / (format_named(stage.gives).filename if stage.gives else stage.kind)
-    worker = workspace.workers[workspace.toolchain(stage.toolchain)]
+    own = workspace.toolchain(stage.toolchain)
+    for toolchain in later.keys() - {own}:
+        workspace.workers.start_early(toolchain, later[toolchain])
+    worker = ready_worker(workspace, own, modules_for(step))
     with worker.child(modules_for(step), log) as child:
+        workspace.workers.start_early(own, later.get(own, ()))  # Sooner, it would delay the child.
         reply = child.call(
             f"{EXECUTE}:run_stage",
             step.gate.time_limit,
@@ -140,6 +151,7 @@ def _run(workspace: Workspace, work: Work, log: Path) -> StageRecord:
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
         )
     receipt = Receipt.model_validate(reply)
+    workspace.ledger.add("stages", receipt.seconds)
     wrote = not receipt.product.unchanged
     record = StageRecord(
         product=receipt.product,
@@ -155,8 +167,9 @@ def _run(workspace: Workspace, work: Work, log: Path) -> StageRecord:
 
 def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Description:
     format = format_named(str(step.stage.gives))
-    worker = workspace.workers[workspace.toolchain(format.toolchain)]
-    with worker.child([EXECUTE, format.describe], log) as child:
+    modules = (EXECUTE, format.describe)
+    worker = ready_worker(workspace, workspace.toolchain(format.toolchain), modules)
+    with worker.child(modules, log) as child:
         try:
             reply = child.call(
                 f"{EXECUTE}:describe", step.gate.time_limit, reader=format.describe, path=path

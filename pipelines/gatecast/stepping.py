@@ -1,22 +1,28 @@
 """Takes a model through a chain: each step's stage, and then its gate."""
 
+import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from gatecast import producing
 from gatecast.digests import digest_of
+from gatecast.faults import storage_error
 from gatecast.feeds import Feeds
+from gatecast.gate.ahead import Ahead
 from gatecast.gate.budget import budget_for
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.measure import run_gate
 from gatecast.gate.placement import place
+from gatecast.gate.report import Timing
 from gatecast.outcome import Outcome, State
 from gatecast.planning.drafts import reads_source
 from gatecast.planning.plan import Plan
-from gatecast.planning.steps import Step, Steps
-from gatecast.producing import Work, produce
+from gatecast.planning.steps import Chain, Step, Steps
+from gatecast.producing import Imports, Work, produce
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Traits
@@ -30,8 +36,10 @@ class Stepper:
         """Loads the source model."""
         self.plan, self.workspace = plan, workspace
         self._outcomes: dict[str, Outcome] = {}
+        self._verifying: Chain | None = None
+        self._ahead: Ahead | None = None
         load = plan.load.with_options(refresh=refresh)
-        early = partial(self._start_workers, load)
+        early = partial(self._imports_from, load)
         work = partial(produce, workspace, Work(load), log_of(workspace, load), early)
         produced = workspace.monitor.perform(load.id, work)
         assert produced.model
@@ -40,6 +48,19 @@ class Stepper:
         self.traits = produced.record.product.traits or Traits()
         self.warnings = produced.record.product.warnings
         self.feeds = Feeds(plan, workspace, self.source, self.traits)
+
+    @contextmanager
+    def looking_ahead(self, chain: Chain) -> Iterator[None]:
+        """While this chain's stages run, an idle core may prepare its `verify`."""
+        self._verifying = chain
+        try:
+            yield
+        finally:
+            ahead, self._verifying, self._ahead = self._ahead, None, None
+            if ahead:
+                ahead.drop()
+        if ahead:  # Not after an interrupt, which must not wait for an import.
+            ahead.finish()
 
     def attempt(self, target: str, steps: Steps) -> list[Outcome]:
         """The outcomes up to the first one that does not pass."""
@@ -68,13 +89,15 @@ class Stepper:
             return monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
         except GatecastError as error:
             return replace(outcome, error=error)
+        except OSError as error:
+            return replace(outcome, error=storage_error(error, self.workspace.store.root))
 
     def _stage(self, outcome: Outcome, origin: Artifact) -> Outcome:
         step, state = outcome.step, outcome.before
         feed = self.feeds.calibration if step.options.reads_data else None
         source = {"source": origin.digest} if reads_source(step.stage) else {}
         work = Work(step, state.model, feed, {**state.sides, **source})
-        produced = produce(self.workspace, work, outcome.log, partial(self._start_workers, step))
+        produced = produce(self.workspace, work, outcome.log, partial(self._on_miss, step))
         if produced.model is None:
             state = replace(state, sides={**state.sides, step.kind: str(produced.record.digest)})
         elif produced.model.digest != state.model.digest:
@@ -99,8 +122,14 @@ class Stepper:
             budget_for(step, earlier, baseline, model, self.traits.classifier),
             evaluation or self.feeds.calibration,
             evaluation=bool(evaluation),
+            inspect=not step.serves,
         )
+        comparison, began = replace(comparison, passed=self._passed(comparison)), time.monotonic()
+        if self._ahead and baseline.digest == self.source.digest and comparison.budget.lossy:
+            with self.workspace.ledger.charging("gates"):
+                self._ahead.finish()
         report, cached = run_gate(self.workspace, comparison, outcome.log)
+        outcome = replace(outcome, gate_seconds=0 if cached else time.monotonic() - began)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         model = model.model_copy(update={"signature": expected})
         after = State(
@@ -113,8 +142,38 @@ class Stepper:
             outcome, after=after, comparison=comparison, report=report, timing_cached=cached
         )
 
-    def _start_workers(self, current: Step) -> None:
-        """While one toolchain works, the others that the plan needs make their imports."""
+    def _passed(self, comparison: Comparison) -> tuple[Timing, ...]:
+        return tuple(
+            timing
+            for earlier in self._outcomes.values()
+            if earlier.report and earlier.comparison and comparison.repeats(earlier.comparison)
+            for timing in earlier.report.timings
+            if timing.decision == "pass"
+        )
+
+    def _on_miss(self, step: Step) -> Imports:
+        chain, self._verifying = self._verifying, None
+        if chain and (comparison := self._foreseen(chain)):
+            log = log_of(self.workspace, self.plan.load)
+            self._ahead = Ahead(self.workspace, comparison, log)
+        return self._imports_from(step)
+
+    def _foreseen(self, chain: Chain) -> Comparison | None:
+        """The source's side of `verify`, where that is worth starting on and has a bounded cost."""
+        source, plan = self.source, self.plan
+        place = next((n for n, step in enumerate(chain.steps) if step.kind == "verify"), None)
+        ready = plan.calibration and plan.calibration.kind in ("images", "arrays")
+        if place is None or not ready or plan.evaluation:
+            return None
+        verify, earlier = chain.steps[place], chain.steps[:place]
+        budget = budget_for(verify, earlier, source, source, self.traits.classifier)
+        if not budget.lossy or budget.settings.outputs == "off":
+            return None
+        comparison = Comparison(source, source, source.signature, budget, self.feeds.calibration)
+        return comparison if comparison.has_room else None
+
+    def _imports_from(self, current: Step) -> Imports:
+        """All that the plan needs from this step on."""
         workspace, wanted = self.workspace, defaultdict[Toolchain, list[str]](list)
         for chain in self.plan.chains:
             ids = [step.id for step in chain.steps]
@@ -124,8 +183,7 @@ class Stepper:
                 if step.stage.gives:
                     where = place(workspace, step.stage.gives, step.gate.runtime)
                     wanted[where.toolchain] += where.modules
-        for toolchain in wanted.keys() - {workspace.toolchain(current.stage.toolchain)}:
-            workspace.workers.start_early(toolchain, wanted[toolchain])
+        return wanted
 
 
 def log_of(workspace: Workspace, step: Step, target: str = "source") -> Path:

@@ -1,11 +1,13 @@
 """The calls that a measuring worker answers. It holds one model for its whole life."""
 
+import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gatecast_stages import meters
+from gatecast_stages import decoded, meters
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import resolve
 from gatecast_stages.encoding import decode, encode
@@ -24,6 +26,7 @@ class _Held:
     inputs: list[Array]
     runner: Runner
     bytes_before: int
+    pending: deque[Entry]
 
 
 _held = _Held()
@@ -68,18 +71,33 @@ def profile() -> list[Layer]:
     return _held.runner.profile(_held.inputs)
 
 
-def record(feed: Feed, limit: int | None, sizes: list[dict[str, int]], destination: Path) -> None:
-    """Save the outputs on up to `limit` held-aside samples, or on all, and then at each size."""
+def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]], kept: Path) -> None:
+    """Set what is recorded: up to `limit` held-aside samples, or all, and then one at each size."""
     samples = Samples(feed)
-    entries = list(samples) if limit is None else samples.held_aside(limit)
-    entries += [samples.sized(dims) for dims in sizes if dims]
-    signature = _held.model.signature
+    _held.pending = deque(samples if limit is None else decoded.held_aside(feed, limit, kept))
+    _held.pending += [samples.sized(dims) for dims in sizes if dims]
 
-    def outputs(runner: Runner, entry: Entry) -> list[Array]:
-        return decode(runner.run(encode(entry.load(), signature.inputs)), signature.outputs)
 
-    with destination.open("wb") as file:
-        results = map_with_runners(outputs, _held.runner, entries)
+def record_for(seconds: float, destination: Path) -> bool:
+    """Append outputs for a while, in one thread. Says whether samples are left."""
+    deadline, pending = time.monotonic() + seconds, _held.pending
+    with destination.open("ab") as file:
+        while pending and time.monotonic() < deadline:
+            entry = pending.popleft()
+            write_outputs(file, _outputs(_held.runner, entry), entry.label)
+    return bool(pending)
+
+
+def record(destination: Path) -> None:
+    """Append the outputs on all the samples that are left."""
+    entries, _held.pending = _held.pending, deque()
+    with destination.open("ab") as file:
+        results = map_with_runners(_outputs, _held.runner, entries)
         for done, (entry, arrays) in enumerate(zip(entries, results, strict=True), 1):
             write_outputs(file, arrays, entry.label)
             report_progress(done, len(entries))
+
+
+def _outputs(runner: Runner, entry: Entry) -> list[Array]:
+    signature = _held.model.signature
+    return decode(runner.run(encode(entry.load(), signature.inputs)), signature.outputs)

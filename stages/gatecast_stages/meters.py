@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
 
 def seconds_waiting(task: str | int = "thread-self") -> float:
     """How long a thread has been ready to run while others had its core. Only Linux says."""

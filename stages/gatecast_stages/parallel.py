@@ -1,18 +1,16 @@
 """Runs a model over many samples on every core, in constant memory."""
 
-import os
 import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from gatecast_stages.meters import CORES
 from gatecast_stages.runner import Runner
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_with_runners(

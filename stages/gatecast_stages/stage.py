@@ -102,6 +102,8 @@ class Receipt(Frozen):
     product: Product
     seconds: float
     reads: list[Path]
+    variables: tuple[str, ...] = ()
+    """The environment variables that the user's code looked at."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,21 @@
 """What a gate is asked, and what it sees before any of it is judged."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from gatecast.gate.budget import Budget
 from gatecast.gate.report import Timing
 from gatecast.gate.sizes import sizes_for
 from gatecast_stages.artifact import Artifact, Signature
 from gatecast_stages.measurements import Execution, Layer, Loaded
+from gatecast_stages.meters import CORES
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.verification import Fidelity
+
+FLOAT_SAMPLES = 4
+"""A float conversion is right or wrong on any input, so a few are enough."""
+LARGE_BYTES = 500_000_000
+"""Loading takes several times a model's size for a moment, so larger ones take turns."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,41 @@ class Comparison:
     """Whether the feed is evaluation data, which is read whole."""
     own_inputs: bool = False
     """Whether the candidate takes other inputs, which are then generated for it."""
+    passed: tuple[Timing, ...] = ()
+    """Timings that these two models have passed at an earlier gate of this run."""
+    inspect: bool = True
+    """Whether a gate that passes also notes what the runtime executes."""
+
+    @property
+    def samples(self) -> int | None:
+        """On how many the outputs are compared, at most. None stands for all."""
+        few = self.budget.settings.samples if self.budget.lossy else FLOAT_SAMPLES
+        return None if self.evaluation else few
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the machine can afford one more process with one of these models in it."""
+        settings = self.budget.settings
+        elsewhere = settings.runtime.provider or settings.runtime.android
+        large = max(self.baseline.size_bytes, self.candidate.size_bytes) > LARGE_BYTES
+        return 2 * max(settings.threads) <= CORES and not elsewhere and not large
+
+    def repeats(self, earlier: Self) -> bool:
+        """Whether both time the same two models in the same way, whatever their budgets."""
+
+        def conditions(one: Self) -> tuple[object, ...]:
+            models = (one.baseline.digest, one.candidate.digest, one.expected)
+            return *models, one.budget.latency, one.budget.settings.runtime, bool(one.feed.path)
+
+        return conditions(self) == conditions(earlier)
+
+    def passed_timing(self, threads: int, dims: dict[str, int]) -> Timing | None:
+        """A pass holds for any budget that is no tighter."""
+        for timing in self.passed:
+            limit = self.budget.ratio_limit(timing.baseline_ms / 1000)
+            if (timing.threads, timing.dims) == (threads, dims) and timing.max_ratio <= limit:
+                return timing.model_copy(update={"max_ratio": limit})
+        return None
 
     @property
     def sizes(self) -> list[dict[str, int]]:

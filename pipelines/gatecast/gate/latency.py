@@ -63,6 +63,13 @@ def decide(
     return None
 
 
+def looks_slow(rounds: Sequence[Round], limit: float) -> bool:
+    """Whether a first epoch has said all that it can, since a rejection would need a second."""
+    least = min(candidate / baseline for baseline, candidate in rounds)
+    unanimous = len(rounds) >= ROUNDS_TO_VOTE and limit < least <= limit * BEYOND_LUCK
+    return unanimous or estimate(rounds)[1] > limit
+
+
 def is_gross(rounds: Sequence[Round], limit: float) -> bool:
     """Whether a few rounds say enough, for a model too slow to be given many."""
     return len(rounds) >= 3 and all(second > GROSS * limit * first for first, second in rounds)

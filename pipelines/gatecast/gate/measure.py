@@ -12,6 +12,7 @@ from gatecast.gate.outputs import metric_unchanged
 from gatecast.gate.placement import place
 from gatecast.gate.report import GateReport
 from gatecast.gate.subject import Subject, SubjectError
+from gatecast.importing import ready_worker
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
@@ -33,6 +34,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         comparison.budget.model_dump_json(),
         comparison.feed.identity,
         comparison.evaluation,
+        comparison.inspect,
         digest_code([__name__]),
     )
     shelf = f"measurements/{machine.fingerprint()}"
@@ -41,7 +43,9 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     stored = workspace.store.read(shelf, key, GateReport) if reuse else None
     if stored and metric_unchanged(stored.fidelity, workspace.folder):
         return stored, True
-    with baseline, candidate:
+    for side in (baseline, candidate):
+        ready_worker(workspace, side.where.toolchain, side.where.modules)
+    with workspace.ledger.charging("gates"), baseline, candidate:
         try:
             seen = Observer(baseline, candidate, comparison).observe()
         except SubjectError as error:

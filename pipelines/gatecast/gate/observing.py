@@ -6,14 +6,13 @@ from contextlib import suppress
 from functools import partial
 
 from gatecast import machine
-from gatecast.gate.comparison import Comparison, Observations, Side
+from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
 from gatecast.gate.report import Timing
 from gatecast.gate.subject import Subject, SubjectError
 from gatecast.gate.timing import time_pair
 from gatecast_stages.measurements import Loaded
+from gatecast_stages.samples.feed import Feed
 
-FLOAT_SAMPLES = 4
-"""A float conversion is right or wrong on any input, so a few are enough."""
 GRACE_SECONDS = 1.5
 """How long after its budget a model is still waited for, so that a near miss gets a figure."""
 DEVICE_SECONDS = 120
@@ -41,8 +40,10 @@ class Observer:
                 self._move_to(budget.settings.threads[0], self._comparison.sizes[0])
             for threads in budget.settings.threads if budget.latency != "off" else ():
                 for dims in self._comparison.sizes:
-                    with machine.quiet():
-                        seen.timings.append(self.time(threads, dims))
+                    known = self._comparison.passed_timing(threads, dims)
+                    with machine.working() if known else machine.quiet():
+                        self._move_to(threads, dims)
+                        seen.timings.append(known or self.time(threads, dims))
             with machine.working():
                 self._compare_outputs()
                 self._look_inside()
@@ -71,8 +72,14 @@ class Observer:
         sides = list(zip(self._both, self._comparison.feeds(dims), strict=True))
         for side, _ in random.sample(sides, 2):
             side.stop()
-        for side, feed in random.sample(sides, 2):
-            side.start(threads, feed, dims)
+        (first, its_feed), (second, feed) = random.sample(sides, 2)
+        first.spawn()
+        second.spawn()
+        with first.meanwhile(partial(first.load, threads, its_feed, dims)) as loading:
+            if not self._comparison.has_room:
+                loading.result()
+            second.load(threads, feed, dims)
+        loading.result()
         self._share_a_core(threads)
 
     def _share_a_core(self, threads: int) -> None:
@@ -87,24 +94,52 @@ class Observer:
         """Have both models loaded with these threads, and called once at this size."""
         if self._at == (threads, dims):
             return
-        fresh = not self._at or self._at[0] != threads
+        (baseline, candidate), seen = self._both, self._seen
         feeds = self._comparison.feeds(dims)
-
-        def first_call(index: int) -> Loaded:
-            side, seen = self._both[index], (self._seen.before, self._seen.after)[index]
-            feed = feeds[index]
-            loaded = side.start(threads, feed, dims) if fresh else side.resize(feed, dims)
-            seen.loaded = seen.loaded or loaded
-            return loaded
-
-        candidate, before = self._both[1], first_call(0)
-        if self._budget.latency == "enforce":
-            allowed = self._budget.cold_start_limit(before.seconds) + GRACE_SECONDS
-            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
-        after = first_call(1)
+        if self._at and self._at[0] == threads:
+            self._expect(baseline.resize(feeds[0], dims).seconds)
+            after = candidate.resize(feeds[1], dims)
+        else:
+            after = self._start(threads, feeds, dims)
+        seen.after.loaded = seen.after.loaded or after
         if candidate.patience:
             candidate.patience += 2 * after.call_seconds
         self._at = (threads, dims)
+
+    def _start(self, threads: int, feeds: tuple[Feed, Feed], dims: dict[str, int]) -> Loaded:
+        """Both in fresh processes, side by side if there is room. Gives the candidate's start."""
+        (baseline, candidate), seen = self._both, self._seen.before
+        load = partial(candidate.load, threads, feeds[1], dims)
+
+        def load_baseline() -> float:
+            loaded = baseline.load(threads, feeds[0], dims)
+            seen.loaded = seen.loaded or loaded
+            return loaded.seconds
+
+        baseline.spawn()
+        candidate.spawn()
+        if not self._comparison.has_room:
+            self._expect(load_baseline())
+            return load()
+        least = self._expect(0)
+        with candidate.meanwhile(load) as loading:
+            seconds = load_baseline()
+        allowed = self._expect(seconds)
+        try:
+            return loading.result()
+        except SubjectError as error:
+            if not error.hung or allowed == least:
+                raise
+        candidate.spawn()  # The baseline was slow to load too, so it had a right to more time.
+        return load()
+
+    def _expect(self, baseline_seconds: float) -> float | None:
+        """Set how long the candidate is waited for, given what the baseline's start took."""
+        candidate = self._both[1]
+        if self._budget.latency == "enforce":
+            allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
+            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
+        return candidate.patience
 
     def _compare_outputs(self) -> None:
         budget, comparison, slowest = self._budget, self._comparison, self._seen.slowest
@@ -113,10 +148,7 @@ class Observer:
         rejected_after = slowest.candidate_ms / 1000 if slowest and binding else 0
         if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
             return
-        feed, limit = (
-            comparison.feeds(comparison.sizes[0])[0],
-            None if comparison.evaluation else few,
-        )
+        feed, limit = comparison.feeds(comparison.sizes[0])[0], comparison.samples
         expected, found = (side.outputs(feed, limit, comparison.sizes) for side in self._both)
         self._seen.fidelity = self._both[1].compare(expected, found, budget.verify)
 
@@ -128,7 +160,9 @@ class Observer:
             self._move_to(slowest.threads, slowest.dims)
         for subject, side in zip(self._both, (seen.before, seen.after), strict=True):
             with suppress(SubjectError):
-                if slowest or (side is seen.after and not budget.verify):
+                if slowest or (
+                    side is seen.after and self._comparison.inspect and not budget.verify
+                ):
                     side.execution = subject.execution()
                 if slowest:
                     side.layers = subject.profile()

@@ -1,19 +1,25 @@
 """One model, loaded in a disposable process of its own."""
 
-from collections.abc import Collection
-from contextlib import ExitStack
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gatecast.digests import digest_of
+from gatecast.faults import MachineError
 from gatecast.gate.placement import BENCH, Placement
-from gatecast.workers import TimeLimitError
+from gatecast.workers import Child, TimeLimitError
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 from gatecast_stages.measurements import Execution, Layer, Loaded
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.verification import Fidelity, VerifyOptions
+
+T = TypeVar("T")
+Sizes = list[dict[str, int]]
 
 
 class SubjectError(StageError):
@@ -31,6 +37,7 @@ class Subject:
         self.model, self.where = model, where
         self._workspace, self._log, self._seconds = workspace, log, seconds
         self._process = ExitStack()
+        self._child: Child | None = None
         self.patience: float | None = None
         """How long the model may take over one call before it is stopped."""
         self.peak_bytes: int | None = None
@@ -44,15 +51,34 @@ class Subject:
     def stop(self) -> None:
         self._process.close()
 
-    def start(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
-        """Load the model in a fresh process, and call it once."""
+    def abandon(self) -> None:
+        """Kill its process, from any thread. A call in progress fails."""
+        if self._child:
+            self._child.abandon()
+
+    def spawn(self) -> None:
+        """Give it a fresh process. This takes the machine's lock, which no later call does."""
         self.stop()
         worker = self._workspace.workers[self.where.toolchain]
         self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
+
+    def load(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
+        """Load the model, and call it once."""
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         update = {"threads": threads, "signature": self.model.signature}
         settings = self.where.settings.model_copy(update=update)
         return self._loaded("load", runner=self.where.runner, settings=settings)
+
+    @contextmanager
+    def meanwhile(self, call: Callable[[], T]) -> Iterator[Future[T]]:
+        """Make one of its calls in another thread. It has ended when the block has."""
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield (future := pool.submit(call))
+                wait([future])
+            except BaseException:
+                self.abandon()
+                raise
 
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
@@ -70,19 +96,29 @@ class Subject:
     def profile(self) -> list[Layer]:
         return [Layer.model_validate(layer) for layer in self._call(f"{BENCH}:profile")]
 
-    def outputs(self, feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -> Path:
+    def outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> Path:
         """A file of outputs. One model is a side of several gates, and is run for the first."""
-        where = (self.where.identity, self.where.settings.model_dump_json())
-        key = digest_of(self.model.identity, where, feed.identity, limit, sizes)
-        path = self._workspace.scratch / f"outputs-{key}"
-        if not path.exists():
-            partial = path.with_suffix(".partial")
-            # Each sample reports progress. Before the first, the data has to be listed and hashed.
-            patience = self.patience and 3 * self.patience + 30
-            arguments = {"feed": feed, "limit": limit, "sizes": sizes, "destination": partial}
-            self._call(f"{BENCH}:record", patience, **arguments)
-            partial.rename(path)
-        return path
+        if not self.has_outputs(feed, limit, sizes):
+            self.begin_outputs(feed, limit, sizes)
+            self.end_outputs()
+        return self._outputs_file(feed, limit, sizes)
+
+    def has_outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> bool:
+        return self._outputs_file(feed, limit, sizes).exists()
+
+    def begin_outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> None:
+        self._recording = self._outputs_file(feed, limit, sizes)
+        self._unfinished = self._recording.with_suffix(f".{uuid.uuid4().hex}")
+        kept = self._workspace.scratch / f"samples-{digest_of(feed.identity, limit)}"
+        self._record("choose_samples", feed=feed, limit=limit, sizes=sizes, kept=kept)
+
+    def continue_outputs(self, seconds: float) -> bool:
+        """For about so long, on one core. Says whether any are left."""
+        return bool(self._record("record_for", seconds=seconds, destination=self._unfinished))
+
+    def end_outputs(self) -> None:
+        self._record("record", destination=self._unfinished)
+        self._unfinished.rename(self._recording)
 
     def compare(self, baseline: Path, candidate: Path, verify: VerifyOptions | None) -> Fidelity:
         names = [spec.name for spec in self.model.signature.outputs]
@@ -92,6 +128,16 @@ class Subject:
         )
         return Fidelity.model_validate(reply)
 
+    def _outputs_file(self, feed: Feed, limit: int | None, sizes: Sizes) -> Path:
+        where = (self.where.identity, self.where.settings.model_dump_json())
+        key = digest_of(self.model.identity, where, feed.identity, limit, sizes)
+        return self._workspace.scratch / f"outputs-{key}"
+
+    def _record(self, function: str, **arguments: object) -> Any:
+        # Each sample reports progress. Before the first, the data has to be listed and hashed.
+        patience = self.patience and 3 * self.patience + 30
+        return self._call(f"{BENCH}:{function}", patience, **arguments)
+
     def _loaded(self, function: str, **arguments: object) -> Loaded:
         reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)
         loaded = Loaded.model_validate(reply)
@@ -100,8 +146,11 @@ class Subject:
         return loaded
 
     def _call(self, function: str, patience: float | None = None, /, **arguments: object) -> Any:
+        assert self._child
         self._child.patience = patience
         try:
             return self._child.call(function, self._seconds, **arguments)
+        except MachineError:
+            raise
         except StageError as error:
             raise SubjectError(self, str(error), isinstance(error, TimeLimitError)) from None

@@ -58,7 +58,7 @@ def time_pair(
         out_of_time = elapsed > patience and len(rounds) >= MIN_ROUNDS_ALLOWED
         if decision := latency.decide(epochs, limit, out_of_time, renewable=bool(renew)):
             return _timing(epochs, warm, limit, decision)
-        wants_confirming = len(epochs) == 1 and latency.estimate(rounds)[1] > limit
+        wants_confirming = len(epochs) == 1 and latency.looks_slow(rounds, limit)
         lasted = elapsed - epoch_began > max(EPOCH_SECONDS, 2 * renewal)
         if renew and (wants_confirming or (lasted and len(epochs[-1]) >= EPOCH_ROUNDS)):
             start = clock()
