@@ -1,7 +1,8 @@
 """A model as it passes from stage to stage."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -43,6 +44,16 @@ class Signature(Frozen):
     def free_dims(self) -> tuple[str, ...]:
         names = (dim for spec in self.inputs for dim in spec.shape if isinstance(dim, str))
         return tuple(dict.fromkeys(names))
+
+    def with_output_scales(self, scales: Sequence[tuple[float, float] | None]) -> Self:
+        """Each is a step and a zero point. Raw integers around -128 would all look alike."""
+        outputs = (
+            spec.model_copy(update={"encoding": Encoding(scale=(1 / s[0],), offset=(s[1],))})
+            if s and "int" in spec.dtype
+            else spec
+            for spec, s in zip(self.outputs, scales, strict=True)
+        )
+        return self.model_copy(update={"outputs": tuple(outputs)})
 
 
 class ImageSteps(Frozen):
@@ -101,6 +112,10 @@ class Description(Frozen):
     quantized: bool = False
     """Whether any weight or activation is held in fewer than 32 bits."""
     session: Session | None = None
+    inner_ops: int = 0
+    """How many more ops there are in the bodies of loops and branches."""
+    refusals: dict[str, dict[str, int]] = Field(default_factory=dict)
+    """For each kind of device or delegate, the ops that it would not take, by type."""
 
 
 class Artifact(Description):

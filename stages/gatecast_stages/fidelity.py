@@ -36,8 +36,13 @@ def _read_outputs(path: Path, names: list[str]) -> Iterator[tuple[int | None, di
 
 
 def compare(
-    baseline: Path, candidate: Path, names: list[str], verify: VerifyOptions | None = None
+    baseline: Path,
+    candidate: Path,
+    names: list[str],
+    verify: VerifyOptions | None = None,
+    probes: int = 0,
 ) -> Fidelity:
+    """The last `probes` records are one sample again, at each size of the free dimensions."""
     tallies = {name: Tally() for name in names}
     samples = 0
     reads: set[Path] = set()
@@ -52,7 +57,7 @@ def compare(
             if all(tally.shapes_match and tally.finite for tally in tallies.values()):
                 scorer.add(expected, found, label)
     return Fidelity(
-        samples=samples,
+        samples=samples - probes,
         outputs={name: tally.result() for name, tally in tallies.items()},
         scores=scorer.scores(),
         chance=scorer.chance(),

@@ -52,11 +52,9 @@ def in_real_numbers(
 
 
 def _scaled(spec: TensorSpec, own: Scale, terms: Scale) -> TensorSpec:
-    if own == terms:
-        return spec
     factor, axes = terms[0] / own[0], spec.encoding.axes if spec.encoding else None
     encoding = Encoding(axes=axes, scale=(factor,), offset=(own[1] - terms[1] * factor,))
-    return spec.model_copy(update={"encoding": encoding})
+    return spec.model_copy(update={"encoding": encoding if axes or own != terms else None})
 
 
 def _counterpart(source: TensorSpec, found: TensorSpec) -> TensorSpec:
@@ -67,5 +65,6 @@ def _counterpart(source: TensorSpec, found: TensorSpec) -> TensorSpec:
     if len(source.shape) == 4 and pattern(source.shape) != pattern(found.shape):
         for axes in _LAYOUTS:
             if pattern(shape := tuple(source.shape[axis] for axis in axes)) == pattern(found.shape):
-                return renamed.model_copy(update={"shape": shape, "encoding": Encoding(axes=axes)})
+                encoding = (source.encoding or Encoding()).model_copy(update={"axes": axes})
+                return renamed.model_copy(update={"shape": shape, "encoding": encoding})
     return renamed

@@ -8,6 +8,7 @@ from gatecast.gate import matching
 from gatecast.gate.comparison import Side
 from gatecast.gate.matching import family, short_name
 from gatecast.gate.report import Diagnosis, Pair, Timing
+from gatecast_stages.artifact import Description
 from gatecast_stages.measurements import Execution
 
 LAYERS_SHOWN = 20
@@ -24,7 +25,8 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
     second = matching.scaled(after.layers, timing.baseline_ms * timing.ratio)
     op_types = sorted(matching.by_op_type(first, second), key=lambda pair: -pair.added_ms)
     layers = matching.by_layer(first, second)
-    findings = (*_findings(_executed(before), _executed(after)), *_changed_kind(layers))
+    growth = _growth(before, after, _executed(before), _executed(after))
+    findings = (*_findings(_executed(before), _executed(after), growth), *_changed_kind(layers))
     overall = (
         f"the model takes {timing.ratio:.2f} times as long{timing.condition}, "
         f"and may take {timing.max_ratio:.2f}"
@@ -43,13 +45,26 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
         suspect=suspect.after.type,
     )
     cost = f"{suspect.after.ms:.3g} ms{against}{_mostly(suspect, layers)}"
-    return f"{what} ({cost}): {overall}", evidence
+    return f"{what} ({cost}){growth and f', and {growth}'}: {overall}", evidence
 
 
 def of_graphs(before: Side, after: Side) -> Diagnosis:
     """For a model that could not be profiled."""
-    graphs = (Execution(ops=side.model.ops) for side in (before, after))
-    return Diagnosis(findings=tuple(_findings(*graphs)))
+    was, now = (Execution(ops=side.model.ops) for side in (before, after))
+    return Diagnosis(findings=tuple(_findings(was, now, _growth(before, after, was, now))))
+
+
+def refusal_warnings(model: Description) -> list[str]:
+    """What a user should know before they deploy the model on other hardware."""
+    return [f"{who} would refuse {_listed(ops)}" for who, ops in model.refusals.items()]
+
+
+def _growth(before: Side, after: Side, was: Execution, now: Execution) -> str:
+    old, inner = sum(was.ops.values()) + before.model.inner_ops, after.model.inner_ops
+    if not was.ops or (new := sum(now.ops.values()) + inner) < GROWTH * old:
+        return ""
+    looped = f", {inner} of them in loops or branches" if inner > before.model.inner_ops else ""
+    return f"the graph grew from {old} to {new} ops{looped}"
 
 
 def _executed(side: Side) -> Execution:
@@ -101,7 +116,7 @@ def _mostly(suspect: Pair, layers: Sequence[Pair]) -> str:
     )
 
 
-def _findings(before: Execution, after: Execution) -> Iterator[str]:
+def _findings(before: Execution, after: Execution, growth: str) -> Iterator[str]:
     if after.outside and (after.outside, after.partitions) != (before.outside, before.partitions):
         was = f", against {before.partitions} before" if before.delegate else ""
         yield (
@@ -121,8 +136,8 @@ def _findings(before: Execution, after: Execution) -> Iterator[str]:
         had[family(name)] += count
     gained = {name: count - had[family(name)] for name, count in after.ops.items()}
     gained = {name: count for name, count in gained.items() if count > 0}
-    if (total := sum(after.ops.values())) >= GROWTH * had.total():
-        yield f"the graph grew from {had.total()} to {total} ops, by {_listed(gained)}"
+    if growth:
+        yield f"{growth}, by {_listed(gained)}" if gained else growth
     if added := sum(count for name, count in gained.items() if family(name) == "transpose"):
         yield f"transposes went from {had['transpose']} to {had['transpose'] + added}"
 

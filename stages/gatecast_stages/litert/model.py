@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from gatecast_stages import port_scales
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.refusals import refusals
 from gatecast_stages.source_signature import free_dim_name
 
 _KINDS: dict[str, Kind] = {
@@ -21,7 +23,13 @@ _KINDS: dict[str, Kind] = {
 
 def describe(path: Path) -> Description:
     model = Flatbuffer.read(path)
-    return graph_of(model).describe(signature_of(model))
+    graph, signature = graph_of(model), signature_of(model)
+    if any("int" in spec.dtype for spec in signature.outputs):
+        signature = signature.with_output_scales(port_scales.of_litert(path)["outputs"])
+    others = (subgraph for subgraph in model.model.subgraphs if subgraph is not model.subgraph)
+    inner = sum(len(subgraph.operators or ()) for subgraph in others)
+    more = {"inner_ops": inner, "refusals": refusals(graph)}
+    return graph.describe(signature).model_copy(update=more)
 
 
 def signature_of(model: Flatbuffer) -> Signature:

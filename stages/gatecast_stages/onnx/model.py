@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
 
+from gatecast_stages import port_scales
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
@@ -47,9 +48,18 @@ def read_for_editing(path: Path) -> ir.Model:
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.RemoveInitializersFromInputsPass()(model)
     passes.TopologicalSortPass()(model)
+    for node in filter(renames_a_weight, model.graph):
+        ir.convenience.replace_all_uses_with(node.outputs, node.inputs)  # type: ignore[arg-type]
+        model.graph.remove(node, safe=True)
     passes.NameFixPass()(model)
     passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     return model
+
+
+def renames_a_weight(node: ir.Node) -> bool:
+    """PyTorch's tracing exporter stores equal weights once, and gives the others an Identity."""
+    source = node.inputs[0] if node.op_type == "Identity" else None
+    return bool(source and source.is_initializer()) and not node.outputs[0].is_graph_output()
 
 
 def write(model: ir.Model, path: Path) -> None:
@@ -90,7 +100,11 @@ def add_constant(model: ir.Model, name: str, array: NDArray[Any]) -> ir.Value:
 
 def describe(path: Path) -> Description:
     model = read(path)
-    return graph_of(model).describe(signature_of(model))
+    graph, signature = graph_of(model), signature_of(model)
+    if any("int" in spec.dtype for spec in signature.outputs):
+        signature = signature.with_output_scales(port_scales.of_onnx(path)["outputs"])
+    inner = sum(node.op_type != "Constant" for body in model.graph.subgraphs() for node in body)
+    return graph.describe(signature).model_copy(update={"inner_ops": inner})
 
 
 def signature_of(model: ir.Model) -> Signature:

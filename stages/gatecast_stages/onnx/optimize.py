@@ -1,26 +1,37 @@
 """The `optimize` stage: constant folding and the usual fusions, by onnxslim."""
 
 import sys
+from collections import Counter
 
 import onnx
 import onnx_ir as ir
 import onnxslim
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.onnx.model import is_large, read, write
+from gatecast_stages.onnx.model import is_large, read, renames_a_weight, write
 from gatecast_stages.onnx.proto import through_proto
 from gatecast_stages.options import OptimizeOptions
-from gatecast_stages.stage import Job
+from gatecast_stages.stage import Job, Product
 
 
-def run(job: Job[OptimizeOptions]) -> None:
+def run(job: Job[OptimizeOptions]) -> Product:
     source = read(job.model.path)
-    passes.RemoveInitializersFromInputsPass()(source)
+    # The runtime folds no weight that a caller could replace.
+    frozen = passes.RemoveInitializersFromInputsPass()(source).modified
     model = through_proto(source, _slim)
     if is_large(model):
         _fold_weights(model)
     _restore_inputs(model.graph, source.graph)
+    if not frozen and _substance(model) == _substance(source):
+        return Product(unchanged=True)  # New bytes would only cost a hash and a gate.
     write(model, job.destination)
+    return Product()
+
+
+def _substance(model: ir.Model) -> Counter[str]:
+    """The ops by type, but for those that every runtime and editor drops as it loads a model."""
+    nodes = (node for node in model.graph.all_nodes() if not renames_a_weight(node))
+    return Counter(node.op_type for node in nodes if node.op_type != "Constant")
 
 
 def _slim(proto: onnx.ModelProto) -> onnx.ModelProto:
