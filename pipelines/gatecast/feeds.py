@@ -22,6 +22,11 @@ _GENERATE = "gatecast_stages.samples.generator:run"
 _PROCESS = "gatecast_stages.pytorch.processing:run"
 
 
+def processing_toolchain(plan: Plan) -> str:
+    """Tokenizers need no PyTorch, so it is used only where the source needs it anyway."""
+    return "torch" if plan.load.stage.toolchain == "torch" else "processors"
+
+
 class Feeds:
     def __init__(self, plan: Plan, workspace: Workspace, source: Artifact, traits: Traits) -> None:
         self._workspace = workspace
@@ -91,7 +96,8 @@ class Feeds:
             )
         trust = self._plan.project.config.trust
         options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
-        return self._prepare(_PROCESS, "torch", options, feed, None if processor else self._source)
+        model = None if processor else self._source
+        return self._prepare(_PROCESS, processing_toolchain(self._plan), options, feed, model)
 
     def _prepare(
         self,

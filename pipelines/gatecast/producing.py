@@ -16,6 +16,7 @@ from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import format_named
+from gatecast_stages.environment import digest_variable
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.samples.feed import Feed
@@ -36,6 +37,8 @@ class StageRecord(Frozen):
     size_bytes: int
     reads: dict[str, str]
     """The digests of files and listings outside the store, by relative path where that can be."""
+    variables: dict[str, str]
+    """The digests of the environment variables that the user's code looked at."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         size_bytes=sum(file.stat().st_size for file in files_in(output)),
         digest=workspace.store.add(output) if wrote else None,
         reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
+        variables={name: digest_variable(name) for name in receipt.variables},
     )
     shutil.rmtree(root)
     return record

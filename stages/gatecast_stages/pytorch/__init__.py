@@ -22,6 +22,7 @@ def _source(name: str, *, suffixes: tuple[str, ...] = (), marker: str | None = N
 
 DECLARATIONS = (
     Lock("torch"),
+    Lock("processors"),
     Format(
         name="pytorch",
         filename="model.json",
