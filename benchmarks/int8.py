@@ -38,9 +38,9 @@ TUNED_ON = (
     "efficientnet_b3.ra2_in1k",
 )
 HELD_OUT = (
-    "regnety_004.pycls_in1k",
-    "mnasnet_100.rmsp_in1k",
-    "ghostnet_100.in1k",
+    "regnety_002.pycls_in1k",
+    "inception_v3.tv_in1k",
+    "deit_tiny_patch16_224.fb_in1k",
     "densenet121.ra_in1k",
     "convnext_atto.d2_in1k",
 )

@@ -10,6 +10,7 @@ from onnx_ir.passes import common as passes
 from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale
 from gatecast_stages.onnx.layers import add_rescale, read_layer, write_layer
 from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
+from gatecast_stages.onnx.rounded import weight_levels
 from gatecast_stages.quantization.options import QuantizeOptions
 
 _OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
@@ -47,7 +48,7 @@ class OnnxEditor(Editor):
         return quantize(self.model, self.graph, recipe, destination)
 
     def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
-        return 64 if options.guards_saturation and op.kind != "depthwise" else 127
+        return weight_levels(op.kind == "depthwise", options)
 
     def layer(self, op: Op) -> Layer | None:
         return read_layer(self._nodes[op.name])

@@ -4,14 +4,14 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Layer, Rescale
-from gatecast_stages.onnx.model import add_constant, constant_of
+from gatecast_stages.onnx.model import add_constant, constant_of, values_of
 
 
 def read_layer(node: ir.Node) -> Layer | None:
     if node.op_type not in ("Conv", "Gemm"):
         return None
     parameters = [constant_of(value) for value in node.inputs[1:] if value]
-    arrays = [tensor.numpy() for tensor in parameters if tensor is not None]
+    arrays = [values_of(tensor) for tensor in parameters if tensor is not None]
     if len(arrays) < len(parameters) or arrays[0].dtype != np.float32:
         return None
     weights, settings = arrays[0], node.attributes

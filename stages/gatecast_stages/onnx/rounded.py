@@ -1,0 +1,111 @@
+"""The grids of a static model, and its constants as integers on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from gatecast_stages.onnx.model import add_constant, constant_of, values_of
+from gatecast_stages.onnx.weights import output_axis
+from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.runner import Array
+
+_LARGEST_BIAS = 2**30
+"""Half of the accumulator, whose other half is for the products."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    step: Array
+    zero: Array
+    axis: int | None = None
+    """Where each channel has a step of its own."""
+
+
+def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
+    """The depthwise kernels widen before they add, so their weights can keep all 8 bits."""
+    return 64 if options.guards_saturation and not depthwise else 127
+
+
+class Rounder:
+    def __init__(self, model: ir.Model, options: QuantizeOptions) -> None:
+        self._model, self._options = model, options
+        # Signed activations leave many pairs unfused on x86.
+        self._dtype = np.uint16 if options.activations == "int16" else np.uint8
+        self._stored: dict[tuple[ir.Value, int | None, bytes], ir.Value] = {}
+        self._parameters: dict[tuple[bytes, bytes], list[ir.Value]] = {}
+
+    def grid(self, low: float, high: float) -> Grid:
+        low, high = min(low, 0), max(high, 0)
+        step = _usable(np.float32((high - low) / np.iinfo(self._dtype).max))
+        return Grid(step, np.asarray(np.rint(-low / step), self._dtype))
+
+    def convert(self, type: str, name: str, value: ir.Value, grid: Grid) -> ir.Value:
+        """Adds a QuantizeLinear or a DequantizeLinear."""
+        key = (grid.step.tobytes(), grid.zero.tobytes() + bytes(grid.step.ndim))
+        if key not in self._parameters:
+            roles = {"scale": grid.step, "zero_point": grid.zero}
+            added = (add_constant(self._model, f"{name}_{r}", array) for r, array in roles.items())
+            self._parameters[key] = list(added)
+        result = ir.Value(name=f"{name}_{type}_Output")
+        axis = {} if grid.axis is None else {"axis": grid.axis}
+        inputs = [value, *self._parameters[key]]
+        self._model.graph.append(
+            ir.node(type, inputs, axis, outputs=[result], name=f"{name}_{type}")
+        )
+        return result
+
+    def round_constants(self, node: ir.Node, data: Grid | None) -> None:
+        """`data` is the grid of the node's first input, unless that is a constant."""
+        arrays = {
+            index: values_of(tensor)
+            for index, tensor in enumerate(map(constant_of, node.inputs))
+            if tensor is not None
+        }
+        is_layer = node.op_type in ("Conv", "Gemm", "MatMul")
+        bias = arrays.pop(2, None) if is_layer else None
+        for index, array in arrays.items():
+            if is_layer and index == 1:
+                self._round_layer(node, array, bias, data)
+            else:
+                self._store(node, index, array, self.grid(array.min(), array.max()))
+
+    def _round_layer(
+        self, node: ir.Node, weights: Array, bias: Array | None, data: Grid | None
+    ) -> None:
+        # A batch of matrices has no kernel that takes a step for each column.
+        is_plain = node.op_type == "Conv" or weights.ndim == 2
+        axis = output_axis(node, 1, weights.ndim) if is_plain else None
+        others = tuple(other for other in range(weights.ndim) if other != axis)
+        depthwise = node.attributes.get_int("group") not in (None, 1) and weights.shape[1] == 1
+        peaks = np.maximum(weights.max(others), -weights.min(others))
+        step = peaks / np.float32(weight_levels(depthwise, self._options))
+        if bias is not None and data and bias.size == step.size == bias.shape[-1]:
+            # A bias counts in steps that shrink with the weights. Dead ones would overflow it.
+            bias = bias.ravel()
+            step = _usable(np.maximum(step, np.abs(bias) / (data.step * _LARGEST_BIAS)))
+            self._store(node, 2, bias, Grid(step * data.step, np.zeros(step.shape, np.int32), 0))
+        self._store(node, 1, weights, Grid(_usable(step), np.zeros(step.shape, np.int8), axis))
+
+    def _store(self, node: ir.Node, index: int, array: Array, grid: Grid) -> None:
+        value = node.inputs[index]
+        assert value
+        if (key := (value, grid.axis, grid.step.tobytes())) not in self._stored:
+            name = f"{value.name}_{len(self._stored)}"
+            integers = add_constant(self._model, f"{name}_quantized", _integers(array, grid))
+            self._stored[key] = self.convert("DequantizeLinear", name, integers, grid)
+        node.replace_input_with(index, self._stored[key])
+
+
+def _integers(array: Array, grid: Grid) -> Array:
+    shape = [-1 if axis == grid.axis else 1 for axis in range(array.ndim)]
+    levels = np.asarray(array / grid.step.reshape(shape))
+    np.rint(levels, out=levels)
+    if grid.zero.dtype.kind == "u":
+        levels = (levels + grid.zero).clip(0, np.iinfo(grid.zero.dtype).max)
+    return np.asarray(levels, grid.zero.dtype)
+
+
+def _usable(step: Array | np.float32) -> Array:
+    """Any step serves for zeros."""
+    return np.asarray(np.where(step < 1e-18, 1, step), np.float32)
