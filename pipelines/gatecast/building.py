@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gatecast.gate.diagnosis import refusal_warnings
 from gatecast.outcome import Outcome
 from gatecast.planning.steps import Chain
 from gatecast.repairs.advice import advice
@@ -44,6 +45,7 @@ def build(stepper: Stepper, chain: Chain) -> Built:
         warnings=(
             *(f"load: {text}" for text in stepper.warnings),
             *(warning for outcome in shown for warning in outcome.warnings),
+            *(refusal_warnings(model) if status == "passed" else ()),
         ),
         stages=rows,
         advice=advice(rows, [outcome.step for outcome in shown]),

@@ -123,8 +123,10 @@ def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
 
 def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
     reads = ((workspace.folder / name, digest) for name, digest in record.reads.items())
-    return all(_digest_read(path) == digest for path, digest in reads) and (
-        not record.digest or workspace.store.holds(record.digest)
+    return (
+        all(_digest_read(path) == digest for path, digest in reads)
+        and all(digest_variable(name) == digest for name, digest in record.variables.items())
+        and (not record.digest or workspace.store.holds(record.digest))
     )
 
 

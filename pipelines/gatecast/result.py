@@ -34,6 +34,7 @@ class Attempt(Frozen):
     ratio: float | None
     size_bytes: int | None
     cause: str | None
+    failed_checks: tuple[str, ...] = ()
     diagnosis: Diagnosis | None = None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gatecast_stages import decoded, meters
+from gatecast_stages import decoded, meters, repeatability
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import resolve
 from gatecast_stages.encoding import decode, encode
@@ -61,6 +61,10 @@ def first_call(load_seconds: float = 0.0) -> Loaded:
 
 def time_calls(calls: int) -> list[float]:
     return _held.runner.time(_held.inputs, calls)
+
+
+def check_repeatable() -> None:
+    repeatability.check_repeatable(_held.model, _held.runner, _held.inputs)
 
 
 def execution() -> Execution:

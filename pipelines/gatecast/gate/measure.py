@@ -50,8 +50,9 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
             seen = Observer(baseline, candidate, comparison).observe()
         except SubjectError as error:
             if error.subject is baseline:
-                raise BaselineError(str(error)) from None
-            return GateReport(failures={"runs": _does_not_run(candidate.model, error)}), False
+                raise BaselineError(_flex_needed(baseline.model) or str(error)) from None
+            reason = _flex_needed(candidate.model) or f"the model does not run: {error}"
+            return GateReport(failures={"runs": reason}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if report.decision != "inconclusive":
         workspace.store.write(shelf, key, report)
@@ -70,10 +71,9 @@ def subjects(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[S
     return subject(comparison.baseline), subject(candidate)
 
 
-def _does_not_run(model: Artifact, error: SubjectError) -> str:
-    if flex := [name for name in model.ops if name.startswith("Flex")]:
-        return f"the model does not run without the Flex delegate: it has {', '.join(flex)}"
-    return f"the model does not run: {error}"
+def _flex_needed(model: Artifact) -> str | None:
+    flex = ", ".join(name for name in model.ops if name.startswith("Flex"))
+    return f"the model does not run without the Flex delegate: it has {flex}" if flex else None
 
 
 def _data_name(comparison: Comparison) -> str:

@@ -148,9 +148,11 @@ class Observer:
         rejected_after = slowest.candidate_ms / 1000 if slowest and binding else 0
         if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
             return
+        self._both[0].check_repeatable()
         feed, limit = comparison.feeds(comparison.sizes[0])[0], comparison.samples
         expected, found = (side.outputs(feed, limit, comparison.sizes) for side in self._both)
-        self._seen.fidelity = self._both[1].compare(expected, found, budget.verify)
+        probes = sum(map(bool, comparison.sizes))
+        self._seen.fidelity = self._both[1].compare(expected, found, budget.verify, probes)
 
     def _look_inside(self) -> None:
         """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""

@@ -120,12 +120,17 @@ class Subject:
         self._record("record", destination=self._unfinished)
         self._unfinished.rename(self._recording)
 
-    def compare(self, baseline: Path, candidate: Path, verify: VerifyOptions | None) -> Fidelity:
+    def check_repeatable(self) -> None:
+        self._call(f"{BENCH}:check_repeatable")
+
+    def compare(
+        self, baseline: Path, candidate: Path, verify: VerifyOptions | None, probes: int
+    ) -> Fidelity:
+        """The last `probes` outputs are those at each size, and are no samples."""
         names = [spec.name for spec in self.model.signature.outputs]
+        files = {"baseline": baseline, "candidate": candidate}
         function = "gatecast_stages.fidelity:compare"
-        reply = self._call(
-            function, baseline=baseline, candidate=candidate, names=names, verify=verify
-        )
+        reply = self._call(function, **files, names=names, verify=verify, probes=probes)
         return Fidelity.model_validate(reply)
 
     def _outputs_file(self, feed: Feed, limit: int | None, sizes: Sizes) -> Path:

@@ -50,7 +50,7 @@ def run(job: Job[CalibrateOptions]) -> Product:
                 _check(extremes, np.load(folder / REFERENCE), graph.activations)
             yield extremes, values.binned(thinned, True) if values else ()
 
-    product = gather(job, graph.activations, observations(), len(samples))
+    product = gather(job, graph, observations(), len(samples))
     facts = {**product.facts, "device": job.options.device, "batch": engine.largest_batch}
     warnings = [f"samples ran one at a time, since {engine.refusal}"] if engine.refusal else []
     return Product(facts=facts, warnings=tuple(warnings))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
+from gatecast_stages import normalisation
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.calibration.options import CalibrateOptions
 from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
@@ -10,7 +11,7 @@ from gatecast_stages.calibration.statistics import Binned, Statistics
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.encoding import encode
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Editor
+from gatecast_stages.graph import Editor, Graph
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.runner import Array, Runner
@@ -24,9 +25,9 @@ Observation = tuple[Array, Sequence[Binned | None]]
 def run(job: Job[CalibrateOptions]) -> Product:
     samples, format = samples_of(job), format_named(job.model.format)
     editor = editor_of(job.model)
-    names, strided = editor.graph.activations, editor.applies_strides
-    plan = ExtremeProbes(editor.graph)
-    values = ValueProbes(editor.graph) if job.options.histograms else None
+    graph, strided = editor.graph, editor.applies_strides
+    plan = ExtremeProbes(graph)
+    values = ValueProbes(graph) if job.options.histograms else None
     instrumented = job.scratch / format.filename
     editor.instrument([*plan.probes, *(values.probes if values else ())], instrumented)
     del editor
@@ -38,11 +39,12 @@ def run(job: Job[CalibrateOptions]) -> Product:
         return plan.extremes(outputs[:count]), binned
 
     runner = resolve(format.runner)(instrumented, RuntimeSettings())
-    return gather(job, names, map_with_runners(observe, runner, samples), len(samples))
+    return gather(job, graph, map_with_runners(observe, runner, samples), len(samples))
 
 
 def samples_of(job: Job[CalibrateOptions]) -> Samples:
     assert job.feed, "the planner has checked that there is data"
+    normalisation.check_arrays(job.feed)
     return Samples(job.feed)
 
 
@@ -55,10 +57,11 @@ def editor_of(model: Artifact) -> Editor:
 
 def gather(
     job: Job[CalibrateOptions],
-    names: Sequence[str],
+    graph: Graph,
     observations: Iterable[Observation],
     total: int,
 ) -> Product:
+    names = graph.activations
     statistics = Statistics.empty(names, job.options.histograms)
     pixels = _pixel_inputs(job.model)
     job.progress(0, total)
@@ -69,6 +72,8 @@ def gather(
         job.progress(statistics.samples, total)
     per_sample = (time.perf_counter() - start) / statistics.samples
     statistics.histograms[pixels] = 0
+    extremes_of = dict(zip(names, statistics.extremes, strict=True))
+    normalisation.check_not_normalised_again(graph, extremes_of)
     statistics.save(job.destination.parent)
     return Product(facts={"samples": statistics.samples, "ms_per_sample": per_sample * 1000})
 
