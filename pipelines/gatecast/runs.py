@@ -2,17 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gatecast import machine
 from gatecast.building import Built, build
-from gatecast.config.project import load as load_project
 from gatecast.faults import storage_error
 from gatecast.home import home
 from gatecast.monitor import Monitor
-from gatecast.planning.plan import Plan, make_plan
+from gatecast.planning.plan import Plan
 from gatecast.publishing.manifest import manifest_of
 from gatecast.publishing.regression import Review
 from gatecast.publishing.versions import DamagedError, Versions
@@ -21,40 +20,8 @@ from gatecast.stepping import Stepper, log_of
 from gatecast.toolchains import Toolchain
 from gatecast.volumes import Volume, volume_at
 from gatecast.workspace import Workspace
-from gatecast_stages.errors import GatecastError, InputError, suggest
+from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.packaging.options import PackageOptions
-
-
-def load(
-    config: str | Path, overrides: Sequence[str] = (), targets: Sequence[str] | None = None
-) -> Plan:
-    """Read and check a config, and keep only `targets`. A bad one raises `InputError`."""
-    plan = make_plan(load_project(Path(config), overrides))
-    known = [chain.target for chain in plan.chains]
-    for target in set(targets or ()) - set(known):
-        raise InputError(f'{config} has no target "{target}". {suggest(target, known)}')
-    return replace(plan, chains=tuple(c for c in plan.chains if c.target in (targets or known)))
-
-
-def run(
-    config: str | Path | Plan,
-    out: str | Path = "artifacts",
-    *,
-    overrides: Sequence[str] = (),
-    cache: bool = True,
-    refresh: bool = False,
-    nightly: bool = False,
-    monitor: Monitor | None = None,
-) -> Result:
-    """Build every target of a config, or of a plan from `load`.
-
-    A config that cannot work raises `InputError`. All else that goes wrong is in the result.
-    A nightly run takes its timings afresh, retries what broke, and rejects a regression.
-    """
-    if isinstance(config, Plan) and overrides:
-        raise InputError("a plan is already checked. Give the overrides to `load`")
-    plan = config if isinstance(config, Plan) else load(config, overrides)
-    return run_plan(plan, out, monitor or Monitor(), cache, refresh, nightly)
 
 
 def run_plan(

@@ -57,3 +57,27 @@ def test_a_copy_that_followed_the_links_keeps_its_baseline(project):
     versions = publish(project, 2, keep=1)
     assert (versions.at("baseline"), versions.at("latest")) == (version(0), version(2))
     assert versions.all() == [version(0), version(2)]
+
+
+def test_a_version_into_which_the_user_saved_a_file_is_kept(project):
+    for number in range(6):
+        versions = publish(project, number, keep=1)
+        if name := {1: "scores.csv", 2: ".DS_Store", 3: "notes/today.txt"}.get(number):
+            project.write(f"{FOLDER}/latest/{name}", "mine")
+    assert versions.all() == [version(0), version(1), version(3), version(5)]
+
+
+def test_a_copied_link_that_holds_a_file_of_the_users_is_refused(project):
+    publish(project, 0)
+    shutil.copytree(project.out.rename(project.folder / "original"), project.out)
+    own = project.write(f"{FOLDER}/latest/scores.csv", "mine")
+    with pytest.raises(InputError, match=r"scores\.csv is not gatecast's"):
+        publish(project, 1)
+    assert own.exists()
+
+
+def test_a_link_of_the_users_own_is_refused(project):
+    own = project.write(f"{FOLDER}/release-3/model.onnx", "mine").parent
+    own.with_name("latest").symlink_to(own.name)
+    with pytest.raises(InputError, match="not a link of gatecast's"):
+        publish(project, 0)

@@ -6,9 +6,8 @@ import onnx
 import pytest
 from playwright.sync_api import sync_playwright
 
-from gatecast import history
+from gatecast import history, load
 from gatecast.reporting.pages import KEPT_REPORTS, render_report
-from gatecast.runs import load
 from tests.models import classifier_project
 from tests.programs import program
 from tests.publishing.test_nights import STEP

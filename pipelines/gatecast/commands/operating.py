@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gatecast.commands import housekeeping, serving
+from gatecast.commands.arguments import examples
 from gatecast.commands.serving import Out
 from gatecast.commands.tables import print_table
 
@@ -16,7 +17,7 @@ Target = Annotated[str | None, typer.Argument(metavar="[TARGET]", help="Default:
 Version = Annotated[str | None, typer.Option(metavar="VERSION", help="As `versions` lists it.")]
 
 
-@app.command(epilog="Example: gatecast history resnet18 --failed")
+@app.command(epilog=examples("history resnet18 --failed"))
 def history(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: all.")] = None,
     limit: Annotated[int, typer.Option(min=0, max=10**9, help="How many runs. 0 is all.")] = 20,
@@ -50,7 +51,7 @@ def history(
         print_table(("started", "name", "target", "status", "latency", "size", "outcome"), rows)
 
 
-@app.command(epilog="Example: gatecast versions resnet18")
+@app.command(epilog=examples("versions resnet18"))
 def versions(name: Name, target: Target = None, out: Out = "artifacts") -> None:
     """List a model's published versions."""
     from gatecast.publishing.versions import LINKS, versions_of
@@ -67,7 +68,7 @@ def versions(name: Name, target: Target = None, out: Out = "artifacts") -> None:
     print_table(("target", "version", "role"), rows)
 
 
-@app.command(epilog="Example: gatecast rollback resnet18 onnx-int8")
+@app.command(epilog=examples("rollback resnet18 onnx-int8"))
 def rollback(name: Name, target: Target = None, to: Version = None, out: Out = "artifacts") -> None:
     """Point `latest` at the version before. Nightly builds will not publish this model again."""
     from gatecast.publishing.versions import versions_of
@@ -80,11 +81,11 @@ def rollback(name: Name, target: Target = None, to: Version = None, out: Out = "
         print(f"{kept.folder}: latest is now {version}")
 
 
-@app.command(epilog="Example: gatecast accept resnet18")
+@app.command(epilog=examples("accept resnet18"))
 def accept(
     name: Name, target: Target = None, version: Version = None, out: Out = "artifacts"
 ) -> None:
-    """Pin the published version as the baseline that later builds are compared with."""
+    """Pin the baseline that later builds are compared with."""
     from gatecast.publishing.versions import versions_of
     from gatecast.volumes import volume_at
 

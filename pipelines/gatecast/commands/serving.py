@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gatecast.commands.arguments import examples
+
 if TYPE_CHECKING:
     from gatecast.orchestration.deployments import Deployment
 
@@ -19,7 +21,7 @@ Cron = Annotated[str | None, typer.Option(metavar="CRON", help="When to build ea
 Zone = Annotated[str, typer.Option(metavar="ZONE", help="The time zone of --schedule.")]
 
 
-@app.command(epilog='Example: gatecast serve configs/ --schedule "0 2 * * *"')
+@app.command(epilog=examples('serve configs/ --schedule "0 2 * * *"'))
 def serve(
     paths: Paths,
     out: Out = "artifacts",
@@ -38,7 +40,10 @@ def serve(
         typer.Option(min=2, help="The most runs at once. Default: two, and one for each folder."),
     ] = None,
 ) -> None:
-    """Serve configs as Prefect deployments: convert/NAME and nightly/NAME."""
+    """Serve configs as Prefect deployments.
+
+    They are convert/NAME and nightly/NAME.
+    """
     import socket
 
     from gatecast.orchestration import serving
@@ -50,7 +55,7 @@ def serve(
     )
 
 
-@app.command(epilog="Example: gatecast prefect-yaml configs/ --pool builders > prefect.yaml")
+@app.command(epilog=examples("prefect-yaml configs/ --pool builders > prefect.yaml"))
 def prefect_yaml(
     paths: Paths,
     pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool.")],

@@ -14,7 +14,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Completed, Failed
 from pydantic import Field
 
-from gatecast import runs
+from gatecast import requesting, runs
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.orchestration import announcing, api_url, served, turns
@@ -164,7 +164,7 @@ def _deployed(
         with turns.turn(name):
             if turns.superseded(run):
                 return Completed(name="Skipped", message=SKIPPED)
-            plan = runs.load(path, overrides, targets)
+            plan = requesting.load(path, overrides, targets)
             result = runs.run_plan(plan, out, TaskMonitor(), cache, False, nightly)
         state = announcing.conclude(result)
     except Exception as error:  # People hear of every failure, and a bug is one too.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gatecast import runs
+from gatecast import requesting
 from gatecast.building import build
 from gatecast.monitor import Monitor
 from gatecast.stepping import Stepper
@@ -38,7 +38,7 @@ class Shop:
         return self.project.folder
 
     def load(self, config):
-        return Stepper(runs.load(self.project.write("model.yaml", config)), self.workspace)
+        return Stepper(requesting.load(self.project.write("model.yaml", config)), self.workspace)
 
     def build(self, config, gate="latency: off"):
         stepper = self.load(f"{config}\ngate: {{{gate}}}")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gatecast import runs
+from gatecast import requesting
 from gatecast.gate.signature import difference
 from gatecast.planning.routes import routes
 from gatecast.planning.targets import built_in_targets
@@ -50,7 +50,7 @@ def test_the_manual_lists_every_kind_of_model_file():
 
 def test_via_picks_a_longer_route(project):
     config = project.write("m.yaml", "model: timm:resnet18\ntargets: [litert: {via: onnx-tf}]")
-    steps = runs.load(config).chains[0].steps
+    steps = requesting.load(config).chains[0].steps
     assert [step.stage.gives for step in steps[:3]] == ["onnx", "saved-model", "litert"]
 
 
