@@ -76,7 +76,7 @@ def run(folder, target, overrides):
             process, peak = psutil.Popen(command, stdout=result, env=environment), 0
         while process.poll() is None:
             peak = max(peak, memory_of(process))
-            time.sleep(0.1)
+            time.sleep(0.25)
         if not (text := (own / "result.json").read_text()):
             raise subprocess.CalledProcessError(process.returncode, command)
         return json.loads(text)["builds"][0], peak

@@ -114,6 +114,8 @@ class Description(Frozen):
     session: Session | None = None
     inner_ops: int = 0
     """How many more ops there are in the bodies of loops and branches."""
+    stateful: bool = False
+    """Whether a call starts from what the last one left, unless the caller resets the model."""
     refusals: dict[str, dict[str, int]] = Field(default_factory=dict)
     """For each kind of device or delegate, the ops that it would not take, by type."""
 

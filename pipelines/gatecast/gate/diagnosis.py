@@ -55,8 +55,10 @@ def of_graphs(before: Side, after: Side) -> Diagnosis:
 
 
 def refusal_warnings(model: Description) -> list[str]:
-    """What a user should know before they deploy the model on other hardware."""
-    return [f"{who} would refuse {_listed(ops)}" for who, ops in model.refusals.items()]
+    """What a user should know before they deploy the model."""
+    refused = (f"{who} would refuse {_listed(ops, None)}" for who, ops in model.refusals.items())
+    state = "the model keeps state between calls. Call reset_all_variables() before each sequence"
+    return [*refused, *([state] if model.stateful else [])]
 
 
 def _growth(before: Side, after: Side, was: Execution, now: Execution) -> str:
@@ -161,5 +163,5 @@ def _verb(count: int, verb: str) -> str:
     return verb + "s" * (count == 1)
 
 
-def _listed(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in Counter(counts).most_common(5))
+def _listed(counts: Mapping[str, int], most: int | None = 5) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(counts).most_common(most))

@@ -28,7 +28,8 @@ def describe(path: Path) -> Description:
         signature = signature.with_output_scales(port_scales.of_litert(path)["outputs"])
     others = (subgraph for subgraph in model.model.subgraphs if subgraph is not model.subgraph)
     inner = sum(len(subgraph.operators or ()) for subgraph in others)
-    more = {"inner_ops": inner, "refusals": refusals(graph)}
+    stateful = any(tensor.isVariable for tensor in model.tensors)
+    more = {"inner_ops": inner, "stateful": stateful, "refusals": refusals(graph)}
     return graph.describe(signature).model_copy(update=more)
 
 

@@ -21,8 +21,12 @@ def pad_pool_with_zeros(
         return None
     if not model.is_constant(value) or not model.is_constant(widths):
         return None
-    window = min(op.builtinOptions.filterHeight, op.builtinOptions.filterWidth)
-    if model.constant(value).item() > 0 or model.constant(widths).max() >= window:
+    pool, added = op.builtinOptions, model.constant(widths)
+    window = min(pool.filterHeight, pool.filterWidth)
+    own = (
+        0 if pool.padding == schema.Padding.VALID else max(pool.filterHeight, pool.filterWidth) // 2
+    )
+    if model.constant(value).item() > 0 or added.max() + own >= window or added[[0, 3]].any():
         return None  # Some window could hold nothing but padding.
     padded = model.add_tensor(model.name(pad.outputs[0]), model.shape(pad.outputs[0]))
     op.inputs = [padded]
@@ -37,8 +41,10 @@ def merge_transposes(
     def order(candidate: Operator | None) -> list[int] | None:
         if not candidate or model.type_of(candidate) != "TRANSPOSE":
             return None
-        axes = candidate.inputs[1]
-        return list(model.constant(axes)) if model.is_constant(axes) else None
+        axes = (
+            model.constant(candidate.inputs[1]) if model.is_constant(candidate.inputs[1]) else None
+        )
+        return None if axes is None else list(axes % len(axes))  # They may count from the end.
 
     changed = False
     for position, tensor in enumerate(op.inputs or ()):

@@ -131,4 +131,5 @@ def _allocate(interpreter: Any, indices: Sequence[int], inputs: Sequence[Array])
 def _invoke(interpreter: Any, indices: Sequence[int], inputs: Sequence[Array]) -> None:
     for index, array in zip(indices, inputs, strict=True):
         interpreter.set_tensor(index, array)
+    interpreter.reset_all_variables()  # A fused LSTM starts from where the last call ended.
     interpreter.invoke()

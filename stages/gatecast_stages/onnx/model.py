@@ -73,11 +73,15 @@ def write(model: ir.Model, path: Path) -> None:
 
 
 def is_large(model: ir.Model) -> bool:
+    return weight_bytes(model) > MAX_INLINE_BYTES
+
+
+def weight_bytes(model: ir.Model) -> int:
     """Weights also hide in Constant nodes, and in the bodies of loops and branches."""
     weights = [value.const_value for g in model.graphs() for value in g.initializers.values()]
     constants = (node for node in model.graph.all_nodes() if node.op_type == "Constant")
     weights += (node.attributes.get_tensor("value") for node in constants)
-    return sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES
+    return sum(weight.nbytes for weight in weights if weight is not None)
 
 
 def values_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
@@ -164,11 +168,20 @@ def _op(node: ir.Node) -> Op:
         name=node.name or "",
         type=node.op_type,
         kind=kind,
-        inputs=tuple(value.name for value in node.inputs if value and value.name),
+        inputs=tuple(
+            value.name for value in (*node.inputs, *_captured(node)) if value and value.name
+        ),
         outputs=tuple(value.name for value in node.outputs if value.name),
         non_negative=node.op_type in ("Relu", "Sigmoid", "HardSigmoid", "Softmax")
         or (floor is not None and floor.numpy().item() >= 0),
     )
+
+
+def _captured(node: ir.Node) -> list[ir.Value]:
+    """What the bodies of a loop or a branch read from the graph around it."""
+    bodies = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+    read = (value for body in bodies for inner in body.all_nodes() for value in inner.inputs)
+    return [value for value in dict.fromkeys(read) if value and value.graph is node.graph]
 
 
 def _responds_to(node: ir.Node) -> tuple[float, float] | None:

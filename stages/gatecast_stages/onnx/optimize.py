@@ -2,16 +2,22 @@
 
 import sys
 from collections import Counter
+from functools import partial
 
-import onnx
+import onnx.inliner
 import onnx_ir as ir
 import onnxslim
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.onnx.model import is_large, read, renames_a_weight, write
+from gatecast_stages.onnx.model import is_large, read, renames_a_weight, weight_bytes, write
 from gatecast_stages.onnx.proto import through_proto
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
+
+_MAX_GROWTH = 1.5
+_SMALL_BYTES = 1_000_000
+"""Past both, folding has unpacked weights that were stored small, or spelt out a fill."""
+_REARRANGING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Concat", "Mul")
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
@@ -19,6 +25,8 @@ def run(job: Job[OptimizeOptions]) -> Product:
     # The runtime folds no weight that a caller could replace.
     frozen = passes.RemoveInitializersFromInputsPass()(source).modified
     model = through_proto(source, _slim)
+    if weight_bytes(model) > _MAX_GROWTH * weight_bytes(source) + _SMALL_BYTES:
+        model = through_proto(source, partial(_slim, size_threshold=_SMALL_BYTES // 1000))
     if is_large(model):
         _fold_weights(model)
     _restore_inputs(model.graph, source.graph)
@@ -34,10 +42,14 @@ def _substance(model: ir.Model) -> Counter[str]:
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
 
 
-def _slim(proto: onnx.ModelProto) -> onnx.ModelProto:
+def _slim(proto: onnx.ModelProto, size_threshold: int | None = None) -> onnx.ModelProto:
+    if proto.functions:  # Nothing that follows looks inside one.
+        proto = onnx.inliner.inline_local_functions(proto)
     # Gemm fusion wraps a transformer's MatMuls in reshapes, which hides them from the runtime's
     # own attention and quantization fusions.
-    slim: onnx.ModelProto = onnxslim.slim(proto, skip_fusion_patterns=["FusionGemm"])
+    slim: onnx.ModelProto = onnxslim.slim(
+        proto, skip_fusion_patterns=["FusionGemm"], size_threshold=size_threshold
+    )
     return slim
 
 
@@ -49,7 +61,7 @@ def _fold_weights(model: ir.Model) -> None:
         model,
         input_size_limit=sys.maxsize,
         output_size_limit=sys.maxsize,
-        should_fold=lambda node: False if node.op_type == "DequantizeLinear" else None,
+        should_fold=lambda node: None if node.op_type in _REARRANGING else False,
     )
     passes.RemoveUnusedNodesPass()(model)
 

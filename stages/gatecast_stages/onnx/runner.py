@@ -120,4 +120,6 @@ class OnnxRunner(Runner):
 
     def _open(self, options: Any) -> Any:
         providers = list(dict.fromkeys([self._provider, CPU]))
-        return ort.InferenceSession(str(self.path), options, providers=providers)
+        session = ort.InferenceSession(str(self.path), options, providers=providers)
+        session.disable_fallback()  # After a provider's error it would go on, on the CPU.
+        return session

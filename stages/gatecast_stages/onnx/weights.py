@@ -24,6 +24,8 @@ def compress_weights(model: ir.Model, recipe: Recipe) -> None:
         if not uses or None in axes or any(node.name in recipe.float_ops for node, _ in uses):
             continue
         values, name = values_of(tensor), str(weight.name)
+        if weight.is_graph_output() or not np.isfinite(values).all():  # Such as a table of masks.
+            continue
         if recipe.options.mode != "float16":
             int4 = recipe.options.weights == "int4"
             restored = _as_integers(

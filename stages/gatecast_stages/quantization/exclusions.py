@@ -4,13 +4,19 @@ from collections.abc import Container
 from fnmatch import fnmatchcase
 
 from gatecast_stages.errors import InputError, suggest
-from gatecast_stages.graph import Graph
+from gatecast_stages.graph import WEIGHTED, Graph
 from gatecast_stages.quantization.options import QuantizeOptions
+
+BETWEEN = "between:"
+"""Starts a pattern that names op types, joined by `+`."""
 
 
 def asked_for(graph: Graph, options: QuantizeOptions) -> set[str]:
     names = {op.name for op in graph.ops if op.kind in options.keep_float}
     for pattern in options.exclude:
+        if pattern.startswith(BETWEEN):
+            names |= _between(graph, pattern.removeprefix(BETWEEN).split("+"))
+            continue
         matches = {
             op.name
             for op in graph.ops
@@ -23,6 +29,21 @@ def asked_for(graph: Graph, options: QuantizeOptions) -> set[str]:
             )
         names |= matches
     return names
+
+
+def _between(graph: Graph, types: Container[str]) -> set[str]:
+    """The ops that ops of these types cut off from every layer with weights, and those ops."""
+    reached = [op for op in graph.ops if op.kind in WEIGHTED and op.type not in types]
+    names = {op.name for op in reached}
+    for op in reached:
+        for tensor in (
+            name for name in (*op.inputs, *op.outputs) if not graph.tensors[name].constant
+        ):
+            for other in (graph.producers.get(tensor), *graph.consumers[tensor]):
+                if other and other.name not in names and other.type not in types:
+                    names.add(other.name)
+                    reached.append(other)
+    return {op.name for op in graph.ops} - names
 
 
 def without_range(graph: Graph, ranged: Container[str]) -> set[str]:
