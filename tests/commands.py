@@ -21,13 +21,25 @@ def arguments_of(line):
     return list(takewhile(lambda word: word not in (">", "|", "&&"), words))
 
 
+def _descend(arguments):
+    command = ROOT
+    while arguments and arguments[0] in getattr(command, "commands", {}):
+        command, arguments = command.commands[arguments[0]], arguments[1:]
+    return command, arguments
+
+
+def check_names(line):
+    """For a synopsis: its command and its options exist."""
+    command, arguments = _descend(arguments_of(line.replace("[", "").replace("]", "")))
+    is_group = hasattr(command, "commands")
+    names = {word for word in arguments if word.startswith("-") or (is_group and word.islower())}
+    assert names <= {"--help", *(name for p in command.params for name in p.opts)}, line
+
+
 def parse(line):
     """Raises where gatecast would print its usage."""
-    command, arguments = ROOT, arguments_of(line)
-    while arguments and arguments[0] in getattr(command, "commands", {}):
-        command = command.commands[arguments.pop(0)]
-    if hasattr(command, "commands"):  # Its own options act as they are parsed.
-        options = {name for parameter in command.params for name in parameter.opts}
-        assert set(arguments) <= {*options, "--help"}, line
-    elif "--help" not in arguments:
+    command, arguments = _descend(arguments_of(line))
+    if hasattr(command, "commands") or "--help" in arguments:
+        check_names(line)  # These options act as they are parsed.
+    else:
         command.make_context(command.name, arguments)
