@@ -27,6 +27,15 @@ def test_onnx_and_litert_need_tensorflow_only_to_change_format_and_never_pytorch
         assert frameworks(toolchains) == ({"tensorflow"} if target.format != source else set())
 
 
+def test_text_is_tokenized_without_pytorch(project):
+    classifier_project(project, "onnx")
+    project.write("lines.txt", "a good film")
+    data = "{calibration: lines.txt, processor: 'hf:owner/model'}"
+    toolchains = needed(project, f"model: tiny.onnx\ndata: {data}\ntargets: [onnx]")
+    assert [t.name for t in toolchains] == ["runtimes", "processors"]
+    assert not frameworks(toolchains)
+
+
 def test_the_runtime_that_a_gate_asks_for_is_needed_too(project):
     start = classifier_project(project, "onnx")
     text = f"{start}targets: [onnx]\ngate: {{runtime: {{onnxruntime: '1.18.1'}}}}"

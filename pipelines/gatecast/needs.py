@@ -1,5 +1,6 @@
 """Which toolchains a plan will use."""
 
+from gatecast.feeds import processing_toolchain
 from gatecast.gate.placement import place
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
@@ -13,7 +14,7 @@ def toolchains_for(plan: Plan) -> list[Toolchain]:
     workspace = open_workspace(plan, Monitor())
     names = [plan.load.stage.toolchain]
     if any(data and data.kind in ("text", "audio") for data in (plan.calibration, plan.evaluation)):
-        names.append("torch")
+        names.append(processing_toolchain(plan))
     found = [*map(workspace.toolchain, names)]
     for step in (step for chain in plan.chains for step in chain.steps):
         found.append(workspace.toolchain(step.stage.toolchain))
