@@ -1,7 +1,8 @@
 """The ways a run can fail, other than by a gate's verdict."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class GatecastError(Exception):
@@ -22,6 +23,24 @@ class MissingInputsError(InputError):
 
 class StageError(GatecastError):
     """A converter, a runtime or a toolchain broke."""
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """A file of the user's that cannot be read is bad input, not a stage that broke."""
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(f"{error.filename or path} cannot be read: {reason}") from None
+
+
+def untrusted(name: str, finding: str) -> InputError:
+    return InputError(
+        f"{name} {finding}, so loading it could run code. "
+        "If you trust whoever made it, add `trust: true` to the config. That covers `model`: "
+        "list any other source as the config writes it, as in `trust: [hf:REPO]`"
+    )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

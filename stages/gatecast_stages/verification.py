@@ -99,6 +99,8 @@ class Fidelity(Frozen):
     outputs: dict[str, OutputFidelity]
     scores: dict[str, Score] = Field(default_factory=dict)
     chance: float | None = None
-    """The top-1 of guessing, where the baseline does no better on the labels."""
+    """The top-1 of guessing, where the labels are too far from the baseline to judge by."""
+    label_shift: int = 0
+    """What to add to every label, 1 or -1, where the baseline scores far better with that."""
     reads: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each file that the user's metric read, by its path from the config."""

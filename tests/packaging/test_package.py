@@ -106,7 +106,7 @@ def test_labels_have_to_fit_the_output(project):
     assert labels_for(scores, None, ["a", "b", "c"]) == []
     (file := project.folder / "labels.txt").write_bytes(b"\xef\xbb\xbfcat \r\ndog\r\n\r\n")
     assert labels_for(scores, file, ()) == ["cat", "dog"]
-    for text, message in (("a\nb\nc", "has 3 labels"), ("a\n\nb", "labels.txt:2: the line is")):
+    for text, message in (("a\nb\nc", "has 3 labels"), ("a\n\nb\nc", "labels.txt:2: the line is")):
         with pytest.raises(InputError, match=message):
             labels_for(scores, project.write("labels.txt", text), ())
 

@@ -1,6 +1,7 @@
 """Lists of samples, as people and their programs save them."""
 
 import json
+import os
 import unicodedata
 
 import pytest
@@ -51,6 +52,8 @@ def test_json_lines_name_files_or_hold_text(listed):
     files = [{"label": 3, "image": A}, {"image": B, "label": "cat"}]
     assert listed("\n".join(map(json.dumps, files)), "m.jsonl") == [(A, "3"), (B, "cat")]
     assert listed(json.dumps(files, indent=1), "m.json") == [(A, "3"), (B, "cat")]
+    commented = "\r\n".join(["# May", *(f"{json.dumps(file)}," for file in files), "// end"])
+    assert listed(commented, "M.JSONL") == [(A, "3"), (B, "cat")]
     texts = [{"text": "one\ntwo", "text_pair": "three", "label": 0}]
     assert listed(json.dumps(texts[0]), "m.jsonl") == [("one\ntwo", "three", "0")]
 
@@ -85,7 +88,13 @@ def test_quoted_text_survives_any_delimiter(listed, texts, delimiter):
         ("l.txt", "\n", "has no pictures"),
         ("l.csv", "review,stars\nfine,3", 'no "text" column'),
         ("l.csv", "text,label\nfine, really,1", r"l\.csv:2: more cells"),
+        ("l.csv", "path,label\n", "has no pictures"),
         ("l.jsonl", '{"text": "a"}\n[1]', r"l\.jsonl:2: each line"),
+        ("l.json", '[\n{"text": "a"}\n{"text": "b"}]', r"l\.json:3: this is not JSON"),
+        pytest.param("l.json", "[" * 10**5, "not JSON", id="deep"),
+        ("l.xlsx", "PK", "Save it as CSV"),
+        ("l.zip", "PK", "Unpack it"),
+        ("l.pkl", "", "numpy.savez"),
     ],
 )
 def test_a_wrong_list_names_its_line(listed, name, content, words):
@@ -102,12 +111,38 @@ def test_folders_are_classes_and_debris_is_skipped(tmp_path):
     assert not list_data(tmp_path).labelled
 
 
+def test_no_sample_of_a_folder_is_left_out_unseen(tmp_path, monkeypatch):
+    (tmp_path / "inner").mkdir()
+    for name in ("a.jpg", "a.HEIC", "inner/b.heic"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=r"b\.heic is in a format that is not read"):
+        list_data(tmp_path)
+    (tmp_path / "inner/b.png").symlink_to("gone.png")
+    with pytest.raises(InputError, match=r"b\.png is a broken link"):
+        list_data(tmp_path)
+
+    def scandir(folder, real=os.scandir):  # Permissions do not bind root, who may run this.
+        if folder.endswith("inner"):
+            raise PermissionError(13, "Permission denied", folder)
+        return real(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match="inner cannot be read: Permission denied"):
+        list_data(tmp_path)
+
+
+def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "a.npy")
+    with pytest.raises(InputError, match="neither a file nor a folder"):
+        list_data(tmp_path / "a.npy")
+
+
 @pytest.mark.parametrize(
     ("labels", "classes", "indices"),
     [
         (["10", "2"], [], [10, 2]),
-        (["10", "2"], ["1", "10", "2"], [1, 2]),
-        (["Great_White", "n01440764"], ["n01440764 tench, Tinca", "shark, great white"], [1, 0]),
+        (["10", "2"], ["1", "10", "2", *"abcdefghi"], [1, 2]),
+        (["Big_Fish", "n01440764"], ["n01440764 tench", "shark, big fish", *"abcdefghij"], [1, 0]),
         (list("lkjihgfedcba"), [], range(11, -1, -1)),
     ],
 )
@@ -120,7 +155,10 @@ def test_labels_become_indices(labels, classes, indices):
     [
         (["cat", "dog"], [], "classes: FILE"),
         (["crane"], ["crane, bird", "crane, machine"], '"crane" is not'),
-        (["1", "12"], [], "count from 0"),
+        (["1", "12"], [], "count from 0. These seem to count from 1"),
+        (["-1", "2"], [], '"-1" is not'),
+        (["9" * 5000], [], "is not a class index"),
+        (["a"], list("abcdefghijk"), "11 classes are named, but the model scores 12"),
     ],
 )
 def test_a_label_is_never_guessed(labels, classes, words):

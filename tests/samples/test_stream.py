@@ -1,7 +1,13 @@
 """Pictures and arrays, as a model gets them."""
 
+import struct
+import zipfile
+import zlib
+
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from gatecast_stages.artifact import ImageSteps, TensorSpec
@@ -33,6 +39,7 @@ def read(path, *inputs, **keys):
         ("print.jpg", "CMYK", (0, 255, 255, 0), (255, 0, 0)),
         ("clear.png", "RGBA", (9, 9, 9, 0), (255, 255, 255)),
         ("clear-grey.png", "LA", (9, 0), (255, 255, 255)),
+        ("web.AVIF", "RGB", (90, 90, 90), (90, 90, 90)),
         ("palette.gif", "P", (10, 200, 30), (10, 200, 30)),
     ],
 )
@@ -78,6 +85,10 @@ def test_arrays_feed_inputs_by_name(tmp_path, save):
         (np.zeros((2, 3, 2)), r"shape \[3, 2\]"),
         (np.full((2, 2, 3), np.nan), "NaN"),
         (np.zeros((0, 2, 3)), "no samples"),
+        (np.zeros((2, 0, 3)), "no values"),
+        (np.full((2, 2, 3), 1e300), "infinity"),
+        (np.zeros((2, 2, 3), complex), "plain numbers"),
+        (np.array(1.0), "no samples"),
         (np.array([{}], object), "plain numbers"),
     ],
 )
@@ -92,3 +103,58 @@ def test_a_truncated_array_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(InputError, match="damaged"):
         read(path, ROWS[0])
+
+
+def test_postscript_under_a_picture_s_name_is_not_run(tmp_path):
+    Image.new("RGB", (6, 4)).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(InputError, match="cannot identify"):
+        read(tmp_path, PICTURE)
+
+
+def test_too_many_pixels_are_refused_before_they_are_decoded(tmp_path):
+    Image.new("L", (1, 60_000)).save(path := tmp_path / "a.png")
+    with pytest.raises(InputError, match=r"a\.png would be resized to 256 x 15360000 pixels"):
+        read(tmp_path, PICTURE, image=ImageSteps(resize=256))
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", 20_000, 20_000) + data[24:29]
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    with pytest.raises(InputError, match=r"a\.png has 20000 x 20000 pixels, which is over"):
+        read(tmp_path, PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("shape", "by_column", "words"),
+    [
+        ((1, 10**6, 10**6), False, "over the limit of 4 GiB"),
+        ((10**12, 2, 3), True, "Fortran order.* over the limit"),
+        ((10**12, 2, 3), False, "too short"),
+        ((10**12, 0), False, "no values"),
+        ((-1, 2, 3), False, "no values"),
+    ],
+)
+def test_a_header_is_not_taken_at_its_word(tmp_path, shape, by_column, words):
+    with (tmp_path / "x.npy").open("wb") as file:
+        header = {"shape": shape, "fortran_order": by_column, "descr": "<f4"}
+        np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        archive.write(tmp_path / "x.npy", "x.npy")
+    for name in ("x.npy", "x.npz"):
+        with pytest.raises(InputError, match=words):
+            read(tmp_path / name, ROWS[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".png", ".jpg", ".tif", ".gif", ".webp"])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_any_damage_to_a_file_is_harmless_or_is_bad_input(tmp_path, suffix, data):
+    path, pixels = tmp_path / f"a{suffix}", np.arange(72, dtype=np.uint8).reshape(1, 4, 6, 3)
+    savers = {".npy": np.save, ".npz": np.savez_compressed}
+    savers.get(suffix, lambda path, array: Image.fromarray(array[0]).save(path))(path, pixels)
+    content = bytearray(path.read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    path.write_bytes(content)
+    try:
+        assert all(arrays[0].shape == PICTURE.shape for arrays, _ in read(path, PICTURE))
+    except InputError as error:
+        assert path.name in str(error)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +17,9 @@ TOP_K = {"top1": 1, "top5": 5}
 CHANCE_ERRORS = 3
 CHANCE_SHARE = 0.2
 """On few samples anything could be luck. A fifth of the way from chance to perfect is not."""
+CHANCE_MARGIN = 0.03
+"""Similar classes are often neighbours, so wrong labels score a little over chance. From so low a
+top-1, no model could fall by the points that it is allowed."""
 
 Outputs = Mapping[str, Array]
 
@@ -29,6 +32,7 @@ class Scorer:
         self._own = load_function(self._metric) if verify and verify.code_fields else None
         self._pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._classes = 0
+        self._offsets: Counter[int] = Counter()
         self._labelled = False
 
     def add(self, expected: Outputs, found: Outputs, label: int | None) -> None:
@@ -47,6 +51,7 @@ class Scorer:
             self._pairs["cosine"].append((1, cosine(one.ravel(), other.ravel())))
         elif label is not None:
             self._classes, ranks = first_row(one).size, (_rank(one, label), _rank(other, label))
+            self._offsets[int(first_row(one).argmax()) - label] += 1
             for name, k in TOP_K.items():
                 self._pairs[name].append((ranks[0] < k, ranks[1] < k))
 
@@ -54,12 +59,20 @@ class Scorer:
         return {name: _score(np.array(pairs, float)) for name, pairs in self._pairs.items()}
 
     def chance(self) -> float | None:
-        """The top-1 of guessing, if the baseline does no better than that."""
+        """The top-1 of guessing, if the baseline does little better, or the labels are shifted."""
         if not self._classes:
             return None
         hits, chance = [hit for hit, _ in self._pairs["top1"]], 1 / self._classes
         luck = CHANCE_ERRORS * math.sqrt(chance * (1 - chance) / len(hits)) + 1 / len(hits)
-        return chance if np.mean(hits) <= chance + min(luck, CHANCE_SHARE * (1 - chance)) else None
+        margin = min(max(luck, CHANCE_MARGIN), CHANCE_SHARE * (1 - chance))
+        return chance if np.mean(hits) <= chance + margin or self.label_shift() else None
+
+    def label_shift(self) -> int:
+        """What to add to every label, if the baseline then scores far better."""
+        shift = max((-1, 1), key=lambda offset: self._offsets[offset])
+        shifted, right = self._offsets[shift], self._offsets[0]
+        clear = shifted > 2 * right + CHANCE_ERRORS * math.sqrt(shifted + right)
+        return shift if clear and shifted > 3 * self._offsets[-shift] else 0
 
     def _call(self, outputs: Outputs, reference: Outputs, label: int | None) -> float:
         assert self._own

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.samples.manifests import read_text
+from gatecast_stages.samples.class_names import class_count, read_class_names
 
 FILENAME = "labels.txt"
 _WORDNET_ID = re.compile(r"^n\d{8},?\s+")
@@ -17,11 +17,7 @@ def labels_for(scores: TensorSpec, file: Path | None, known: Sequence[str]) -> l
     if not file:
         names = _tidied(_WORDNET_ID.sub("", name) for name in known)
         return names if len(names) in scores.shape[-1:] else []
-    if not file.is_file():
-        raise InputError(f"labels: {file} is not a file. Paths are relative to the config file")
-    names = _tidied(read_text(file).splitlines())
-    if "" in names:
-        raise InputError(f"{file}:{names.index('') + 1}: the line is empty. Name every class")
+    names = read_class_names(file, class_count(scores))
     if len(names) not in scores.shape[-1:]:
         raise InputError(
             f"{file} has {len(names)} labels, but the output is {scores}. "

@@ -1,7 +1,10 @@
 """Reads `.npy` and `.npz` files one sample at a time, so that their size does not matter."""
 
+import lzma
 import math
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,16 +13,23 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reading
+from gatecast_stages.limits import check_tensor
 from gatecast_stages.runner import Array
 
 LABELS = "labels"
+
+_DAMAGE = (
+    ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error,
+    lzma.LZMAError, RuntimeError,
+)  # fmt: skip
+"""NumPy parses a header as Python, and `zipfile` raises the last for a member with a password."""
 
 
 class ArrayRows:
     """The rows of one array. A memory map would count each page it touched against the process."""
 
-    def __init__(self, file: IO[bytes], where: str) -> None:
+    def __init__(self, file: IO[bytes], size: int, where: str) -> None:
         first_version = npy.read_magic(file) == (1, 0)
         header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
         self.shape, self._by_column, self._dtype = header(file)
@@ -28,6 +38,15 @@ class ArrayRows:
             raise InputError(f"{where} holds {self._dtype} values. Save plain numbers")
         if not self.shape or not self.shape[0]:
             raise InputError(f"{where} has no samples. Its first axis must count them")
+        if min(self.shape) < 1:
+            raise InputError(f"{where} has the shape {list(self.shape)}, which holds no values")
+        if self._by_column:
+            check_tensor(
+                f"{where}, read whole for its Fortran order,", self.shape, self._dtype.name
+            )
+        check_tensor(f"a sample of {where}", self.shape[1:], self._dtype.name)
+        if file.tell() + math.prod(self.shape) * self._dtype.itemsize > size:
+            raise InputError(f"{where} is damaged: it is too short for {list(self.shape)}")
 
     def __iter__(self) -> Iterator[Array]:
         if self._by_column:  # No row is contiguous on disk.
@@ -44,19 +63,23 @@ class ArrayRows:
 def open_arrays(path: Path, names: Sequence[str]) -> Iterator[dict[str, ArrayRows]]:
     """The array of each named input, and the labels if there are any."""
     try:
-        with ExitStack() as stack:
+        with reading(path), ExitStack() as stack:
+            files: dict[str, tuple[IO[bytes], int]]
             if path.suffix.lower() == ".npy":
-                files: dict[str, IO[bytes]] = {"": stack.enter_context(path.open("rb"))}
+                files = {"": (stack.enter_context(path.open("rb")), path.stat().st_size)}
             else:
                 archive = stack.enter_context(zipfile.ZipFile(path))
-                files = {n.removesuffix(".npy"): archive.open(n) for n in archive.namelist()}
+                files = {
+                    member.filename.removesuffix(".npy"): (archive.open(member), member.file_size)
+                    for member in archive.infolist()
+                }
             members = _members(path, list(files), names)
-            arrays = {name: ArrayRows(files[m], f"{path} {m}".strip()) for name, m in members}
+            arrays = {name: ArrayRows(*files[m], f"{path} {m}".strip()) for name, m in members}
             if len({array.shape[0] for array in arrays.values()}) > 1:
                 counts = ", ".join(f"{name} has {a.shape[0]}" for name, a in arrays.items())
                 raise InputError(f"the arrays in {path} differ in their samples: {counts}")
             yield arrays
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is damaged or is not a NumPy file: {error}") from None
 
 

@@ -53,7 +53,7 @@ def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | Non
             yield fit(sample, options.inputs, where), label
         if (written := written + sum(array.nbytes for array in arrays)) > MAX_BYTES:
             raise InputError(
-                f"{options.call} has yielded {MAX_BYTES >> 30} GB. Make it stop sooner"
+                f"{options.call} has yielded {MAX_BYTES >> 30} GiB. Make it stop sooner"
             )
 
 

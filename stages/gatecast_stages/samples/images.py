@@ -1,5 +1,6 @@
 """Turns a picture into a model's input."""
 
+import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,9 +8,13 @@ from PIL import Image, ImageOps
 
 from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
+from gatecast_stages.limits import check_pixels
 from gatecast_stages.runner import Array
+from gatecast_stages.samples.rows import IMAGE_FORMATS
 
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+
+Image.MAX_IMAGE_PIXELS = None  # Ours is checked instead. Pillow's refuses a phone's largest photos.
 
 
 class ImageReader:
@@ -32,11 +37,13 @@ class ImageReader:
     def read(self, path: str) -> Array:
         """One picture, without the batch axis."""
         try:
-            with Image.open(path) as file:
+            # Pillow goes by content, and would hand PostScript named a.jpg to Ghostscript to run.
+            with Image.open(path, formats=tuple(IMAGE_FORMATS)) as file:
+                check_pixels(f"{path} has", *file.size)
                 ImageOps.exif_transpose(file, in_place=True)
-                picture = self._resized(self._in_mode(file))
+                picture = self._resized(self._in_mode(file), path)
                 bands = [np.asarray(band) for band in picture.split()]
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error) as error:
             raise InputError(f"{path} is not a readable picture: {error}") from None
         if self._steps.channels == "bgr":
             bands[:3] = bands[2::-1]
@@ -78,16 +85,18 @@ class ImageReader:
             picture = Image.alpha_composite(white, picture.convert("RGBA"))
         return picture if picture.mode == self._mode else picture.convert(self._mode)
 
-    def _resized(self, picture: Image.Image) -> Image.Image:
+    def _resized(self, picture: Image.Image, path: str) -> Image.Image:
         resize = self._steps.resize or self._steps.crop or self._crop
         if isinstance(resize, int):
             short = min(picture.size)
             resize = (picture.height * resize // short, picture.width * resize // short)
         if resize:
+            check_pixels(f"{path} would be resized to", resize[1], resize[0])
             method = Image.Resampling[self._steps.interpolation.upper()]
             picture = picture.resize((resize[1], resize[0]), method)
         if self._crop:
             height, width = self._crop
+            check_pixels(f"{path} would be cropped to", width, height)
             top, left = round((picture.height - height) / 2), round((picture.width - width) / 2)
             picture = picture.crop((left, top, left + width, top + height))
         return picture

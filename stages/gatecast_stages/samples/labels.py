@@ -13,11 +13,17 @@ def class_indices(
     """`classes` are the known names, and `count` is how many scores the model gives, if known."""
     known = _index(classes)
     if all(_plain(label) in known for label in labels):
+        if count and count > 1 and len(classes) != count:
+            raise InputError(
+                f"{len(classes)} classes are named, but the model scores {count}. "
+                "Name one for each score, a background class too, and remove any title"
+            )
         return {label: known[_plain(label)] for label in labels}
-    if all(label.isdecimal() for label in labels):
+    if all(label.isdecimal() and len(label) < 10 for label in labels):
         if count and count > 1 and (largest := max(map(int, labels))) >= count:
             raise InputError(
                 f"the label {largest} is too large: the model's {count} classes count from 0"
+                + (". These seem to count from 1" if largest == count else "")
             )
         return {label: int(label) for label in labels}
     if by_folder and len(labels) == count and not any(_plain(label) in known for label in labels):

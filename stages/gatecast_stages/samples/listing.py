@@ -1,14 +1,16 @@
 """Finds the files and labels of a data set, without opening a sample."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reading
 from gatecast_stages.samples.manifests import read_manifest
 from gatecast_stages.samples.rows import (
     ARRAY_SUFFIXES,
     AUDIO_SUFFIXES,
     MEDIA_SUFFIXES,
+    UNREAD_SUFFIXES,
     Listing,
     Row,
 )
@@ -16,16 +18,30 @@ from gatecast_stages.samples.rows import (
 __all__ = ["Listing", "Row", "list_data"]
 
 _DEBRIS = (".", "__MACOSX", "@eaDir")
+_PACKED = {
+    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".7z"), "Unpack it, and name the folder"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "Save it as CSV"),
+    **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth", ".h5"), "Save its arrays with numpy.savez"),
+}
 
 
 def list_data(path: Path, labels: bool = False) -> Listing:
     """`labels` says whether a manifest's labels, or the names of class folders, are wanted."""
+    with reading(path):
+        return _listing(path, labels)
+
+
+def _listing(path: Path, labels: bool) -> Listing:
     if not path.exists():
         raise InputError(f"{path} does not exist. Paths are relative to the config file")
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        return Listing("arrays", [Row(str(path))])
     if path.is_dir():
         rows = _folder(path, labels)
+    elif not path.is_file():
+        raise InputError(f"{path} is neither a file nor a folder. Data is read more than once")
+    elif path.suffix.lower() in ARRAY_SUFFIXES:
+        return Listing("arrays", [Row(str(path))])
+    elif path.suffix.lower() in _PACKED:
+        raise InputError(f"{path} is not read as it is. {_PACKED[path.suffix.lower()]}")
     elif path.name.lower().endswith(MEDIA_SUFFIXES):
         rows = [Row(str(path))]
     else:
@@ -43,21 +59,28 @@ def list_data(path: Path, labels: bool = False) -> Listing:
 
 def _folder(root: Path, labels: bool) -> list[Row]:
     """Files are labelled by their top folder, if every one of them is in a folder."""
-    found: list[tuple[str, str | None]] = []
-    visited = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        visited.add(os.path.realpath(folder))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(_DEBRIS)
-            and os.path.realpath(os.path.join(folder, name)) not in visited
-        )
-        top = next(iter(Path(folder).relative_to(root).parts), None)
-        found += (
-            (os.path.join(folder, name), top)
-            for name in sorted(files)
-            if name.lower().endswith(MEDIA_SUFFIXES) and not name.startswith(".")
-        )
+    found = list(_walk(str(root), None, {os.path.realpath(root)}))
     labelled = labels and all(top for _, top in found)
     return [Row(path, top if labelled else None) for path, top in found]
+
+
+def _walk(folder: str, top: str | None, visited: set[str]) -> Iterator[tuple[str, str | None]]:
+    """Each sample with its top folder. `os.walk` would pass over a folder that it cannot open."""
+    with os.scandir(folder) as scan:
+        entries = sorted((e for e in scan if not e.name.startswith(_DEBRIS)), key=lambda e: e.name)
+    files = [entry for entry in entries if not entry.is_dir()]
+    samples = [entry for entry in files if entry.name.lower().endswith(MEDIA_SUFFIXES)]
+    if broken := next((entry for entry in samples if not entry.is_file()), None):
+        raise InputError(f"{broken.path} is a broken link, or is not a file")
+    if unread := [entry.path for entry in files if entry.name.lower().endswith(UNREAD_SUFFIXES)]:
+        converted = {os.path.splitext(entry.path)[0] for entry in samples}
+        if left := next((p for p in unread if os.path.splitext(p)[0] not in converted), None):
+            raise InputError(
+                f"{left} is in a format that is not read. Convert it to JPEG, PNG or WAV, "
+                "or move it away"
+            )
+    yield from ((entry.path, top) for entry in samples)
+    for entry in entries:
+        if entry.is_dir() and (real := os.path.realpath(entry.path)) not in visited:
+            visited.add(real)
+            yield from _walk(entry.path, top or entry.name, visited)

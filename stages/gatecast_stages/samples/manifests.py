@@ -7,12 +7,13 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
+from gatecast_stages.samples.text import numbered_lines
+from gatecast_stages.samples.text import read_text as read_text
 
 Line = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -33,14 +34,6 @@ _SPACED = re.compile(
 _DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 
 
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
-
-
 def read_manifest(path: Path, labels: bool) -> list[Row]:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix in (".jsonl", ".ndjson", ".json"):
@@ -48,25 +41,24 @@ def read_manifest(path: Path, labels: bool) -> list[Row]:
     else:
         tables = [*(_delimited(path, text, d) for d in _DELIMITERS if d in text), _spaced(text)]
         lines = max(tables, key=lambda table: _plausibility(path, table))
-    if not lines:
-        return []
+    if not lines or (not lines[1:] and _column(lines[0][1][1:], LABEL_COLUMNS) is not None):
+        return []  # Nothing, or only a header.
     if _names_files(path, lines):
         numbered = list(_files(path, lines))
     elif suffix in (".txt", ".text", ""):
-        numbered = [(n, Row(str(path), text=(line,))) for n, line in _lines(text)]
+        numbered = [(n, Row(str(path), text=(line,))) for n, line in numbered_lines(text)]
     else:
         numbered = list(_texts(path, lines))
     if not labels:
         return [Row(row.path, text=row.text) for _, row in numbered]
     for number, row in numbered:
         if (row.label is None) != (numbered[0][1].label is None):
-            raise InputError(f"{path}:{number}: give every sample a label, or none")
+            found = "no label" if row.label is None else "a label"
+            raise InputError(
+                f"{path}:{number}: give every sample a label, or none. "
+                f"This line has {found}, unlike line {numbered[0][0]}"
+            )
     return [row for _, row in numbered]
-
-
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    stripped = (line.strip() for line in io.StringIO(text, newline=None))
-    return ((number, line) for number, line in enumerate(stripped, 1) if line)
 
 
 def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
@@ -87,15 +79,18 @@ def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
 
 def _spaced(text: str) -> list[Line]:
     """A path, which may hold spaces, and then a class's index or name."""
-    matches = ((number, line, _SPACED.fullmatch(line)) for number, line in _lines(text))
+    matches = ((number, line, _SPACED.fullmatch(line)) for number, line in numbered_lines(text))
     return [(n, [cell for cell in m.groups() if cell] if m else [line]) for n, line, m in matches]
 
 
 def _json_lines(path: Path, text: str) -> list[Line]:
     """As a table, whose header is every key. One array of objects is read too."""
-    array = _json(text) if text.lstrip().startswith("[") else None
-    values = ((number, _json(line)) for number, line in _lines(text))
-    records = list(enumerate(array, 1) if isinstance(array, list) else values)
+    # A line of JSON cannot start as a comment does, so none is lost.
+    text = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    if text.lstrip().startswith("["):
+        records = list(enumerate(_json(path, 1, text), 1))
+    else:
+        records = [(n, _json(path, n, line.rstrip(","))) for n, line in numbered_lines(text)]
     for number, record in records:
         if not isinstance(record, dict):
             raise InputError(f"{path}:{number}: each line must be one JSON object")
@@ -104,10 +99,15 @@ def _json_lines(path: Path, text: str) -> list[Line]:
     return [(0, keys), *cells] if records else []
 
 
-def _json(text: str) -> Any:
-    with suppress(ValueError):
+def _json(path: Path, line: int, text: str) -> Any:
+    try:
         return json.loads(text)
-    return None
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        raise InputError(
+            f"{path}:{line}: this is not JSON ({getattr(error, 'msg', 'it is too large')}). "
+            "Write one object on each line, or one array of objects"
+        ) from None
 
 
 def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:

@@ -3,9 +3,22 @@
 from dataclasses import dataclass
 from typing import Literal
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+IMAGE_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "PPM": (".ppm", ".pgm"),
+    "AVIF": (".avif",),
+}
+"""By Pillow's name."""
+IMAGE_SUFFIXES = tuple(suffix for suffixes in IMAGE_FORMATS.values() for suffix in suffixes)
 AUDIO_SUFFIXES = (".wav",)
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *AUDIO_SUFFIXES)
+UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".mp3", ".flac", ".ogg", ".m4a", ".opus")
+"""Samples in formats that are not read. Skipping them would leave part of the data out unseen."""
 ARRAY_SUFFIXES = (".npy", ".npz")
 
 

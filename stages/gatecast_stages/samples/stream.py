@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reading
+from gatecast_stages.limits import check_tensor
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.arrays import LABELS, open_arrays
@@ -87,6 +88,9 @@ class Samples:
         def load() -> list[Array]:
             arrays = next(iter(self)).load()
             for index, spec in enumerate(self._feed.inputs):
+                own = zip(spec.shape, arrays[index].shape, strict=True)
+                shape = [dims.get(str(dim), size) for dim, size in own]
+                check_tensor(f'the input "{spec.name}"', shape, spec.dtype)
                 for axis, dim in enumerate(spec.shape):
                     if isinstance(dim, str) and dim in dims:
                         arrays[index] = arrays[index].take(range(dims[dim]), axis, mode="wrap")
@@ -125,18 +129,19 @@ def _class_of(label: Array, path: Path) -> int:
     """A class index, or a one-hot row."""
     if label.ndim == 1 and label.size > 1 and label.sum() == label.max() == 1:
         return int(label.argmax())
-    if label.size != 1 or label.item() < 0 or label.item() % 1:
+    if label.size != 1 or not 0 <= label.item() < 2**31 or label.item() % 1:
         raise InputError(f'"{LABELS}" in {path} must hold one class index for each sample')
     return int(label.item())
 
 
 def _hash_of_start(path: str) -> int:
-    with open(path, "rb") as file:
+    with reading(path), open(path, "rb") as file:
         return zlib.crc32(file.read(1 << 16))
 
 
 def _generated(random: np.random.Generator, spec: TensorSpec, dims: dict[str, int]) -> Array:
     shape = [dim if isinstance(dim, int) else dims[dim] for dim in spec.shape]
+    check_tensor(f'the input "{spec.name}"', shape, spec.dtype)
     dtype = np.dtype(spec.dtype)
     if "mask" in spec.name.lower():
         mask = np.ones(shape, dtype)
