@@ -1,8 +1,9 @@
 """What a config says about its source model."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
@@ -17,6 +18,18 @@ class InputOverride(Frozen):
     """One entry per axis: a size, or a name for a free dimension."""
     dtype: DType | None = None
     """The element type. Default: the model's own, or float32."""
+
+    @field_validator("shape", mode="before")
+    @classmethod
+    def _has_sizes_and_names(cls, shape: object) -> object:
+        for dim in shape if isinstance(shape, list) else ():
+            if dim is None or dim == -1:
+                raise ValueError("give a free dimension a name, as in shape: [batch, 3, 224, 224]")
+            if isinstance(dim, str) and re.fullmatch(r"\s*(-?\d[\d\sx;,.]*)?", dim):
+                raise ValueError(
+                    f'"{dim}" is neither a size nor a name. Write shape: [1, 3, 224, 224]'
+                )
+        return shape
 
 
 class SourceKeys(Frozen):
@@ -36,11 +49,11 @@ class SourceKeys(Frozen):
     """For `hf:`, how tokens become one embedding. Default: what sentence-transformers would do."""
     signature: str | None = None
     """Which of a SavedModel's signatures to convert."""
-    trust: bool = False
-    """Let this model's file run code that it holds, such as a pickle or a Keras Lambda layer."""
 
 
 class LoadOptions(SourceKeys, Options):
+    trust: bool = False
+    trust_architecture: bool = False
     is_path: bool = False
     refresh: bool = False
     sizes: dict[str, tuple[int, ...]] = Field(default_factory=dict)

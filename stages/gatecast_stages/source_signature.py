@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from gatecast_stages.artifact import Signature, TensorSpec
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.artifact import Dim, Signature, TensorSpec
+from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.limits import check_inputs
 from gatecast_stages.source_options import InputOverride
 
 
@@ -31,6 +32,16 @@ def choose_signature(
     return keys[0]
 
 
+def given_shape(name: str, overrides: Mapping[str, InputOverride]) -> tuple[Dim, ...]:
+    """For an input of which the model does not even say how many axes it has."""
+    if (shape := overrides.get(name, InputOverride()).shape) is None:
+        raise MissingInputsError(
+            f'the model does not say the shape of "{name}". Add it, for example:\n'
+            f'inputs:\n  "{name}": {{shape: [batch, 224, 224, 3]}}'
+        )
+    return shape
+
+
 def with_overrides(
     inputs: Sequence[TensorSpec], overrides: Mapping[str, InputOverride]
 ) -> tuple[TensorSpec, ...]:
@@ -39,7 +50,9 @@ def with_overrides(
     for name in overrides:
         if name not in names:
             raise InputError(f'the model has no input "{name}". {suggest(name, names)}')
-    return tuple(_overridden(spec, overrides.get(spec.name, InputOverride())) for spec in inputs)
+    specs = tuple(_overridden(spec, overrides.get(spec.name, InputOverride())) for spec in inputs)
+    check_inputs(specs, {})
+    return specs
 
 
 def _overridden(spec: TensorSpec, override: InputOverride) -> TensorSpec:

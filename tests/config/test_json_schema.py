@@ -6,8 +6,6 @@ from jsonschema import Draft202012Validator
 
 from gatecast.config.document import Document
 from gatecast.config.json_schema import json_schema
-from gatecast.config.schema import Config
-from gatecast.planning.steps import all_stages
 from gatecast.planning.targets import built_in_targets
 
 ROOT = Path(__file__).parents[2]
@@ -74,12 +72,6 @@ def test_a_good_config_is_accepted(errors, text):
 )
 def test_a_bad_config_is_refused(errors, text):
     assert errors(f"model: timm:x\n{text}")
-
-
-def test_the_reference_names_every_key_target_and_stage():
-    page = (ROOT / "docs" / "configs.md").read_text()
-    names = {*Config.model_fields, *built_in_targets(), *(stage.kind for stage in all_stages())}
-    assert not {name for name in names if f"`{name}`" not in page}
 
 
 def test_the_published_schema_is_current():

@@ -167,6 +167,49 @@ def test_a_hub_model_s_own_code_needs_trust(project):
     assert not (project.folder / "ran").exists()
 
 
+def test_trust_in_the_weights_is_no_trust_in_their_architecture(project):
+    project.write("remote/own.py", "open('ran', 'w')")
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    project.write("remote/config.json", json.dumps(config))
+    cause = refusal(project, "sentiment.bin\narchitecture: hf:remote\ntrust: true")[2]
+    assert "trust: [hf:REPO]" in cause
+    assert not (project.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("model", ["planted.pth", "sentiment"])
+def test_a_pickle_is_not_run(project, model):
+    planted = b"cbuiltins\nopen\n(Vran\nVw\ntR."
+    (project.folder / "sentiment/model.safetensors").unlink()
+    for name in ("planted.pth", "sentiment/pytorch_model.bin"):
+        (project.folder / name).write_bytes(planted)
+    assert refusal(project, model)[:2] == (2, "load")
+    assert not (project.folder / "ran").exists()
+
+
+def test_shards_stay_in_the_model_s_folder(project):
+    index = {"weight_map": {"a": "../weights.safetensors"}}
+    project.write("sentiment/model.safetensors.index.json", json.dumps(index))
+    assert "outside its folder" in refusal(project, "sentiment")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.pt", b""),
+        ("a.pth", b"hello, world"),
+        ("a.bin", b"\x80\x02X\xff\xff"),
+        ("a.pt2", b""),
+        ("a.safetensors", b"{}"),
+        ("sentiment/config.json", b"[]"),
+        ("sentiment/model.safetensors", b""),
+    ],
+)
+def test_a_file_of_another_kind_is_bad_input(project, name, content):
+    (project.folder / name).write_bytes(content)
+    status, stage, cause = refusal(project, model := name.partition("/")[0])
+    assert (status, stage, model in cause) == (2, "load", True), cause
+
+
 def test_a_key_for_another_kind_of_source_is_refused(project):
     with pytest.raises(InputError, match=r'model\.yaml:2: "part" is for Hugging Face'):
         project.run("model: tagger.pt2\npart: encoder\ntargets: [onnx]")

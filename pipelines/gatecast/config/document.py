@@ -8,20 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
+from gatecast.config.parsing import MAX_BYTES, parse_yaml
 from gatecast_stages.errors import InputError, suggest
-
-MAX_BYTES = 1 << 20
-MAX_VALUES = 100_000
-MAX_DEPTH = 32
-_REMEDIES = (
-    ("'\\t'", "Indent with spaces, not tabs"),
-    ("cannot start any token", "Remove it, or put the value in quotes"),
-    ("mapping values are not allowed", "Check the indentation, and a space after each colon"),
-    ("duplicate key", "Remove one"),
-)
 
 Keys = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -37,28 +26,15 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path} is over 1 MB, which is too large for a config")
-            return cls.parse(path.read_bytes(), str(path))
+            with path.open("rb") as file:
+                return cls.parse(file.read(MAX_BYTES + 1), str(path))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
 
     @classmethod
     def parse(cls, text: bytes | str, name: str) -> "Document":
-        """As YAML 1.2, in which `no` is a word, `1e-3` a number, and a repeated key an error."""
         document = cls(name)
-        try:
-            document.data = document._plain(YAML().load(text), ())
-        except YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            remedy = next((f". {text}" for sign, text in _REMEDIES if sign in problem), "")
-            raise InputError(f"{name}:{mark.line + 1 if mark else 1}: {problem}{remedy}") from None
-        except (ValueError, TypeError, KeyError, AssertionError) as error:
-            # The parser's own errors for a date such as 2027-13-01, or for `!!int x`.
-            raise InputError(f"{name}:1: cannot read a value: {error}. Put it in quotes") from None
-        except RecursionError:
-            raise InputError(f"{name}:1: values are nested over {MAX_DEPTH} deep") from None
+        document.data = document._plain(parse_yaml(text, name), ())
         return document
 
     def where(self, keys: Keys) -> str:
@@ -77,10 +53,6 @@ class Document:
             raise self.error((*keys, *first["loc"]), _explain(kind, first, value)) from None
 
     def _plain(self, value: Any, keys: Keys) -> Any:
-        if len(keys) > MAX_DEPTH:
-            raise RecursionError
-        if len(self.origins) > MAX_VALUES:
-            raise self.error(keys, f"aliases expand this config to over {MAX_VALUES} values")
         if isinstance(value, float) and math.isnan(value):
             raise self.error(keys, "NaN is no setting. Write a number")
         if isinstance(value, str) and "\0" in value:
@@ -121,6 +93,8 @@ def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
             return str(error["ctx"]["error"])
         case "string_pattern_mismatch":
             return f'{key} "{found}" must start with a letter or digit, and hold no slash or sign'
+        case "string_type" if not isinstance(found, dict | list):
+            return f"{key or 'this'} needs text, not {found!r:.80}. Put it in quotes"
         case "too_short" | "string_too_short":
             return f'"{key}" is empty. Fill it in, or remove it'
         case "model_type" | "dict_type":

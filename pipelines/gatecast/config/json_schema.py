@@ -32,7 +32,7 @@ def json_schema() -> Schema:
     for kind in dict.fromkeys(stage.kind for stage in stages):
         alike = _doing([kind], stages)
         options = definitions[f"options-{kind}"] = _merged([own[s.options] for s in alike], head)
-        first = next(stage for stage in stages if stage.kind == kind)
+        first = min((s for s in stages if s.kind == kind), key=lambda s: s.via is not None)
         options["description"] = own[first.options].get("description", kind)
         entries[kind] = _stage(kind, options, head, alike)
     targets = {name: _target(t, definitions, head) for name, t in built_in_targets().items()}
@@ -63,10 +63,10 @@ def _object(properties: Schema, required: Iterable[str] = ()) -> Schema:
 def _merged(variants: list[Schema], head: Schema) -> Schema:
     """Which stage of a kind runs depends on the model's format, which a schema cannot know."""
     properties: Schema = {"gate": head["gate"]}
-    for variant in variants:
-        for key, value in variant["properties"].items():
-            if value != properties.setdefault(key, value):
-                properties[key] = {"anyOf": [properties[key], value]}
+    for key in dict.fromkeys(key for variant in variants for key in variant["properties"]):
+        found = [variant["properties"][key] for variant in variants if key in variant["properties"]]
+        distinct = [value for index, value in enumerate(found) if value not in found[:index]]
+        properties[key] = {"anyOf": distinct} if distinct[1:] else distinct[0]
     required = set.intersection(*(set(variant.get("required", ())) for variant in variants))
     return _object(properties, required)
 

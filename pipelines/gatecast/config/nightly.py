@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from gatecast_stages.frozen import Frozen
 
@@ -67,7 +67,7 @@ class NightlyKeys(Frozen):
     """How many versions of each target are kept. The published and the pinned one always are."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     """How often a nightly build that broke or was inconclusive is tried again."""
-    retry_delay: NonNegativeFloat = 60
+    retry_delay: Annotated[float, Field(ge=0, le=1e6)] = 60
     """Seconds before each retry."""
     notify: tuple[str, ...] = ()
     """Prefect notification blocks, as `slack-webhook/team`, that hear of a deployment's failure."""

@@ -1,14 +1,20 @@
 """Loads a config file, and applies `--set`."""
 
 import os
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from gatecast.config.document import Document, Keys
-from gatecast.config.schema import Config
-from gatecast_stages.errors import InputError, suggest
+from gatecast.config.parsing import MAX_DEPTH
+from gatecast.config.schema import Config, Name
+from gatecast_stages.errors import InputError, reading, suggest
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,29 @@ class Project:
     """From `--set`, by stage id. The planner applies them, since it gives out the ids."""
 
     def path(self, written: str) -> Path:
-        return self.folder / os.path.expanduser(written.replace("\\", "/"))
+        """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+        name = os.path.expanduser(written.replace("\\", "/"))
+        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        return self.folder / next((f for f in forms if os.path.exists(self.folder / f)), name)
+
+    @contextmanager
+    def at(self, *keys: str | int) -> Iterator[None]:
+        """Gives the line of these keys to an error about what they name."""
+        try:
+            with reading(self.document.name):
+                yield
+        except InputError as error:
+            raise self.document.error(keys, str(error)) from None
+
+    def file(self, written: str) -> Path:
+        """Of something that has to be a file."""
+        if not (path := self.path(written)).is_file():
+            raise InputError(f"{path} is not a file" if path.exists() else missing(path))
+        return path
+
+
+def missing(path: Path) -> str:
+    return f"{path} does not exist. Paths are relative to the config file"
 
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Project:
@@ -42,11 +70,20 @@ def project_of(
 ) -> Project:
     if not isinstance(document.data, dict):
         raise document.error((), "a config needs at least `model:` and `targets:`")
-    document.data.setdefault("name", name)
+    document.data.setdefault("name", _as_name(name))
     stage_overrides: dict[str, dict[str, Any]] = {}
     for override in overrides:
         _apply(document, override, stage_overrides)
     return Project(document.validate(Config, document.data), document, folder, stage_overrides)
+
+
+def _as_name(stem: str) -> str:
+    """A file may be called anything, as in `model (2).yaml`. A folder and a deployment may not."""
+    try:
+        return TypeAdapter(Name).validate_python(stem)
+    except ValidationError:
+        words = re.sub(r"[\W_]+", "-", unicodedata.normalize("NFC", stem))
+        return words[:100].strip("-") or "model"
 
 
 def items_of(document: Document, section: str) -> list[Item]:
@@ -67,6 +104,8 @@ def _apply(document: Document, override: str, by_stage: dict[str, dict[str, Any]
     keys: list[Any] = dotted.strip().split(".")
     if not equals or not all(keys):
         raise InputError(f"{origin}: write it as KEY=VALUE, such as gate.threads=2")
+    if len(keys) > MAX_DEPTH:
+        raise InputError(f"{origin:.80}: keys are nested over {MAX_DEPTH} deep")
     tree, prefix = document.data, list[Any]()
     if keys[1:] and (keys[0] == "stages" or keys[0] not in Config.model_fields):
         tree, prefix, keys = by_stage, ["--set"], keys[keys[0] == "stages" :]

@@ -18,6 +18,8 @@ Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 class Config(NightlyKeys, SourceKeys):
     name: Name
     """The folder and the deployment of this model. Default: the file's stem."""
+    trust: bool | tuple[str, ...] = False
+    """Which sources may run code that they hold, each as this config writes it. True: `model`."""
     data: Data = Field(default_factory=Data)
     """The samples for calibration and for the verdict."""
     targets: Annotated[list[Any], Field(min_length=1)] | None = None
@@ -34,6 +36,9 @@ class Config(NightlyKeys, SourceKeys):
     """Packages that the model's code or a `python` stage needs."""
     interpreter: str | None = None
     """A Python of your own, in place of the toolchain that loads the model."""
+
+    def trusts(self, source: str | None) -> bool:
+        return source in ((self.model,) if self.trust is True else self.trust or ())
 
     @model_validator(mode="after")
     def _has_one_kind_of_chain(self) -> Self:

@@ -1,9 +1,10 @@
 """Finds a config's data while planning, so that a wrong path costs no install and no run."""
 
-from gatecast.config.project import Project
-from gatecast.planning.sources import check_function, missing
+from gatecast.config.project import Project, missing
+from gatecast.planning.sources import check_function
 from gatecast_stages.errors import InputError
 from gatecast_stages.samples.listing import Listing, list_data
+from gatecast_stages.samples.text import read_text
 
 GENERATOR = "python:"
 
@@ -12,14 +13,19 @@ def listing_for(project: Project, role: str) -> Listing | None:
     """`role` is `calibration` or `evaluation`."""
     if not (written := getattr(project.config.data, role)):
         return None
-    for key in ("classes", "processor"):
-        path = getattr(project.config.data, key)
-        if path and not path.startswith("hf:") and not project.path(path).exists():
-            raise project.document.error(("data", key), missing(project.path(path)))
     if written.startswith(GENERATOR):
         check_function(project, written.removeprefix(GENERATOR).strip(), ("data", role))
         return Listing("generator", [])
-    try:
+    with project.at("data", role):
         return list_data(project.path(written), labels=role == "evaluation")
-    except InputError as error:
-        raise project.document.error(("data", role), str(error)) from None
+
+
+def check_other_files(project: Project) -> None:
+    data = project.config.data
+    with project.at("data", "classes"):
+        if data.classes:
+            read_text(project.file(data.classes))
+    with project.at("data", "processor"):
+        folder = data.processor and not data.processor.startswith("hf:")
+        if folder and not (path := project.path(str(data.processor))).exists():
+            raise InputError(missing(path))

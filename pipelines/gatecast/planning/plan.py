@@ -1,18 +1,19 @@
 """Checks every option, joins the gate settings, and refuses a chain that cannot work."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gatecast.config.document import Document, Keys
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.project import Project, items_of
-from gatecast.planning.data import listing_for
+from gatecast.planning.data import check_other_files, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
-from gatecast.planning.sources import check_function, load_step, missing
+from gatecast.planning.sources import check_function, load_step
 from gatecast.planning.steps import Chain, Step, Steps, fresh_id
 from gatecast.repairs import all_repairs, with_pinned_repairs
-from gatecast_stages.errors import suggest
+from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.samples.listing import Listing
 
@@ -35,8 +36,9 @@ def make_plan(project: Project) -> Plan:
     config, document = project.config, project.document
     load = load_step(project)
     format = str(load.stage.gives)
-    if config.interpreter and not project.path(config.interpreter).is_file():
-        raise document.error(("interpreter",), f"{project.path(config.interpreter)} does not exist")
+    with project.at("interpreter"):
+        if config.interpreter and not os.access(project.file(config.interpreter), os.X_OK):
+            raise InputError(f"{config.interpreter} is not a program. Name a Python")
     flow = _gate(document, document.data, ())
     chains: dict[str, Chain] = {}
     if config.stages:
@@ -52,6 +54,7 @@ def make_plan(project: Project) -> Plan:
     for id in sorted(project.stage_overrides.keys() - ids):
         message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
         raise document.error(("--set", id), message)
+    check_other_files(project)
     listings = (listing_for(project, role) for role in ("calibration", "evaluation"))
     return Plan(project, load, tuple(chains.values()), *listings)
 
@@ -101,12 +104,10 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
         return "package ends a chain. Put this stage before it"
     if step.stage.gives and any(other.kind == "metadata" for other in earlier):
         return f"{step.kind} would lose the embedded labels. Put it before metadata"
-    if (labels := getattr(step.options, "labels", None)) and not project.path(labels).is_file():
-        return f"labels: {missing(project.path(labels))}"
     if not project.config.data.calibration and (step.kind == "calibrate" or step.mode == "static"):
         return (
-            "static quantization needs samples. Add `data: {calibration: FOLDER}`, "
-            "or quantize dynamically, which needs none"
+            "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
+            "`--data FOLDER`, or quantize dynamically, which needs none"
         )
     if getattr(step.options, "device", None) == "cuda" and not has_gpu():
         return "device: cuda needs an NVIDIA GPU, and none was found. Use `device: auto`, or `cpu`"
@@ -134,9 +135,13 @@ def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
         merged |= {key: value for key, value in given.items() if key != "gate"}
         view.origins |= {("stage", key): document.where((*keys, key)) for key in given}
     options = view.validate(kind, merged, ("stage",))
+    project = replace(project, document=view)
     for name in options.code_fields:
         if reference := getattr(options, name):
-            check_function(replace(project, document=view), reference, ("stage", name))
+            check_function(project, reference, ("stage", name))
+    with project.at("stage", "labels"):
+        if labels := getattr(options, "labels", None):
+            project.file(labels)
     return Step(draft.id, draft.stage, options, gate, draft.pinned_via)
 
 

@@ -2,36 +2,47 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from gatecast.config.document import Keys
-from gatecast.config.project import Project
+from gatecast.config.project import Project, missing
 from gatecast.planning.steps import Step
+from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.limits import check_inputs
 from gatecast_stages.source_options import LoadOptions, SourceKeys
 from gatecast_stages.stage import Source
 from gatecast_stages.user_code import split_reference
 
+_LFS_POINTER = b"version https://git-lfs"
 _ARCHITECTURES = {"timm": "NAME", "torchvision": "NAME", "hf": "REPO", "python": "file.py:function"}
 
 
 def load_step(project: Project) -> Step:
-    written = project.config.model
+    config = project.config
+    written = config.model
     sources = declared(Source)
     source = next((s for s in sources if s.prefix and written.startswith(s.prefix)), None)
     is_path = not source
     if source and source.prefix:
         model = written.removeprefix(source.prefix).strip()
+        if not model:
+            raise project.document.error(("model",), f'"{source.prefix}" needs a name after it')
         if source.name == "python":
             check_function(project, model, ("model",))
             source = replace(source, preload=_model_libraries(project, model))
     else:
-        source, model = _by_path(project, written), str(project.path(written))
+        with project.at("model"):
+            source, model = _by_path(project, written), str(project.path(written))
     _check_keys(project, source)
-    gate = project.config.gate
-    keys = {key: getattr(project.config, key) for key in SourceKeys.model_fields}
-    keys |= {"model": model, "is_path": is_path}
+    gate = config.gate
+    for name, given in config.inputs.items():
+        spec = TensorSpec(name=name, dtype=given.dtype or "float32", shape=given.shape or ())
+        with project.at("inputs", name):
+            check_inputs([spec], gate.dims)
+    keys = {key: getattr(config, key) for key in SourceKeys.model_fields}
+    keys |= {"model": model, "is_path": is_path, "trust": config.trusts(written)}
+    keys |= {"trust_architecture": config.trusts(config.architecture)}
     if source.format == "pytorch":
         keys |= {"sizes": gate.dims, "repeatable": gate.outputs != "off"}
     return Step("load", source.stage, LoadOptions(**keys), gate)
@@ -39,7 +50,8 @@ def load_step(project: Project) -> Step:
 
 def _model_libraries(project: Project, reference: str) -> tuple[str, ...]:
     """The slow imports in the user's file. The worker makes them once, for all of its children."""
-    code = project.path(split_reference(reference)[0]).read_bytes()
+    with project.at("model"):
+        code = project.path(split_reference(reference)[0]).read_bytes()
     imported = re.findall(rb"^\s*(?:import|from) +(timm|torchvision|transformers)\b", code, re.M)
     return tuple(sorted({name.decode() for name in imported}))
 
@@ -58,18 +70,19 @@ def _check_keys(project: Project, source: Source) -> None:
             raise project.document.error(keys, f"write the architecture as one of {forms}")
         if kind == "python":
             check_function(project, name.strip(), keys)
+    named = [name for name in (config.model, config.architecture, config.data.processor) if name]
+    for name in () if isinstance(config.trust, bool) else config.trust:
+        if name not in named:
+            message = f'"{name}" is no source of this config. {suggest(name, named)}'
+            raise project.document.error(("trust",), message)
     for key in ("head", "part", "pooling"):
         if getattr(config, key) and kind != "hf":
             raise project.document.error((key,), f'"{key}" is for Hugging Face models. Remove it')
 
 
 def check_function(project: Project, reference: str, keys: Keys) -> None:
-    try:
-        file, _ = split_reference(reference)
-    except InputError as error:
-        raise project.document.error(keys, str(error)) from None
-    if not project.path(file).is_file():
-        raise project.document.error(keys, missing(project.path(file)))
+    with project.at(*keys):
+        project.file(split_reference(reference)[0])
 
 
 def _by_path(project: Project, written: str) -> Source:
@@ -78,15 +91,15 @@ def _by_path(project: Project, written: str) -> Source:
         word, colon, _ = written.partition(":")
         prefixes = [source.prefix for source in sources if source.prefix]
         unknown = f'unknown source "{word}:". {suggest(word + colon, prefixes)}'
-        raise project.document.error(("model",), unknown if colon else missing(path))
+        raise InputError(unknown if colon and len(word) > 1 else missing(path))
     for source in sources:
         if path.is_dir() and source.marker and (path / source.marker).exists():
             return source
         if path.is_file() and path.suffix.lower() in source.suffixes:
+            with path.open("rb") as file:
+                if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                    raise InputError(f"{path.name} is only a Git LFS pointer. Run `git lfs pull`")
             return source
     known = ", ".join(kind for s in sources for kind in (*s.suffixes, s.marker) if kind)
-    raise project.document.error(("model",), f"{path.name} is no kind of model we read: {known}")
-
-
-def missing(path: Path) -> str:
-    return f"{path} does not exist. Paths are relative to the config file"
+    kind = "a folder that holds " if path.is_dir() else ""
+    raise InputError(f"{path.name} is {kind}no kind of model we read: {known}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.interface import only_signature
-from gatecast_stages.litert.model import signature_of
+from gatecast_stages.litert.model import describe, signature_of
 from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.source_signature import choose_signature, with_overrides
 from gatecast_stages.stage import Job, Product
@@ -17,12 +17,12 @@ def load(job: Job[LoadOptions]) -> Product:
     keys = [entry.signatureKey.decode() for entry in model.model.signatureDefs]
     if keys[1:] or options.signature or model.subgraph is not model.model.subgraphs[0]:
         model = only_signature(model, choose_signature(path.name, keys, options.signature))
+    inputs = with_overrides(signature_of(model).inputs, options.inputs)
     if model is original and not options.inputs:
         shutil.copyfile(path, job.destination)
         return Product()
-    signature = signature_of(model)
-    inputs = with_overrides(signature.inputs, options.inputs)
     for index, spec in zip(model.subgraph.inputs, inputs, strict=True):
         model.set_shape(index, [dim if isinstance(dim, int) else None for dim in spec.shape])
     model.write(job.destination)
+    signature = describe(job.destination).signature  # Which has the scales of integer outputs.
     return Product(signature=signature.model_copy(update={"inputs": inputs}))

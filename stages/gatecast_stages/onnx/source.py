@@ -1,66 +1,103 @@
 """Takes a user's ONNX file into the store."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 
 import onnx_ir as ir
+from onnx.defs import onnx_opset_version
 
+from gatecast_stages.containment import belongs_to
 from gatecast_stages.errors import InputError
 from gatecast_stages.onnx.model import read, signature_of, write
-from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.source_signature import with_overrides
-from gatecast_stages.stage import Job
+from gatecast_stages.onnx.training import set_eval_mode
+from gatecast_stages.source_options import InputOverride, LoadOptions
+from gatecast_stages.source_signature import given_shape, with_overrides
+from gatecast_stages.stage import Job, Product
+
+Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
 
-def load(job: Job[LoadOptions]) -> None:
+def load(job: Job[LoadOptions]) -> Product:
     path = Path(job.options.model)
     model = read(path)
-    for holder, tensor in list(_external_tensors(model)):
+    _check_graph(model, path.name)
+
+    def found(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
         side_file = _side_file(path, tensor)
         job.reads.add(path.parent.absolute() / tensor.location)
-        found = ir.ExternalTensor(
+        return ir.ExternalTensor(
             side_file.name, tensor.offset, tensor.length, tensor.dtype,
             shape=tensor.shape, name=str(tensor.name), base_dir=side_file.parent,
         )  # fmt: skip
-        if isinstance(holder, ir.Value):
-            holder.const_value = found
-        else:
-            holder[0].attributes[holder[1]] = ir.AttrTensor(holder[1], ir.tensor(found.numpy()))
-    shapes = {
-        s.name: s.shape for s in with_overrides(signature_of(model).inputs, job.options.inputs)
-    }
-    for value in model.graph.inputs:
-        if value.name in job.options.inputs:
-            value.shape = ir.Shape(shapes[value.name])
+
+    def inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        return tensor if (own := found(tensor)) is tensor else ir.tensor(own.numpy(), name=own.name)
+
+    for graph in model.graphs():
+        _replace_tensors(graph, found, inline)
+    for function in model.functions.values():
+        _replace_attributes(function.attributes, inline)
+        for graph in (function.graph, *function.graph.subgraphs()):
+            _replace_tensors(graph, inline, inline)
+    _settle_inputs(model, job.options.inputs)
+    warnings = set_eval_mode(model)
     write(model, job.destination)
+    return Product(warnings=warnings)
 
 
-def _external_tensors(
-    model: ir.Model,
-) -> Iterator[tuple[ir.Value | tuple[ir.Node, str], ir.ExternalTensor]]:
-    """Each with the initializer, or the node and attribute, that holds it."""
-    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
-        if isinstance(value.const_value, ir.ExternalTensor):
-            yield value, value.const_value
-    for body in (model.graph, *(function.graph for function in model.functions.values())):
-        for node in ir.traversal.RecursiveGraphIterator(body):
-            for name, attribute in node.attributes.items():
-                if isinstance(attribute.value, ir.ExternalTensor):
-                    yield (node, name), attribute.value
+def _check_graph(model: ir.Model, name: str) -> None:
+    """What a runtime would refuse later, and less clearly."""
+    if (opset := model.opset_imports.get("", 0)) > (newest := onnx_opset_version()):
+        raise InputError(f"{name} has opset {opset}, and {newest} is the newest. Export it again")
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if value.dtype == ir.DataType.STRING:
+            raise InputError(f'"{value.name}" is a string. Only numbers are supported')
+    used = (value for node in model.graph.all_nodes() for value in node.inputs if value)
+    for value in (*used, *model.graph.outputs):
+        if not (value.producer() is not None or value.is_graph_input() or value.is_initializer()):
+            raise InputError(f'{name} is damaged: it uses "{value.name}", which nothing gives')
+
+
+def _settle_inputs(model: ir.Model, overrides: Mapping[str, InputOverride]) -> None:
+    values = [value for value in model.graph.inputs if not value.is_initializer()]
+    for value in values:
+        if value.shape is None:
+            value.shape = ir.Shape(given_shape(str(value.name), overrides))
+    specs = with_overrides(signature_of(model).inputs, overrides)
+    for value, spec in zip(values, specs, strict=True):
+        if value.name in overrides:
+            value.shape = ir.Shape(spec.shape)
+
+
+def _replace_tensors(graph: ir.Graph, initializer: Replace, attribute: Replace) -> None:
+    for value in graph.initializers.values():
+        if value.const_value is not None:
+            value.const_value = initializer(value.const_value)
+    for node in graph:
+        _replace_attributes(node.attributes, attribute)
+
+
+def _replace_attributes(attributes: MutableMapping[str, ir.Attr], replace: Replace) -> None:
+    for name, attribute in list(attributes.items()):
+        if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
+            attributes[name] = ir.AttrTensor(name, replace(attribute.value))
+        elif attribute.type == ir.AttributeType.TENSORS and attribute.value is not None:
+            attributes[name] = ir.AttrTensors(name, [*map(replace, attribute.value)])
 
 
 def _side_file(model: Path, tensor: ir.ExternalTensor) -> Path:
-    """A model must not get any other file of the user's copied into what is published."""
-    file = (model.parent / tensor.location).resolve()
-    # A hub's cache links both the model and its side file into one folder of blobs.
-    linked_alike = file.parent == model.resolve().parent
-    if not linked_alike and not file.is_relative_to(model.parent.resolve()):
+    if "\0" in str(tensor.location) or not belongs_to(model, model.parent / tensor.location):
         raise InputError(
             f"{model.name} keeps its weights in {tensor.location}, which lies outside its folder. "
             "Save it again with the side file beside it"
         )
-    if not file.is_file():
+    if not (file := Path(os.path.realpath(model.parent / tensor.location))).is_file():
         raise InputError(f"{model.name} keeps its weights in {file}, which is missing")
+    if file.stat().st_nlink > 1:  # onnx-ir refuses it, since its other name may be anywhere.
+        raise InputError(f"{file}, which holds weights, is a hard link. Replace it with a copy")
     if (tensor.offset or 0) + tensor.nbytes > file.stat().st_size:
         raise InputError(
             f"{tensor.location}, which holds the weights of {model.name}, is cut short"

@@ -1,12 +1,16 @@
 """Writes one small model of every TensorFlow kind into a folder. Runs in the toolchain."""
 
+import shutil
 import sys
+import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from tensorflow.core.protobuf import saved_model_pb2
 
 v1 = tf.compat.v1
 folder = Path(sys.argv[1])
@@ -185,6 +189,24 @@ def frozen_graphs():
     frozen("branching", branching, {"x": normal(3, 4)}, "y", keep_prob=1)
 
 
+def reaching_out():
+    """Files that name another one, outside themselves."""
+    (notes := folder / "notes.txt").write_text("four")
+    for name in ("linked.h5", "apart.h5"):
+        shutil.copy(folder / "keras2.h5", folder / name)
+    with h5py.File(folder / "linked.h5", "a") as file:
+        file["more"] = h5py.ExternalLink("keras2.h5", "/model_weights")
+    with h5py.File(folder / "apart.h5", "a") as file:
+        file.create_dataset("more", (1,), "f4", external=[(str(notes), 0, 4)])
+    with zipfile.ZipFile(shutil.copy(folder / "keras2.keras", folder / "apart.keras"), "a") as file:
+        file.write(folder / "apart.h5", "more.weights.h5")
+    model = shutil.copytree(folder / "two_signatures", folder / "reaching") / "saved_model.pb"
+    proto = saved_model_pb2.SavedModel.FromString(model.read_bytes())
+    proto.meta_graphs[0].asset_file_def.add(filename="../../notes.txt")
+    model.write_bytes(proto.SerializeToString())
+
+
 keras_files()
 saved_models()
+reaching_out()
 frozen_graphs()

@@ -62,16 +62,62 @@ def test_a_model_runs_code_only_when_trusted(shop, model, trace):
     assert (shop.folder / trace).exists()
 
 
-def test_a_keras_config_cannot_import_a_function(shop, tmp_path):
+def edited_keras(shop, path, edit):
     with zipfile.ZipFile(shop.folder / "keras2.keras") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    function = b'{"module": "builtins", "class_name": "function", "config": "print"}'
-    files["config.json"] = files["config.json"].replace(b'"relu"', function)
-    with zipfile.ZipFile(tmp_path / "edited.keras", "w") as archive:
-        for name, content in files.items():
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in edit(files).items():
             archive.writestr(name, content)
-    with pytest.raises(InputError, match="an import from builtins"):
-        shop.load(f"model: {tmp_path / 'edited.keras'}{TARGET}")
+    return f"model: {path}{TARGET}"
+
+
+def with_config(old, new):
+    return lambda files: files | {"config.json": files["config.json"].replace(old, new)}
+
+
+PRINT = b'{"module": "builtins", "class_name": "function", "config": "print"}'
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (with_config(b'"relu"', PRINT), "an import from builtins"),
+        (with_config(b'"trainable"', b'"vocabulary": "notes.txt", "t"'), "the file notes.txt"),
+        (lambda files: files | {"model.weights.npz": b""}, "may be pickled"),
+    ],
+)
+def test_a_keras_archive_runs_no_code_and_reads_no_other_file(shop, tmp_path, edit, words):
+    with pytest.raises(InputError, match=f"{words}.*trust: true"):
+        shop.load(edited_keras(shop, tmp_path / "edited.keras", edit))
+
+
+@pytest.mark.parametrize("model", ["linked.h5", "apart.h5", "apart.keras"])
+def test_hdf5_takes_no_weights_from_another_file(shop, model):
+    with pytest.raises(InputError, match="kept in another file"):
+        shop.load(f"model: {model}{TARGET}")
+
+
+@pytest.mark.parametrize("model", ["keras2.h5", "keras3.keras"])
+def test_a_suffix_may_be_in_capitals(shop, tmp_path, model):
+    shutil.copy(shop.folder / model, copy := tmp_path / model.upper())
+    sources = (shop.load(f"model: {path}{TARGET}").source for path in (model, copy))
+    assert next(sources).signature == next(sources).signature
+
+
+@pytest.mark.parametrize("link", ["assets/notes.txt", "assets.extra"])
+def test_a_saved_model_takes_no_other_file_along(shop, tmp_path, link):
+    shutil.copytree(shop.folder / "two_signatures", model := tmp_path / "model")
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/notes.txt").write_text("not the model's")
+    (model / link).parent.mkdir(exist_ok=True)
+    (model / link).symlink_to(tmp_path / ("own/notes.txt" if "/" in link else "own"))
+    with pytest.raises(InputError, match=r"outside its folder|link to a folder"):
+        shop.load(f"model: {model}{TARGET}")
+
+
+def test_an_asset_stays_in_the_saved_model_s_folder(shop):
+    with pytest.raises(InputError, match=r"notes\.txt, which lies outside its folder"):
+        shop.load(f"model: reaching{TARGET}")
 
 
 def test_a_loop_of_tensorflow_1_reaches_onnx(shop):

@@ -1,6 +1,5 @@
 """A `.pt` file and its like. The suffix does not say what one holds, so this looks inside."""
 
-import pickle
 import re
 import shutil
 import sys
@@ -11,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from gatecast_stages.errors import InputError, MissingInputsError
+from gatecast_stages.errors import InputError, MissingInputsError, untrusted
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.inputs import declared_inputs
 from gatecast_stages.pytorch.origins import program, torchscript
-from gatecast_stages.pytorch.origins.screening import members, untrusted
+from gatecast_stages.pytorch.origins.screening import members
 from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.user_code import digests_of, recording_reads
@@ -76,7 +74,9 @@ def _read(path: Path, trust: bool) -> Any:
             f"{path.name} needs the code of its classes, in the config's folder or in "
             f"`requirements`: {error}"
         ) from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, SafetensorError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Bytes that are no pickle fail in whatever way they happen to.
         if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise untrusted(path.name, f"holds a pickled {found[1]}") from None
         raise InputError(f"{path.name} is cut short, or is not a PyTorch file") from error
@@ -113,6 +113,8 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
         )
     kind, _, rest = job.options.architecture.partition(":")
     source = _source(kind)
+    trust = job.options.trust_architecture
+    job = replace(job, options=job.options.model_copy(update={"trust": trust}))
     origin = source.architecture(job, rest.strip(), None)
     target = getattr(origin.module, "weighted", origin.module)
     weights = _without_prefix(weights, target.state_dict())

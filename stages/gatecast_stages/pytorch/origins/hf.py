@@ -1,5 +1,6 @@
 """`hf:REPO`, `hf:REPO@REVISION`, or a folder that transformers saved."""
 
+import pickle
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 import transformers
 import transformers.modeling_utils  # So that a worker imports it once, and not each child.
 
+from gatecast_stages.containment import leads_outside
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.transformer.interface import interface_of
@@ -45,9 +47,14 @@ class Served(torch.nn.Module):
 
 def load(job: Job[LoadOptions]) -> Product:
     repo, kind, config = _open(job, job.options.model)
-    whole, report = repo.load(
-        getattr(transformers, kind).from_pretrained, output_loading_info=True, **_SETTINGS
-    )
+    try:
+        whole, report = repo.load(
+            getattr(transformers, kind).from_pretrained, output_loading_info=True, **_SETTINGS
+        )
+    except (pickle.UnpicklingError, EOFError):
+        raise InputError(
+            f"the weights of {repo.name} are cut short, or hold pickled objects"
+        ) from None
     missing = sorted(report["missing_keys"])
     if missing and all(key.startswith("pooler.") for key in missing):
         whole.pooler = None  # Models trained on masked words have none, and need none.
@@ -97,10 +104,23 @@ def _untrained(kind: str, config: Any, trust: bool) -> Any:
     return getattr(transformers, kind)._from_config(config, **_SETTINGS)
 
 
+def _check_shards(repo: Repo) -> None:
+    """transformers joins an index's names to the folder, wherever they lead."""
+    for index in () if repo.commit else Path(repo.name).glob("*.index.json"):
+        content = repo.json(index.name)
+        shards = content.get("weight_map") if isinstance(content, dict) else None
+        for shard in shards.values() if isinstance(shards, dict) else ():
+            if leads_outside(str(shard)):
+                raise InputError(f"{index} names {shard}, which lies outside its folder")
+
+
 def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
     """The repo, the name of the class that loads it, and its configuration."""
     options = job.options
     repo = find(job, name, "config.json", options.trust)
+    _check_shards(repo)
+    if not isinstance(repo.json("config.json"), dict):
+        raise InputError(f"{repo.name} has no config.json with the keys of a model")
     config = repo.load(transformers.AutoConfig.from_pretrained)
     if options.head == "none" or (not options.head and pooling_of(repo, options.pooling)[0]):
         return repo, "AutoModel", config

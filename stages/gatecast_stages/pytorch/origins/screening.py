@@ -9,13 +9,16 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.errors import untrusted as untrusted
 
 _PLAIN_MEMBER = re.compile(
     r"archive_(format|version)|byteorder|\.data/\w+|extra/.*|models/model\.json"
@@ -38,41 +41,46 @@ _SHAPE_FUNCTIONS = {
 }  # fmt: skip
 
 
-def untrusted(name: str, finding: str) -> InputError:
-    return InputError(
-        f"{name} {finding}, so loading it could run code. "
-        "If you trust whoever made it, add `trust: true` to the config"
-    )
+def members(path: Path, name: str) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    """By their paths under the archive's one top folder, each with a function that reads it."""
 
+    def read(archive: zipfile.ZipFile, member: str) -> bytes:
+        try:
+            return archive.read(member)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None
 
-def members(path: Path, name: str) -> Iterator[tuple[str, zipfile.Path]]:
-    """By their paths under the archive's one top folder."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
             if len({member.lower() for member in names}) < len(names):
                 raise untrusted(name, "has two members of one name")
-            yield from ((n.partition("/")[2], zipfile.Path(archive, n)) for n in names)
+            yield from ((n.partition("/")[2] or n, partial(read, archive, n)) for n in names)
     except zipfile.BadZipFile:
         raise InputError(f"{name} is cut short, or is not a PyTorch archive") from None
 
 
 def screen_torchscript(path: Path, name: str) -> None:
-    for member, file in members(path, name):
-        if member.endswith(".py") and (found := _REACHES_OUT.search(file.read_text("utf-8"))):
+    for member, read in members(path, name):
+        code = read().decode(errors="replace") if member.endswith(".py") else ""
+        if found := _REACHES_OUT.search(code):
             raise untrusted(name, f"calls {found[0]}")
 
 
 def screen_program(path: Path, name: str) -> None:
-    for member, file in members(path, name):
+    for member, read in members(path, name):
         if not _PLAIN_MEMBER.fullmatch(member):
-            raise untrusted(name, f"holds {member or file.name}")
+            raise untrusted(name, f"holds {member}")
         if member.startswith("extra/"):
             continue
         if member.endswith(".json"):
-            if finding := next(_findings(json.loads(file.read_bytes()), ""), None):
+            try:
+                finding = next(_findings(json.loads(read()), ""), None)
+            except (ValueError, RecursionError):
+                raise InputError(f"{name} is damaged: {member} is not JSON") from None
+            if finding:
                 raise untrusted(name, f"holds {finding[:80]}")
-        elif member.endswith(".pt") and (data := file.read_bytes()):
+        elif member.endswith(".pt") and (data := read()):
             try:
                 torch.load(io.BytesIO(data), weights_only=True)
             except Exception:

@@ -8,9 +8,9 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from gatecast_stages.artifact import Signature, TensorSpec
-from gatecast_stages.errors import InputError, MissingInputsError
+from gatecast_stages.errors import InputError
 from gatecast_stages.source_options import InputOverride, LoadOptions
-from gatecast_stages.source_signature import with_overrides
+from gatecast_stages.source_signature import given_shape, with_overrides
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import FlatGraph, GraphDef, nodes_behind
 from gatecast_stages.tensorflow.saved_model import SavedModel
@@ -44,16 +44,8 @@ def settled_inputs(model: SavedModel, options: LoadOptions) -> tuple[TensorSpec,
         if spec.dtype == "string":
             raise InputError(f'the input "{spec.name}" is a string. Only numbers are supported')
         if model.definition.inputs[spec.name].tensor_shape.unknown_rank:
-            given = options.inputs.get(spec.name)
-            if not given or given.shape is None:
-                with_overrides(
-                    model.signature.inputs, dict.fromkeys(options.inputs, InputOverride())
-                )
-                raise MissingInputsError(
-                    f'the model does not say the shape of "{spec.name}". Add it, for example:\n'
-                    f'inputs:\n  "{spec.name}": {{shape: [batch, 224, 224, 3]}}'
-                )
-            spec = spec.model_copy(update={"shape": given.shape})
+            with_overrides(model.signature.inputs, dict.fromkeys(options.inputs, InputOverride()))
+            spec = spec.model_copy(update={"shape": given_shape(spec.name, options.inputs)})
         specs.append(spec)
     return with_overrides(specs, options.inputs)
 
