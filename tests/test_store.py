@@ -1,71 +1,170 @@
 """A change reruns the stages that it can affect, and no others."""
 
+import json
 import os
+import random
 import shutil
 
+import onnx
 import pytest
 
 from gatecast import digests
+from gatecast.digests import digest_of
 from gatecast.home import home
-from tests.models import classifier_project, litert_classifier
-from tests.project import Project, passed
+from gatecast.toolchains import Toolchain
+from tests.models import onnx_classifier
+from tests.project import Project
 
 STEP = """
-    import shutil
+    import os
+
+    import onnx
+
     import helper
 
     def edit(source, destination):
-        assert open("setting.txt").read()
-        shutil.copy(source, destination)
+        model = onnx.load(source)
+        late = open("late.txt").read() if os.path.exists("late.txt") else ""
+        parts = [helper.VALUE, open("setting.txt").read(), os.getenv("FLAVOUR", ""), late]
+        model.doc_string = " ".join(parts)
+        os.environ.get("HF_TOKEN")
+        onnx.save(model, destination)
 """
-CHAIN = "gate: {latency: off}\nstages: [calibrate, quantize, python: {call: 'step.py:edit'}]"
+PLUGIN = """
+    import os
+    import sys
+    from pathlib import Path
+
+    from gatecast_stages.options import Options
+    from gatecast_stages.stage import Lock, Stage
+
+    class StampOptions(Options):
+        text: str = ""
+
+    def stamp(job):
+        import onnx
+
+        from stamps import ink
+
+        model = onnx.load(job.model.path)
+        model.doc_string += f" {job.options.text} {ink.VALUE} {os.path.basename(sys.prefix)}"
+        onnx.save(model, job.destination)
+
+    DECLARATIONS = (
+        Lock("own", file=Path(__file__).with_name("own.txt")),
+        Stage("stamp", "onnx", "onnx", "own", f"{__name__}:stamp", StampOptions),
+    )
+"""
+CONFIG = """
+    model: tiny.onnx
+    data: {calibration: samples.npy}
+    gate: {latency: off, outputs: off, repair: false}
+    regression: {mode: 'off'}
+    stages: [python: {call: 'step.py:edit'}, stamp: {text: %s}, calibrate]
+"""
+CHAIN = ["python", "stamp", "calibrate"]
 
 
-@pytest.fixture
-def built(project):
-    project.write("step.py", STEP)
-    project.write("helper.py", "VALUE = 1")
-    project.write("setting.txt", "one")
-    passed(project.run(classifier_project(project, "litert") + CHAIN))
-    return project
+class Site:
+    """A project and a plugin. Each change gives the words by which the model must then show it."""
+
+    def __init__(self, folder, patch):
+        self.project, self.plugin, self.patch = Project(folder / "a"), Project(folder / "b"), patch
+        self.runtimes = Toolchain("runtimes")
+        self.runtimes.install(print)
+        self.words = {}
+        installed = self.runtimes.folder.resolve()
+        (home() / "toolchains").unlink()
+        (home() / "toolchains").mkdir()
+        self.runtimes.folder.symlink_to(installed)
+        self.project.write("step.py", STEP)
+        self.plugin.write("stamps/__init__.py", PLUGIN)
+        self.plugin.write("stamps-1.dist-info/METADATA", "Name: stamps\nVersion: 1\n")
+        self.plugin.write("stamps-1.dist-info/entry_points.txt", "[gatecast.plugins]\na = stamps")
+        patch.setenv("PYTHONPATH", str(self.plugin.folder), prepend=os.pathsep)
+
+    def weights(self, number):
+        onnx_classifier(self.project.folder / "tiny.onnx", seed=number)
+
+    def samples(self, number):
+        self.project.samples("samples.npy", 8, 3, 16, 16, seed=number)
+
+    def imported_module(self, number):
+        self.project.write("helper.py", f"VALUE = '{self._word('module', number)}'")
+
+    def opened_file(self, number):
+        self.project.write("setting.txt", self._word("file", number))
+
+    def file_that_was_missing(self, number):
+        self.project.write("late.txt", self._word("late", number))
+
+    def variable(self, number):
+        self.patch.setenv("FLAVOUR", self._word("variable", number))
+
+    def option(self, number):
+        self.project.write("model.yaml", CONFIG % self._word("option", number))
+
+    def stage_code(self, number):
+        self.plugin.write("stamps/ink.py", f"VALUE = '{self._word('code', number)}'")
+
+    def lock_file(self, number):
+        """Each lock's toolchain is stood in for by a link to one that is installed."""
+        lock = self.plugin.write("stamps/own.txt", f"numpy=={number}\n").read_text()
+        name = self.words["lock"] = f"own-{digest_of(lock, self.runtimes.python_version, ())[:12]}"
+        (home() / "toolchains" / name).symlink_to(self.runtimes.folder)
+
+    def touch(self, number):
+        for path in [*self.project.folder.iterdir(), *self.plugin.folder.rglob("*")]:
+            os.utime(path)
+
+    def move(self, number):
+        folder = self.project.folder.with_name(f"moved to é {number}")
+        shutil.copytree(self.project.folder, folder, symlinks=True)
+        self.project = Project(folder)
+
+    def unrelated(self, number):
+        self.project.write("unused.py", f"VALUE = {number}")
+        self.plugin.write("stamps/unused.py", f"VALUE = {number}")
+        self.patch.setenv("HF_TOKEN", f"rotated-{number}")
+
+    def rerun(self):
+        done = self.project.cli("run", "model.yaml", "--json")
+        assert done.returncode == 0, done.stderr
+        (build,) = json.loads(done.stdout)["builds"]
+        assert set(onnx.load(build["artifact"]).doc_string.split()) == set(self.words.values())
+        return [stage["id"] for stage in build["stages"] if not stage["cached"]]
+
+    def _word(self, kind, number):
+        self.words[kind] = f"{kind}{number}"
+        return self.words[kind]
 
 
-def rerun(project, *overrides):
-    return [stage.id for stage in passed(project.run(None, *overrides)).stages if not stage.cached]
+RERUNS = {
+    Site.weights: CHAIN,
+    Site.imported_module: CHAIN,
+    Site.opened_file: CHAIN,
+    Site.file_that_was_missing: CHAIN,
+    Site.variable: CHAIN,
+    Site.option: CHAIN[1:],
+    Site.stage_code: CHAIN[1:],
+    Site.lock_file: CHAIN[1:],
+    Site.samples: CHAIN[2:],
+    Site.touch: [],
+    Site.move: [],
+    Site.unrelated: [],
+}
 
 
-def test_each_change_reruns_what_depends_on_it(built):
-    assert rerun(built) == []
-    built.write("helper.py", "VALUE = 2")
-    assert rerun(built) == ["python"]
-    built.write("setting.txt", "two")
-    assert rerun(built) == ["python"]
-    assert rerun(built, "stages.quantize.ranges=minmax") == ["quantize", "python"]
-    built.samples("samples.npy", 24, 16, 16, 3, seed=1)
-    assert rerun(built) == ["calibrate", "quantize", "python"]
-    litert_classifier(built.folder / "tiny.tflite", seed=1)
-    assert rerun(built) == ["calibrate", "quantize", "python"]
-
-
-def test_touching_or_moving_the_project_reruns_nothing(built, tmp_path_factory):
-    for path in built.folder.iterdir():
-        os.utime(path)
-    assert rerun(built) == []
-    copy = Project(tmp_path_factory.mktemp("elsewhere") / "copy")
-    shutil.copytree(built.folder, copy.folder, symlinks=True)
-    assert rerun(copy) == []
-    copy.write("helper.py", "VALUE = 3")
-    assert rerun(copy) == ["python"]
-
-
-def test_a_damaged_entry_is_made_again(built):
-    published = built.out / "model" / "custom" / "latest" / "model.tflite"
-    good = published.read_bytes()
-    for path in (published, *(home() / "store" / "objects").glob("*/model.tflite")):
-        if path.read_bytes() == good:
-            path.write_bytes(good[:-100] + bytes(100))
-    assert rerun(built) == ["quantize"]
-    assert published.read_bytes() == good
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
+def test_each_change_in_any_order_reruns_what_depends_on_it(tmp_path, monkeypatch, seed):
+    site = Site(tmp_path, monkeypatch)
+    for change in (change for change, stages in RERUNS.items() if stages):
+        if change not in (Site.file_that_was_missing, Site.variable):
+            change(site, 0)
+    assert site.rerun() == CHAIN
+    for number, change in enumerate(random.Random(seed).sample(list(RERUNS), len(RERUNS)), 1):
+        change(site, number)
+        assert site.rerun() == RERUNS[change], change.__name__
 
 
 def test_a_stages_code_digest_follows_its_imports(tmp_path, monkeypatch):

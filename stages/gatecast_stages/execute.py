@@ -9,6 +9,7 @@ from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import resolve
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.stage import Job, Product, Receipt
+from gatecast_stages.user_code import files_missed, variables_read
 from gatecast_stages.worker import report_progress
 
 
@@ -29,7 +30,8 @@ def run_stage(
     product = function(job) or Product()
     seconds = time.perf_counter() - start
     _copy_links(destination.parent)
-    return Receipt(product=product, seconds=seconds, reads=sorted(job.reads))
+    reads, variables = sorted(job.reads | files_missed), sorted(variables_read)
+    return Receipt(product=product, seconds=seconds, reads=reads, variables=variables)
 
 
 def describe(reader: str, path: Path) -> Description:

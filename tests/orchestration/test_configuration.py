@@ -3,6 +3,8 @@
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -96,3 +98,31 @@ def test_an_address_with_a_password_is_refused_and_not_shown(project, config):
     for command in (("run",), ("prefect-yaml", "--pool", "builders")):
         done = project.cli(*command, config, *out)
         assert done.returncode == 2 and "cret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_server_that_refuses_us_stops_no_build_and_its_password_is_not_shown(
+    project, config, monkeypatch, checked
+):
+    class Refusing(BaseHTTPRequestHandler):
+        """As a real one does, it lets anyone ask for its health."""
+
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            check = {"/api/flows/filter": b"[]", "/api/admin/version": b'"3.99.0"'}
+            body = {"/api/health": b"true", **(check if checked else {})}.get(self.path, b"{}")
+            self.send_response(401 if body == b"{}" else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:sesame@127.0.0.1:{server.server_port}/api"
+        monkeypatch.setenv("PREFECT_API_URL", url)
+        done = project.cli("run", config)
+        server.shutdown()
+    assert done.returncode == 0 and "401" in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "sesame" not in done.stderr
