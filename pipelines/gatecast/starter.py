@@ -1,6 +1,7 @@
 """`gatecast init`: looks at a model, and writes a config for it."""
 
 import io
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def starter_config(model: str, monitor: Monitor) -> str:
     lines = [f"name: {_flow(name)}", f"model: {_flow(model)}"]
     keys: dict[str, Any] = {"model": model, "targets": ["onnx"]}
     plan, traits = _plan(keys, name), Traits()
+    inputs: Sequence[TensorSpec] = ()
     with open_workspace(plan, monitor) as workspace:
         try:
             try:
@@ -43,21 +45,26 @@ def starter_config(model: str, monitor: Monitor) -> str:
             lines += ["# The model does not say all that is needed. Correct these:", error.lines]
         else:
             signature, traits = stepper.source.signature, stepper.traits
-            lines += ["inputs:", *map(_input, signature.inputs)]
+            lines += ["inputs:", *map(_input, inputs := signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
     format = plan.load.stage.gives if plan.load.stage.gives in _TARGET_FORMATS else "onnx"
-    lines += [
-        "# data:",
-        f"#   calibration: {_SAMPLES[traits.processor]}",
-        "#   evaluation: labelled.csv     # optional: the same with labels, or class folders",
-    ]
+    kind = traits.processor or ("text" if any(s.name == "input_ids" for s in inputs) else None)
+    smaller = f"{format}-dynamic" if kind else f"{format}-int8   # needs data.calibration"
+    lines += (f"# {line}" for line in _data(kind, traits, inputs))
+    return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}"])
+
+
+def _data(kind: str | None, traits: Traits, inputs: Sequence[TensorSpec]) -> Iterator[str]:
+    yield "data:"
+    yield f"  calibration: {_SAMPLES[kind]}"
+    yield "  evaluation: labelled.csv     # optional: the same with labels, or class folders"
+    if kind and not traits.processor:
+        yield "  processor: hf:OWNER/MODEL    # or a folder: where that tokenizer is"
     if traits.image:
         steps = traits.image.model_dump(mode="json", exclude_defaults=True)
-        lines.append(f"#   image: {_flow(steps)}   # the model's own")
-    smaller = (
-        f"{format}-dynamic" if traits.processor else f"{format}-int8   # needs data.calibration"
-    )
-    return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}"])
+        yield f"  image: {_flow(steps)}   # the model's own"
+    elif any(len(spec.shape) == 4 and spec.dtype.startswith("float") for spec in inputs):
+        yield "  image: {mean: 0, std: 1}     # as in training: (pixel / 255 - mean) / std"
 
 
 def _plan(keys: dict[str, Any], name: str) -> Plan:

@@ -12,8 +12,8 @@ from gatecast.commands.tables import print_table
 app = typer.Typer()
 
 _WITHOUT_A_CONFIG = (
-    "A config's key can be given here, as in --set gate.latency=warn. "
-    "`gatecast init MODEL` prints a config to edit."
+    "Without a config, give any key with dots, as in --set gate.threads=2. "
+    "Or let `gatecast init MODEL` start a config."
 )
 _MODEL = "a model's path, timm:NAME, torchvision:NAME, hf:REPO or python:file.py:function"
 Subject = Annotated[
