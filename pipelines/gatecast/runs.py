@@ -104,6 +104,10 @@ class _Run:
         except DamagedError as error:
             self.workspace.store.discard(model.digest)
             raise DamagedError(f"{error}. Run again, which makes it anew") from None
+        if isinstance(options, PackageOptions) and version != manifest["version"]:
+            *earlier, packaging = result.stages  # Its files are those of the version that stays.
+            rows = (*earlier, packaging.model_copy(update={"cached": True}))
+            result = result.model_copy(update={"stages": rows})
         place = f"{versions.folder}/latest"
         if (latest := versions.at("latest")) != version:
             place = versions.place(version)

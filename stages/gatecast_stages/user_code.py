@@ -30,7 +30,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     file, _, function = reference.rpartition(":")
     if not file or not function.isidentifier():
         raise InputError(f'"{reference}" does not name a function. Write it as file.py:function')
-    return file, function
+    return file.replace("\\", "/"), function
 
 
 def load_function(reference: str) -> Callable[..., Any]:
@@ -43,7 +43,12 @@ def load_function(reference: str) -> Callable[..., Any]:
     module.__file__ = str(path)
     sys.modules.setdefault(path.stem, module)
     # By the name that was given, so that the store notices a link which is pointed elsewhere.
-    exec(compile(Path(file).expanduser().read_bytes(), path, "exec"), vars(module))
+    source = Path(file).expanduser().read_bytes()
+    try:
+        code = compile(source, path, "exec")
+    except SyntaxError as error:
+        raise InputError(f"{file}:{error.lineno}: {error.msg}") from None
+    exec(code, vars(module))
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = (key for key, value in vars(module).items() if callable(value))

@@ -6,7 +6,8 @@ from tests.faults.campaign import Campaign
 
 
 @pytest.mark.parametrize(
-    ("seed", "kills"), [(0, 6), *(pytest.param(n, 50, marks=pytest.mark.long) for n in range(1, 5))]
+    ("seed", "kills"),
+    [(0, 6), *(pytest.param(n, 50, marks=pytest.mark.long) for n in (1, 3, 5, 7))],
 )
 def test_runs_are_killed_at_random_moments(project, seed, kills):
     campaign = Campaign(project, seed)

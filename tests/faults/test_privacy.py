@@ -1,5 +1,6 @@
 """Credentials stay out of all that a run writes, and a run talks to nobody."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -65,6 +66,9 @@ def test_no_secret_is_written_and_no_connection_is_opened(project, monkeypatch):
     good = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
     if can_trace:
         assert set(re.findall(r"\bAF_[A-Z]+", trace.read_text())) == {"AF_UNIX"}
+
+    again = json.loads(project.cli("run", "model.yaml", "--json").stdout)
+    assert all(stage["cached"] for stage in again["builds"][0]["stages"])
 
     project.write("refuse", "")
     bad = project.cli("run", "model.yaml", "--json")

@@ -82,5 +82,5 @@ def enter(directory: str) -> dict[str, str]:
 
 
 def _configs_in(folder: Path) -> list[Path]:
-    files = sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
+    files = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".yaml", ".yml"))
     return [path for path in files if path.stem != "prefect" and not path.name.startswith(".")]
