@@ -6,8 +6,7 @@ import pytest
 
 import gatecast
 from gatecast import InputError
-from gatecast.requesting import name_of
-from tests.models import classifier_project
+from tests.models import OnnxBuilder, classifier_project
 from tests.project import passed, stages
 
 
@@ -33,7 +32,7 @@ def test_a_model_is_built_without_a_config(project):
 
     refused = project.cli("run", "tiny.onnx", *flags, "--set", "gate.max_size_mb=0.001")
     assert refused.returncode == 3 and "gatecast init MODEL" in refused.stderr
-    assert refused.stdout.isascii()
+    assert refused.stdout.isascii() and " \n" not in refused.stdout
 
 
 @pytest.mark.parametrize("data", ["samples.npy", "python:feed.py:samples"])
@@ -82,13 +81,23 @@ def test_a_mistake_names_its_flag(model, options, message):
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        ("timm:resnet18.a1_in1k@main", "resnet18-a1-in1k"),
+        ("timm:resnet18.a1_in1k@main", "resnet18.a1_in1k"),
         ("hf:owner/Tiny-Model", "Tiny-Model"),
-        ("python:nets/my net.py:build", "my-net"),
+        ("python:nets/net (2).py:build", "net-2"),
         ("tiny.onnx", "tiny"),
         ("timm:..", "model"),
         ("timm:" + "x" * 300, "x" * 100),
     ],
 )
-def test_a_model_names_its_folder(model, name):
-    assert name_of(model) == name
+def test_a_model_names_its_folder(project, model, name):
+    project.write("nets/net (2).py", "def build(): ...")
+    assert gatecast.load(model, targets=["onnx"]).project.config.name == name
+
+
+def test_init_asks_for_what_a_model_file_does_not_say(project):
+    assert "#   image: {mean: 0, std: 1}" in project.cli("init", "tiny.onnx").stdout
+    net = OnnxBuilder(1, 8)
+    net.input.name = "input_ids"
+    net.save(project.folder / "text.onnx", net.op("Relu", net.input), 1, 8)
+    printed = project.cli("init", "text.onnx").stdout
+    assert "#   processor: hf:" in printed and "# - onnx-dynamic" in printed

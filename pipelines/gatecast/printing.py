@@ -25,7 +25,7 @@ def print_result(result: Result, stderr: bool = False) -> None:
     console = _console(stderr)
     for build in result.builds:
         console.print(f"\n{result.name} to {build.target}: {build.status}", style="bold")
-        console.print(_stages(console, [*build.stages, *build.comparisons]))
+        _show(console, _stages(console, [*build.stages, *build.comparisons]))
         console.print("\n".join(remarks(build)), soft_wrap=True)
         if build.stopped_at:
             _print_tables(console, evidence_tables(build.decisive))
@@ -35,7 +35,7 @@ def print_result(result: Result, stderr: bool = False) -> None:
 
 def print_comparison(stage: StageResult, stderr: bool = False) -> None:
     console = _console(stderr)
-    console.print(_stages(console, [stage]))
+    _show(console, _stages(console, [stage]))
     _print_tables(console, [costs_table(stage)] if stage.checks else [])
     if lines := comparison_remarks(stage):
         console.print("\n".join(["", *lines]), soft_wrap=True)
@@ -67,4 +67,13 @@ def _print_tables(console: Console, tables: list[list[Row]]) -> None:
         table = _table(console, *headings)
         for row in rows:
             table.add_row(*map(Text, row))
-        console.print("", table)
+        console.print()
+        _show(console, table)
+
+
+def _show(console: Console, table: Table) -> None:
+    """Without the spaces with which Rich fills the last column."""
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)

@@ -1,7 +1,6 @@
 """From what a caller names, a config or a bare model, to a plan."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from gatecast_stages.stage import Source
 
 _CONFIG_SUFFIXES = (".yaml", ".yml")
 _FLAGS = {"calibration": "--data", "evaluation": "--evaluation"}
-_NAME_LENGTH = 100
 
 
 def load(
@@ -39,7 +37,7 @@ def load(
     given = {"calibration": data, "evaluation": evaluation}
     samples = {role: os.fspath(path) for role, path in given.items() if path is not None}
     if names_a_model(written):
-        document, name, folder = _config_for(written, wanted, overrides), name_of(written), Path()
+        document, name, folder = _config_for(written, wanted, overrides), stem_of(written), Path()
     else:
         path = Path(written)
         document, name, folder = Document.read(path), path.stem, path.parent
@@ -69,15 +67,14 @@ def names_a_model(written: str) -> bool:
         return ":" in written
 
 
-def name_of(model: str) -> str:
-    """What a model's output folder is called, where no config says."""
+def stem_of(model: str) -> str:
+    """What stands in for the stem of a config, which gives the default name."""
     is_code = model.startswith("python:") and model.count(":") > 1
     if os.path.exists(model):
         path = Path(os.path.abspath(model))
     else:
         path = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2].partition("@")[0])
-    stem = path.stem if is_code or os.path.isfile(path) else path.name
-    return re.sub(r"[\W_]+", "-", stem)[:_NAME_LENGTH].strip("-") or "model"
+    return path.stem if is_code or os.path.isfile(path) else path.name
 
 
 def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Document:

@@ -12,7 +12,7 @@ from gatecast.config.project import project_of
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
-from gatecast.requesting import name_of
+from gatecast.requesting import stem_of
 from gatecast.runs import open_workspace
 from gatecast.stepping import Stepper
 from gatecast_stages.artifact import TensorSpec, Traits
@@ -27,10 +27,10 @@ _SAMPLES = {
 
 
 def starter_config(model: str, monitor: Monitor) -> str:
-    name = name_of(model)
-    lines = [f"name: {_flow(name)}", f"model: {_flow(model)}"]
+    name = stem_of(model)
     keys: dict[str, Any] = {"model": model, "targets": ["onnx"]}
     plan, traits = _plan(keys, name), Traits()
+    lines = [f"name: {_flow(plan.project.config.name)}", f"model: {_flow(model)}"]
     inputs: Sequence[TensorSpec] = ()
     with open_workspace(plan, monitor) as workspace:
         try:
