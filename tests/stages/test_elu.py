@@ -1,0 +1,33 @@
+"""A pool after an Elu. `test_rewrites.py` has the Elu alone."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from gatecast_stages.onnx.rewrites import elu
+from tests.models import OnnxBuilder, infer
+
+
+@pytest.mark.parametrize(
+    ("alpha", "shared", "order"),
+    [
+        (1.0, False, ["MaxPool", "Exp"]),
+        (2.0, False, ["MaxPool", "Elu"]),
+        (-1.0, False, ["Elu", "MaxPool"]),
+        (1.0, True, ["Exp", "MaxPool"]),
+    ],
+)
+def test_the_pool_goes_first_where_that_is_exact_and_saves_work(tmp_path, alpha, shared, order):
+    net = OnnxBuilder(1, 4, 8, 8)
+    active = net.op("Elu", net.input, alpha=alpha)
+    result = net.op("MaxPool", active, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    if shared:
+        result = net.op("Add", result, net.op("GlobalAveragePool", active))
+    source, path = net.save(tmp_path / "a.onnx", result, 1, 4, 4, 4), tmp_path / "b.onnx"
+    if elu.run(SimpleNamespace(model=SimpleNamespace(path=source), destination=path)).unchanged:
+        path = source
+    assert [node.op_type for node in onnx.load(path).graph.node if node.op_type in order] == order
+    x = np.random.default_rng(0).standard_normal((1, 4, 8, 8), np.float32) - 1
+    np.testing.assert_allclose(infer(path, x)[0], infer(source, x)[0], atol=1e-6)
