@@ -1,4 +1,4 @@
-"""Exact rewrites of attention models, for ONNX Runtime."""
+"""Makes attention models fast on ONNX Runtime."""
 
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Stage
@@ -18,5 +18,6 @@ def _rewrite(name: str, module: str, options: type[RewriteOptions]) -> Stage:
 
 DECLARATIONS = (
     _rewrite("fuse-attention", "fusing", RewriteOptions),
+    _rewrite("drop-unread-tokens", "unread", RewriteOptions),
     _rewrite("smooth-activations", "smoothing", SmoothingOptions),
 )

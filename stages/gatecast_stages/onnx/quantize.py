@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.attention.integer import quantize_attention
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.dynamic import quantize_dynamically
 from gatecast_stages.onnx.integer_io import set_integer_io
@@ -27,6 +28,7 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
     small_types = options.weights == "int4" or options.activations == "int16"
     model = with_opset(original.clone(), SMALL_TYPES_OPSET if small_types else PER_CHANNEL_OPSET)
     if options.mode == "dynamic":
+        quantize_attention(model, recipe)
         quantize_dynamically(model, recipe)
     elif options.mode == "static":
         outcome = _static(model, graph, recipe)
