@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, untrusted
 from gatecast_stages.pytorch import hub
-from gatecast_stages.pytorch.origins.screening import untrusted
 from gatecast_stages.stage import Job
 
 # Otherwise transformers asks the hub to convert a repo's pickles, and to open a pull request.
@@ -35,22 +32,18 @@ class Repo:
 
     def json(self, filename: str) -> Any:
         """None where there is no such file."""
-        path: Any = Path(self.name, filename)
-        if self.commit:
-            try:
-                path = try_to_load_from_cache(self.name, filename, revision=self.commit)
-                path = path or hf_hub_download(self.name, filename, revision=self.commit)
-            except EntryNotFoundError:
-                return None
-        exists = isinstance(path, str | Path) and os.path.isfile(path)
+        path = Path(self.name, filename)
+        found = hub.optional(self.name, self.commit, filename) if self.commit else path
         with self._explained():
-            return json.loads(Path(path).read_bytes()) if exists else None
+            return json.loads(found.read_bytes()) if found and found.is_file() else None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, SafetensorError) as error:
+            if broken := hub.failed_download(self.name, error):
+                raise broken from None
             if "trust_remote_code" in str(error):
                 raise untrusted(self.name, "brings its own Python files") from None
             reason = str(error).strip().splitlines()[0]
