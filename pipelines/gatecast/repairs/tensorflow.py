@@ -1,6 +1,6 @@
 """Repairs on the way to TensorFlow."""
 
-from gatecast.planning.steps import Step
+from gatecast.planning.steps import Step, Steps
 from gatecast.repairs.repair import Change, Repair, editing_step
 
 
@@ -10,6 +10,12 @@ def _by_onnx_tf(step: Step) -> bool:
 
 def _turning_on(option: str) -> Change:
     return editing_step(lambda step: step.with_options(**{option: True}))
+
+
+def _going_native(steps: Steps, index: int) -> Steps:
+    last = not any(step.kind == "convert" for step in steps[index + 1 :])
+    change = editing_step(lambda step: step.with_options(native_groups=True, tuned=last))
+    return change(steps, index)
 
 
 REPAIRS = (
@@ -25,7 +31,7 @@ REPAIRS = (
         reason="onnx-tf splits a grouped or 1-D depthwise convolution into one op per group",
         fits=_by_onnx_tf,
         foreseen=lambda model: "Conv" in model.ops,
-        change=_turning_on("native_groups"),
+        change=_going_native,
     ),
     Repair(
         name="inline-functions",

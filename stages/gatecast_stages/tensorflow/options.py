@@ -16,5 +16,7 @@ class ConvertOptions(Options):
     """From ONNX: keep images channels-last between ops. Set by the repair `remove-transposes`."""
     native_groups: bool = False
     """From ONNX: one op for a grouped convolution. Set by the repair `native-convolutions`."""
+    tuned: bool = False
+    """From ONNX: forms that suit TensorFlow, and not LiteRT. Set by `native-convolutions` too."""
     inline: bool = False
     """From ONNX: write one graph with no function calls. Set by the repair `inline-functions`."""

@@ -42,7 +42,7 @@ class Shop:
 
     def build(self, config, gate="latency: off"):
         stepper = self.load(f"{config}\ngate: {{{gate}}}")
-        return [build(stepper, chain, Monitor()) for chain in stepper.plan.chains]
+        return [build(stepper, chain) for chain in stepper.plan.chains]
 
     def passed(self, config, gate="latency: off"):
         builds = self.build(config, gate)

@@ -59,6 +59,8 @@ def vision(path):
         "z/strided": op("Conv", x, normal(4, 8, 3, 2), strides=[2, 1], pads=[1, 0, 2, 1]),
         "1 dilated": op("Conv", x, normal(8, 1, 3, 3), group=8, dilations=[2, 2], pads=[2] * 4),
         "multiplied": op("Conv", x, normal(16, 1, 3, 3), normal(16), group=8, strides=[2, 2]),
+        "halved": op("Conv", x, normal(8, 1, 5, 5), group=8, strides=[2, 2], pads=[2] * 4),
+        "stem": op("Conv", net.input, normal(4, 3, 3, 3), normal(4), strides=[2, 2], pads=[1] * 4),
         "grouped": net.conv(x, 8, 12, groups=4),
         "depthwise_1d": op("Conv", line, normal(8, 1, 5), normal(8), group=8, pads=[2, 1],
                            strides=[2]),

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import gatecast
+from gatecast.repairs import with_pinned_repairs
 from tests.models import OnnxBuilder, infer
 from tests.project import stages
 from tests.stages.tensorflow import onnx_zoo
@@ -26,7 +28,8 @@ def test_ops_compute_what_onnx_runtime_does(shop, name, repair):
 
 def mobile_blocks(path):
     net = OnnxBuilder("batch", 3, 16, 16)
-    x = net.op("Relu", net.conv(net.input, 3, 16))
+    stem = net.op("Conv", net.input, net.normal(16, 3, 3, 3), strides=[2, 2], pads=[1] * 4)
+    x = net.op("Relu", stem)
     for groups in (16, 4):
         y = net.op("HardSwish", net.conv(x, 16, 16, groups=groups))
         pooled = net.op("ReduceMean", y, onnx_zoo.ints(2, 3))
@@ -41,7 +44,8 @@ def test_repairs_leave_one_transpose_native_convolutions_and_no_calls(shop):
         "remove-transposes", "native-convolutions", "inline-functions",
     }  # fmt: skip
     ops = repaired.model.ops
-    assert (ops["Transpose"], ops["Conv2D"], ops["DepthwiseConv2dNative"]) == (1, 4, 1)
+    assert (ops["Transpose"], ops["Conv2D"], ops["DepthwiseConv2dNative"]) == (1, 2, 1)
+    assert (ops["MatMul"], ops.get("Pad")) == (3, None)
     assert not any("Call" in op for op in ops)
 
     (plain,) = shop.passed(config, "latency: off, repair: false")
@@ -49,6 +53,14 @@ def test_repairs_leave_one_transpose_native_convolutions_and_no_calls(shop):
     assert plain.model.ops["Transpose"] >= 10
     assert plain.model.ops["Conv2D"] == 7
     assert any("Call" in op for op in plain.model.ops)
+
+
+@pytest.mark.parametrize(("target", "tuned"), [("saved-model", True), ("litert", False)])
+def test_only_a_final_saved_model_is_tuned_for_tensorflow(project, target, tuned):
+    name = mobile_blocks(project.folder / "mobile.onnx").name
+    config = f"model: {name}\ntargets: [{target}]\ngate: {{repairs: [native-convolutions]}}"
+    steps = with_pinned_repairs(gatecast.load(project.write("m.yaml", config)).chains[0].steps)
+    assert [step.options.tuned for step in steps if step.stage.via == "onnx-tf"] == [tuned]
 
 
 def test_a_slow_saved_model_is_rejected_with_its_costly_ops(shop):

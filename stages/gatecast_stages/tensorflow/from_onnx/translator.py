@@ -16,6 +16,7 @@ from gatecast_stages.tensorflow.from_onnx import (
     newer_ops,
     quantized,
     recurrent,
+    tuned,
     windows,
 )
 from gatecast_stages.tensorflow.from_onnx.call import Call, Layouts, Rule, Tensor
@@ -102,7 +103,11 @@ class Translator:
         already_native = not grouped or (call.rank == 4 and call.inputs[1].shape[1] == 1)
         wanted = self._options.channels_last if already_native else self._options.native_groups
         refused = call.get("auto_pad") == "SAME_LOWER"
-        return windows.convolution(call) if wanted or refused else None
+        if not (wanted or refused):
+            return None
+        if self._options.tuned and (result := tuned.convolution(call)) is not None:
+            return result
+        return windows.convolution(call)
 
 
 def _known_attributes(call: Call, handler: Any) -> dict[str, Any]:

@@ -105,13 +105,13 @@ def _image(call: Call) -> Tensor:
 
 def _pads(call: Call, x: Tensor, spans: Sequence[int], strides: Sequence[int]) -> Pads:
     if call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER"):
-        same = list(map(_same_padding, sizes_of(x)[1:3], spans, strides))
+        same = list(map(same_padding, sizes_of(x)[1:3], spans, strides))
         return same if call.get("auto_pad") == "SAME_UPPER" else [(b, a) for a, b in same]
     pads = call.get("pads") or [0, 0] * (call.rank - 2)
     return [(0, 0), *zip(pads[: call.rank - 2], pads[call.rank - 2 :], strict=True)][-2:]
 
 
-def _same_padding(size: Any, span: int, stride: int) -> tuple[Any, Any]:
+def same_padding(size: Any, span: int, stride: int) -> tuple[Any, Any]:
     total = span - 1 if stride == 1 else span - 1 - (size - 1) % stride
     total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
     return total // 2, total - total // 2
@@ -136,7 +136,7 @@ def _pad(x: Tensor, pads: Pads, value: float | None = 0) -> Tensor:
 
 
 def _is_same(x: Tensor, pads: Pads, spans: Sequence[int], strides: Sequence[int]) -> bool:
-    same = list(map(_same_padding, sizes_of(x)[1:3], spans, strides))
+    same = list(map(same_padding, sizes_of(x)[1:3], spans, strides))
     return _is_fixed([*same, *pads]) and pads == same and not _is_none(pads)
 
 
