@@ -26,7 +26,8 @@ def run(job: Job[MetadataOptions]) -> Product:
     pixels = preprocessing(feed.inputs, signature.inputs, feed.image)
     assert pixels
     mean, std = _normalisation(pixels)
-    file = Path(options.labels).expanduser().resolve() if options.labels else None
+    written = (options.labels or "").replace("\\", "/")  # As the planner reads a path.
+    file = Path(written).expanduser().resolve() if written else None
     job.reads.update(filter(None, [file]))
     names = []
     if options.task != "image-embedder":
