@@ -25,7 +25,7 @@ from gatecast_stages.samples.stream import Samples
 CONFIGS = Path(__file__).parents[1] / "configs"
 MODELS = ("minilm", "distilbert-sst2", "vit", "whisper-tiny-encoder")
 SAMPLES = 4
-ROUNDS = 5
+ROUNDS = 9
 SECONDS = 3
 
 
@@ -48,8 +48,7 @@ def cosines(runners, entries):
 
 
 def compare(name, images, folder):
-    # The gates compare outputs as always. Latency is measured here, on what they published.
-    overrides = ["targets=[onnx, onnx-dynamic]", "gate.latency=off"]
+    overrides = ["targets=[onnx, onnx-dynamic]"]
     overrides += [f"data.calibration={images.absolute()}", "gate.samples=16"] * (name == "vit")
     plan = make_plan(load(CONFIGS / f"{name}.yaml", overrides))
     plain, dynamic = run_plan(plan, folder, Monitor(), True, False).builds
