@@ -11,10 +11,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from gatecast import atomic
 from gatecast.home import home
 from gatecast_stages.catalog import package_roots
 
+_OWN_ROOT = str(Path(__file__).parents[1])
+_NAMES = TypeAdapter(list[str])
 _SETTLED_NS = 50_000_000
 _COARSE_SETTLED_NS = 2_000_000_000
 """A file can change again within one tick of its file system's clock, with no sign in its times."""
@@ -69,15 +73,28 @@ def _digest_file(path: str | Path) -> str:
 
 @cache
 def _read_module(name: str) -> tuple[str, list[str]] | None:
-    roots = {**package_roots(), "gatecast": str(Path(__file__).parents[1])}
-    if not (root := roots.get(name.partition(".")[0])):
+    """Its digest and its imports. Parsing all of them would take a third of a cached run."""
+    if not (root := {**package_roots(), "gatecast": _OWN_ROOT}.get(name.partition(".")[0])):
         return None
-    stem = Path(root, *name.split("."))
-    file = next((f for f in (stem.with_suffix(".py"), stem / "__init__.py") if f.is_file()), None)
-    if not file:
-        return None
-    source = file.read_bytes()
-    package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
+    stem = os.path.join(root, *name.split("."))
+    for file, package in (
+        (f"{stem}.py", name.split(".")[:-1]),
+        (f"{stem}/__init__.py", name.split(".")),
+    ):
+        if os.path.isfile(file):
+            source = Path(file).read_bytes()
+            digest = hashlib.sha256(source).hexdigest()
+            memo = home() / "digests" / digest_of(digest, package)
+            with suppress(OSError, ValueError):
+                return digest, _NAMES.validate_json(memo.read_bytes())
+            imports = _imports(source, package)
+            with suppress(OSError):
+                atomic.write_text(memo, json.dumps(imports))
+            return digest, imports
+    return None
+
+
+def _imports(source: bytes, package: list[str]) -> list[str]:
     imports: list[str] = []
     pending: list[ast.AST] = [ast.parse(source)]
     while pending:
@@ -90,4 +107,4 @@ def _read_module(name: str) -> tuple[str, list[str]] | None:
             imports += (module, *(f"{module}.{alias.name}" for alias in node.names))
         elif not isinstance(node, ast.expr):
             pending += ast.iter_child_nodes(node)
-    return hashlib.sha256(source).hexdigest(), imports
+    return imports

@@ -9,12 +9,12 @@ from gatecast.planning.steps import Step
 from gatecast.producing import StageRecord, Work, produce
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, ImageSteps, Traits
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reading
 from gatecast_stages.options import Options
+from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.samples.labels import class_indices
 from gatecast_stages.samples.listing import Listing
-from gatecast_stages.samples.manifests import read_text
 from gatecast_stages.samples.options import GeneratorOptions, ProcessOptions
 from gatecast_stages.stage import Stage
 
@@ -43,7 +43,8 @@ class Feeds:
     def class_names(self) -> tuple[str, ...]:
         if not self._data.classes:
             return self._traits.classes
-        return tuple(read_text(self._plan.project.path(self._data.classes)).splitlines())
+        count = class_count(self._source.signature.outputs[0])
+        return tuple(read_class_names(self._plan.project.path(self._data.classes), count))
 
     @cached_property
     def evaluation(self) -> Feed | None:
@@ -71,10 +72,12 @@ class Feeds:
             return self._stored(feed, record, {str(name) for name in names}, listing)
         labels = [row.label for row in listing.rows if labelled and row.label is not None]
         files = listing.rows[:1] if listing.kind == "text" else listing.rows
+        with reading(path := self._plan.project.path(written)):
+            contents = digest_files([row.path for row in files])
         feed = Feed(
             inputs=inputs,
-            path=self._plan.project.path(written),
-            digest=digest_of(digest_files([row.path for row in files]), labels),
+            path=path,
+            digest=digest_of(contents, labels),
             image=self.image,
             labelled=labelled,
         )
@@ -94,7 +97,9 @@ class Feeds:
                 f"{feed.path} {found}, but the model brings no {tool}. "
                 "To name one, add `processor: hf:REPO` or `processor: FOLDER` under `data`"
             )
-        trust = self._plan.project.config.trust
+        config = self._plan.project.config
+        trust = config.trusts(processor or config.model)
+        processor = processor and processor.replace("\\", "/")
         options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
         model = None if processor else self._source
         return self._prepare(_PROCESS, processing_toolchain(self._plan), options, feed, model)

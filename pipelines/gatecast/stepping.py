@@ -15,7 +15,7 @@ from gatecast.feeds import Feeds
 from gatecast.gate.ahead import Ahead
 from gatecast.gate.budget import budget_for
 from gatecast.gate.comparison import Comparison
-from gatecast.gate.measure import run_gate
+from gatecast.gate.measure import BaselineError, run_gate
 from gatecast.gate.placement import place
 from gatecast.gate.report import Timing
 from gatecast.outcome import Outcome, State
@@ -26,7 +26,7 @@ from gatecast.producing import Imports, Work, produce
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Traits
-from gatecast_stages.errors import GatecastError
+from gatecast_stages.errors import GatecastError, InputError
 
 
 class Stepper:
@@ -128,7 +128,12 @@ class Stepper:
         if self._ahead and baseline.digest == self.source.digest and comparison.budget.lossy:
             with self.workspace.ledger.charging("gates"):
                 self._ahead.finish()
-        report, cached = run_gate(self.workspace, comparison, outcome.log)
+        try:
+            report, cached = run_gate(self.workspace, comparison, outcome.log)
+        except BaselineError as error:
+            if baseline.digest != self.source.digest:
+                raise
+            raise InputError(f"the source model does not run: {error.reason}") from None
         outcome = replace(outcome, gate_seconds=0 if cached else time.monotonic() - began)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         model = model.model_copy(update={"signature": expected})

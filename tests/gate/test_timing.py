@@ -75,6 +75,12 @@ def test_a_clear_verdict_on_a_10_ms_model_takes_under_a_second(ratio, decision):
     assert machine.processes == timing.epochs == (2 if decision == "fail" else 1)
 
 
+def test_a_slowdown_is_confirmed_by_a_second_pair_of_processes_with_no_more_rounds():
+    slow, gross = Machine(0, 1.25).gate(), Machine(0, 2.0).gate()
+    assert (slow.decision, slow.rounds, slow.epochs) == ("fail", 10, 2)
+    assert (gross.decision, gross.rounds, gross.epochs) == ("fail", 10, 1)
+
+
 def test_one_unlucky_process_is_outvoted():
     machine = Machine(0, 1.0)
     machine.factors = [1, 1.3]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.limits import check_tensor
 
 Sizes = dict[str, int]
 
@@ -32,6 +33,7 @@ def example_inputs(inputs: Sequence[TensorSpec], sizes: Sizes) -> tuple[torch.Te
 
     def example(spec: TensorSpec) -> torch.Tensor:
         shape = [sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape]
+        check_tensor(f'the input "{spec.name}"', shape, spec.dtype)
         ones = torch.ones(shape, dtype=getattr(torch, spec.dtype))
         return ones.uniform_(generator=random) if ones.is_floating_point() else ones
 

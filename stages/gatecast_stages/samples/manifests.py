@@ -12,8 +12,7 @@ from typing import Any
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
-from gatecast_stages.samples.text import numbered_lines
-from gatecast_stages.samples.text import read_text as read_text
+from gatecast_stages.samples.text import numbered_lines, read_text
 
 Line = tuple[int, list[str]]
 """A line's number, and its cells."""
