@@ -61,6 +61,7 @@ def compare(
         outputs={name: tally.result() for name, tally in tallies.items()},
         scores=scorer.scores(),
         chance=scorer.chance(),
+        label_shift=scorer.label_shift(),
         reads={
             os.path.relpath(path): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in filter(Path.is_file, reads)

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+BETWEEN = "between:"
+"""In `exclude`, it starts a list of op types, joined by `+`, whose islands are to be joined."""
+
 
 class Node(NamedTuple):
     type: str

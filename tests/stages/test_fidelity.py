@@ -81,8 +81,9 @@ def test_labels_near_chance_are_noticed_and_decide_nothing(judged):
     labels = (logits.argmax(axis=1) + 1) % 10  # Numbered from 1.
     fidelity, failures, warnings = judged(logits, 5 * normal(200, 10, seed=1), labels)
     assert fidelity.chance == 0.1
-    assert "guessing gives 10.0%" in warnings[0]
+    assert "with -1 on each label, so they seem off by one" in warnings[0]
     assert "same top class" in failures["outputs"]
+    assert "guessing gives 10.0%" in judged(logits, logits, np.arange(200) % 10)[2][0]
 
 
 def test_a_few_right_labels_are_not_taken_for_chance(judged):

@@ -34,6 +34,8 @@ class GateSettings(Frozen):
     """False turns off every rewrite and float exclusion of gatecast's own."""
     repairs: tuple[str, ...] | None = None
     """Apply exactly these repairs, and search for no others."""
+    repair_seconds: PositiveFloat = 300
+    """After this long on one stage, no further repair is tried."""
     dims: dict[str, Sizes] = Field(default_factory=dict)
     """The sizes at which each free dimension is measured."""
     max_ratio: PositiveFloat | None = None

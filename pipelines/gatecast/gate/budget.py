@@ -17,6 +17,7 @@ SMALLER = 1.15
 """The other quantization modes are often chosen for size."""
 COLD_START = 10
 COLD_START_FLOOR_SECONDS = 5.0
+_UNMEASURED = {"repair": True, "repairs": None, "repair_seconds": 1, "reproducer": "on"}
 
 
 class Budget(Frozen):
@@ -57,7 +58,7 @@ def budget_for(
     settings = step.gate.without_absolute_budgets() if step.serves else step.gate
     return Budget(
         # What changes no measurement stays out of its key in the store.
-        settings=settings.model_copy(update={"repair": True, "repairs": None, "reproducer": "on"}),
+        settings=settings.model_copy(update=_UNMEASURED),
         latency="report" if step.serves and latency != "off" else latency,
         max_ratio=step.gate.max_ratio or ratio,
         slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not step.gate.max_ratio else 0,

@@ -41,9 +41,14 @@ def output_warnings(fidelity: Fidelity, budget: Budget) -> list[str]:
     if not (verify := budget.verify):
         return []
     if fidelity.chance is not None:
+        doubt = f"guessing gives {fidelity.chance:.1%}. Check the labels and `data.image`"
+        if fidelity.label_shift:
+            doubt = (
+                f"far higher with {fidelity.label_shift:+d} on each label, so they seem off by "
+                "one. Classes count from 0, and a background class counts"
+            )
         return [
-            f"the source's top1 is {fidelity.scores['top1'].baseline:.1%}, and guessing gives "
-            f"{fidelity.chance:.1%}. Check the labels' numbering and `data.image`. "
+            f"the source's top1 is {fidelity.scores['top1'].baseline:.1%}, and {doubt}. "
             "The verdict rests on the closeness of outputs, not on these labels"
         ]
     if "metric" in verify.model_fields_set and verify.metric not in fidelity.scores:

@@ -1,11 +1,14 @@
 """What to tell the user once a search is over: how to pin it, or what came nearest."""
 
+import json
 from collections.abc import Sequence
 
+from gatecast.gate.budget import STATIC
 from gatecast.planning.steps import Step
 from gatecast.result import StageResult
 
 _NEAREST = 3
+_WRONG = frozenset({"outputs", "metric", "runs", "signature"})
 
 
 def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
@@ -24,10 +27,8 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
         f"{one['loss']:.2g} times the error that it aims for"
         for one in measured[:_NEAREST]
     )
-    right = [
-        one for one in last.attempts or (last,) if one.ratio and "output" not in str(one.cause)
-    ]
-    if "latency" in last.failed_checks and all((one.ratio or 1) > 0.9 for one in right):
+    right = [one for one in last.attempts or (last,) if _WRONG.isdisjoint(one.failed_checks)]
+    if "latency" in last.failed_checks and all((one.ratio or 1) > STATIC for one in right):
         lines.append(
             "No candidate is both right and clearly faster: float is the best choice here."
         )
@@ -38,6 +39,7 @@ def _pin(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
     names = dict.fromkeys(name for row in rows for name in row.repairs)
     keys = [f"gate: {{repairs: [{', '.join(names)}]}}"]
     for step in steps:
-        if "keep-slower-ops-float" in step.repairs:
+        if {"keep-slower-ops-float", "join-float-islands"} & set(step.repairs):
             keys.append(f"exclude: [{', '.join(map(repr, getattr(step.options, 'exclude', ())))}]")
+    keys += (f"remedies: {json.dumps(r.facts['remedies'])}" for r in rows if "remedies" in r.facts)
     return (f"To skip the search, add to this target: {', '.join(keys)}",)

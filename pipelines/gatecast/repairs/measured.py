@@ -11,11 +11,12 @@ from gatecast.repairs.repair import (
     may_use_float,
     works_on_graph,
 )
+from gatecast_stages.islands import BETWEEN
 from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
 CLOSE_ENOUGH_DIVERGENCE = 0.01
-"""Within both, a search has nothing worth finding. An offset in logits flatters the first."""
+"""Within these, a search has nothing worth finding. Class scores go by the second alone."""
 _NOTICEABLE = 0.15
 """The share of all the added time that an op type must account for."""
 
@@ -23,7 +24,7 @@ _NOTICEABLE = 0.15
 def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
-        output.sqnr_db < CLOSE_ENOUGH_DB
+        (output.divergence is None and output.sqnr_db < CLOSE_ENOUGH_DB)
         or output.agreement not in (None, 1)
         or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
         for output in (fidelity.outputs.values() if fidelity else ())
@@ -58,21 +59,36 @@ def _slower_types(evidence: Evidence) -> list[str]:
     return [type for type in evidence.model.ops if family(type) in slower]
 
 
-def _excluding_slower(evidence: Evidence) -> Change:
+def _excluding(*patterns: str) -> Change:
     def edit(step: Step) -> Step:
-        excluded = getattr(step.options, "exclude", ())
-        return step.with_options(exclude=(*excluded, *_slower_types(evidence)))
+        return step.with_options(exclude=(*getattr(step.options, "exclude", ()), *patterns))
 
     return editing_step(edit)
 
 
+def _island_types(evidence: Evidence) -> list[str]:
+    """The input's op types that run in float between quantized regions, in several places."""
+    execution = evidence.report.execution if evidence.report and evidence.report.timings else None
+    if not execution or execution.unfused_pairs < 2:
+        return []
+    return sorted(execution.islands.keys() & evidence.model.ops.keys())
+
+
 REPAIRS = (
+    Repair(
+        name="join-float-islands",
+        reason="a few cheap int8 ops between float ones may gain less than their conversions cost",
+        fits=lambda step: may_use_float(step) and step.mode == "static",
+        symptom=lambda evidence: bool(_island_types(evidence)),
+        tailored=lambda evidence: _excluding(BETWEEN + "+".join(_island_types(evidence))),
+        change=lambda steps, _: steps,
+    ),
     Repair(
         name="keep-slower-ops-float",
         reason="some ops were measured to be slower once quantized",
         fits=may_use_float,
         symptom=lambda evidence: bool(_slower_types(evidence)),
-        tailored=_excluding_slower,
+        tailored=lambda evidence: _excluding(*_slower_types(evidence)),
         change=lambda steps, _: steps,  # Once pinned, the config's `exclude` holds the types.
     ),
     Repair(

@@ -4,24 +4,18 @@ from collections.abc import Container
 from fnmatch import fnmatchcase
 
 from gatecast_stages.errors import InputError, suggest
-from gatecast_stages.graph import WEIGHTED, Graph
+from gatecast_stages.graph import WEIGHTED, Graph, Op
+from gatecast_stages.islands import BETWEEN
 from gatecast_stages.quantization.options import QuantizeOptions
-
-BETWEEN = "between:"
-"""Starts a pattern that names op types, joined by `+`."""
 
 
 def asked_for(graph: Graph, options: QuantizeOptions) -> set[str]:
     names = {op.name for op in graph.ops if op.kind in options.keep_float}
     for pattern in options.exclude:
         if pattern.startswith(BETWEEN):
-            names |= _between(graph, pattern.removeprefix(BETWEEN).split("+"))
-            continue
-        matches = {
-            op.name
-            for op in graph.ops
-            if pattern in (op.type, op.name) or fnmatchcase(op.name, pattern)
-        }
+            matches = _between(graph, pattern.removeprefix(BETWEEN).split("+"))
+        else:
+            matches = {op.name for op in graph.ops if _answers_to(op, pattern)}
         if not matches:
             raise InputError(
                 f'exclude: "{pattern}" matches no op type and no op name. '
@@ -29,6 +23,10 @@ def asked_for(graph: Graph, options: QuantizeOptions) -> set[str]:
             )
         names |= matches
     return names
+
+
+def _answers_to(op: Op, pattern: str) -> bool:
+    return pattern in (op.type, op.name) or fnmatchcase(op.name, pattern)
 
 
 def _between(graph: Graph, types: Container[str]) -> set[str]:
