@@ -44,6 +44,7 @@ def build(stepper: Stepper, chain: Chain) -> Built:
         stopped_at=None if status == "passed" else best.last.step.id,
         warnings=(
             *(f"load: {text}" for text in stepper.warnings),
+            *stepper.feeds.warnings,
             *(warning for outcome in shown for warning in outcome.warnings),
             *(refusal_warnings(model) if status == "passed" else ()),
         ),

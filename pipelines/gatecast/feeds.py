@@ -58,6 +58,21 @@ class Feeds:
     def image(self) -> ImageSteps:
         return (self._traits.image or ImageSteps()).overlaid(self._data.image or ImageSteps())
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        listings, inputs = (
+            (self._plan.calibration, self._plan.evaluation),
+            self._source.signature.inputs,
+        )
+        pictures = any(listing and listing.kind == "images" for listing in listings)
+        stated = self._traits.image or self._data.image
+        if stated or not pictures or not any("float" in spec.dtype for spec in inputs):
+            return ()
+        return (
+            "data: pictures were only scaled to 0..1, since the model does not say how it was "
+            "trained. Set data.image, to {} if that is right",
+        )
+
     def _feed(self, listing: Listing | None, written: str | None, labelled: bool = False) -> Feed:
         inputs = self._source.signature.inputs
         if not listing or not written:
