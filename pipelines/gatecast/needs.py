@@ -4,8 +4,8 @@ from gatecast.feeds import processing_toolchain
 from gatecast.gate.placement import place
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
-from gatecast.runs import open_workspace
 from gatecast.toolchains import Toolchain
+from gatecast.workspace import open_workspace
 from gatecast_stages.catalog import format_named
 
 

@@ -17,9 +17,8 @@ from gatecast.publishing.regression import Review
 from gatecast.publishing.versions import DamagedError, Versions
 from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.stepping import Stepper, log_of
-from gatecast.toolchains import Toolchain
 from gatecast.volumes import Volume, volume_at
-from gatecast.workspace import Workspace
+from gatecast.workspace import Workspace, open_workspace
 from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.packaging.options import PackageOptions
 
@@ -145,20 +144,6 @@ def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
 def _may_pass_later(build: BuildResult) -> bool:
     broke = build.status == "error" and not any(stage.bad_input for stage in build.stages)
     return broke or build.status == "inconclusive"
-
-
-def open_workspace(plan: Plan, monitor: Monitor, cache: bool = True) -> Workspace:
-    """With the config's own packages in each toolchain that runs the user's code."""
-    project, source = plan.project, plan.load.stage
-    workspace = Workspace(project.folder, monitor, cache)
-    steps = (step for chain in plan.chains for step in chain.steps)
-    names = {step.stage.toolchain for step in steps if step.options.code_fields}
-    for name in names | {source.toolchain}:
-        workspace.toolchains[name] = Toolchain(name, project.config.requirements)
-    if project.config.interpreter:
-        interpreter = project.path(project.config.interpreter)
-        workspace.toolchains[source.toolchain] = Toolchain(source.toolchain, (), interpreter)
-    return workspace
 
 
 def _broken(

@@ -13,8 +13,8 @@ from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
 from gatecast.requesting import stem_of
-from gatecast.runs import open_workspace
 from gatecast.stepping import Stepper
+from gatecast.workspace import open_workspace
 from gatecast_stages.artifact import TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
 

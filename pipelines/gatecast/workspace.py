@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from gatecast import activity, cleaning
 from gatecast.home import home
@@ -15,6 +15,9 @@ from gatecast.store import Store
 from gatecast.toolchains import Toolchain
 from gatecast.volumes import volume_at
 from gatecast.workers import Workers
+
+if TYPE_CHECKING:
+    from gatecast.planning.plan import Plan
 
 
 class Workspace:
@@ -56,3 +59,17 @@ class Workspace:
 
     def toolchain(self, name: str) -> Toolchain:
         return self.toolchains.setdefault(name, Toolchain(name))
+
+
+def open_workspace(plan: "Plan", monitor: Monitor, cache: bool = True) -> Workspace:
+    """With the config's own packages in each toolchain that runs the user's code."""
+    project, source = plan.project, plan.load.stage
+    workspace = Workspace(project.folder, monitor, cache)
+    steps = (step for chain in plan.chains for step in chain.steps)
+    names = {step.stage.toolchain for step in steps if step.options.code_fields}
+    for name in names | {source.toolchain}:
+        workspace.toolchains[name] = Toolchain(name, project.config.requirements)
+    if project.config.interpreter:
+        interpreter = project.path(project.config.interpreter)
+        workspace.toolchains[source.toolchain] = Toolchain(source.toolchain, (), interpreter)
+    return workspace

@@ -3,10 +3,14 @@
 import json
 import os
 import signal
+import sqlite3
 import sys
 import threading
+import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
@@ -265,3 +269,15 @@ def test_of_several_missed_runs_only_the_last_builds(site):
     finally:
         serve.resume()
     assert [site.finished(run["id"])["state_name"] for run in missed] == ["Skipped", "Completed"]
+
+
+@pytest.mark.long
+def test_a_run_outlasts_a_database_that_is_locked_for_over_a_minute(site):
+    file = Path(site.env["GATECAST_HOME"], "prefect", "prefect.db")
+    id = site.start("convert/good", no_cache=True)
+    wait_for(lambda: site.get(f"/flow_runs/{id}")["state_type"] == "RUNNING", every=0.1)
+    with closing(sqlite3.connect(file, timeout=120)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        time.sleep(80)
+    run = site.finished(id)
+    assert (run["state_type"], run["run_count"]) == ("COMPLETED", 1)

@@ -7,8 +7,8 @@ import numpy as np
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
-from gatecast.runs import open_workspace
 from gatecast.stepping import Stepper
+from gatecast.workspace import open_workspace
 from gatecast_stages.samples.stream import Samples
 from tests.project import passed, stages
 

@@ -9,8 +9,8 @@ from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
 from gatecast.producing import Work, produce
-from gatecast.runs import open_workspace
 from gatecast.toolchains import Toolchain
+from gatecast.workspace import open_workspace
 from tests.project import passed
 
 READERS = {

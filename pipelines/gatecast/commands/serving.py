@@ -70,7 +70,10 @@ def prefect_yaml(
     """Print a prefect.yaml that deploys configs to a work pool."""
     from gatecast.orchestration.deployments import prefect_yaml
     from gatecast.volumes import checked_address
+    from gatecast_stages.errors import InputError
 
+    if not pool.strip():
+        raise InputError("--pool is empty. Name a work pool")
     deployments = _deployments(paths, schedule, timezone, pool)
     print(
         prefect_yaml(deployments, pool, directory or str(Path.cwd()), checked_address(out)), end=""
