@@ -106,6 +106,17 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Window:
+    """How a convolution or a pool moves over a picture. Each pair is rows, then columns."""
+
+    size: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    before: Sequence[int] | None
+    """The padding ahead of the first pixel. None where it is the smaller half of what is needed."""
+
+
+@dataclass(frozen=True)
 class Rescale:
     """A new op that multiplies each channel of a tensor, for one of its readers only."""
 
@@ -115,7 +126,7 @@ class Rescale:
 
     @property
     def name(self) -> str:
-        return f"{self.op}/rescaled"
+        return f"{self.op}/rescaled/{self.tensor}"
 
 
 @dataclass(frozen=True)
@@ -167,6 +178,10 @@ class Editor(ABC):
     @abstractmethod
     def layer(self, op: Op) -> Layer | None:
         """None unless the op is a plain dense or depthwise one with constant parameters."""
+
+    @abstractmethod
+    def window(self, op: Op) -> Window | None:
+        """None unless the op is a convolution or a pool over two axes."""
 
     @abstractmethod
     def edit(

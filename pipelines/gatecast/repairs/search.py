@@ -1,8 +1,10 @@
 """Tries the repairs that a step's symptoms call for, and keeps those that the gate finds better."""
 
+import time
 from dataclasses import dataclass
 from functools import reduce
 
+from gatecast.faults import StorageError
 from gatecast.outcome import Outcome
 from gatecast.planning.steps import Step, Steps, position
 from gatecast.repairs import all_repairs
@@ -13,6 +15,7 @@ from gatecast_stages.errors import InputError
 WORTHWHILE = 0.97
 """Between two attempts that pass, a repair has to gain more than timing noise can."""
 WORTHWHILE_DB = 0.5
+_BEYOND_REPAIR = (InputError, StorageError)
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,26 @@ def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Tri
         best = attempt(reduce(lambda chain, repair: repair.apply(chain, step.id), foreseen, steps))
         # A rewrite of ours that breaks on this graph must not cost the user the build.
         sound = [repair for repair in foreseen if repair.name != best.last.step.id]
-        if sound == foreseen:
+        if sound == foreseen or isinstance(best.last.error, StorageError):
             break
         foreseen = sound
     trials = [best]
     note, noted = stepper.workspace.monitor.note, None
-    while best.last.step.id == step.id and not isinstance(best.last.error, InputError):
+    deadline = time.monotonic() + step.gate.repair_seconds
+    while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
         evidence = Evidence(best.last.before.model, best.last.report)
         if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
+            break
+        if time.monotonic() > deadline:
+            note(f"{target}: {step.id}: repair_seconds are up before {proposal.name} was tried")
             break
         untried.remove(proposal)
         if (cause := best.last.row().cause) and cause != noted:
             note(f"{target}: {step.id}: {(noted := cause)}")
         note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
         trials.append(trial := attempt(proposal.apply(best.steps, step.id, evidence)))
+        if isinstance(trial.last.error, StorageError):
+            return trial, trials
         if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
             best = trial
     return best, trials

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale
+from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
-from gatecast_stages.litert.layers import add_rescale, read_layer, write_layer
+from gatecast_stages.litert.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
 from gatecast_stages.quantization.options import QuantizeOptions
 
@@ -58,6 +58,9 @@ class LiteRtEditor(Editor):
 
     def layer(self, op: Op) -> Layer | None:
         return read_layer(self.model, self._ops[op.name])
+
+    def window(self, op: Op) -> Window | None:
+        return read_window(self.model, self._ops[op.name])
 
     def edit(
         self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path

@@ -3,7 +3,7 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.graph import Layer, Rescale
+from gatecast_stages.graph import Layer, Rescale, Window
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import op_name
 
@@ -26,6 +26,19 @@ def read_layer(model: Flatbuffer, op: Operator) -> Layer | None:
     return Layer(weights, bias)
 
 
+def read_window(model: Flatbuffer, op: Operator) -> Window | None:
+    kind, options = model.type_of(op), op.builtinOptions
+    if kind in ("CONV_2D", _DEPTHWISE):
+        size = model.tensors[op.inputs[1]].shape[1:3]
+        dilation = (options.dilationHFactor, options.dilationWFactor)
+    elif kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+        size, dilation = (options.filterHeight, options.filterWidth), (1, 1)
+    else:
+        return None
+    before = None if options.padding == schema.Padding.SAME else (0, 0)
+    return Window(size, (options.strideH, options.strideW), dilation, before)
+
+
 def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
     """As new constants, since the old ones may be shared."""
     by_tap = layer.weights.transpose((1, 2, 0) if model.type_of(op) == _DEPTHWISE else (0, 2, 1))
@@ -45,7 +58,8 @@ def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
     source, factors = op.inputs[position], rescale.factors.astype(np.float32)
     options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
     bias, place = np.zeros_like(factors), model.ops.index(op)
-    if model.type_of(op) == "ADD" and (shift := model.constant(op.inputs[1 - position])).size == 1:
+    shifts = model.type_of(op) == "ADD" and model.is_constant(op.inputs[1 - position])
+    if shifts and (shift := model.constant(op.inputs[1 - position])).size == 1:
         bias += shift.item()
         options.fusedActivationFunction = op.builtinOptions.fusedActivationFunction
         output = model.ops.pop(place).outputs[0]

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale
-from gatecast_stages.onnx.layers import add_rescale, read_layer, write_layer
+from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
+from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
 from gatecast_stages.onnx.rounded import weight_levels
 from gatecast_stages.quantization.options import QuantizeOptions
@@ -52,6 +52,9 @@ class OnnxEditor(Editor):
 
     def layer(self, op: Op) -> Layer | None:
         return read_layer(self._nodes[op.name])
+
+    def window(self, op: Op) -> Window | None:
+        return read_window(self._nodes[op.name])
 
     def edit(
         self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path

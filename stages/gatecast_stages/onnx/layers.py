@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from gatecast_stages.graph import Layer, Rescale
+from gatecast_stages.graph import Layer, Rescale, Window
 from gatecast_stages.onnx.model import add_constant, constant_of, values_of
 
 
@@ -28,6 +28,23 @@ def read_layer(node: ir.Node) -> Layer | None:
         Layer(weights.reshape(*weights.shape[:2], -1), bias)
         if bias.shape == (len(weights),)
         else None
+    )
+
+
+def read_window(node: ir.Node) -> Window | None:
+    settings, size = node.attributes, None
+    if node.op_type in ("MaxPool", "AveragePool"):
+        size = settings.get_ints("kernel_shape")
+    elif node.op_type == "Conv" and (weights := constant_of(node.inputs[1])) is not None:
+        size = weights.shape.numpy()[2:]
+    if not size or len(size) != 2:
+        return None
+    is_same = settings.get_string("auto_pad", "NOTSET").startswith("SAME")
+    return Window(
+        size,
+        settings.get_ints("strides", (1, 1)),
+        settings.get_ints("dilations", (1, 1)),
+        None if is_same else settings.get_ints("pads", (0, 0))[:2],
     )
 
 

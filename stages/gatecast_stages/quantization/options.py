@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from gatecast_stages.calibration.options import RangeMethod
 from gatecast_stages.frozen import Frozen
@@ -18,6 +18,17 @@ class Recovery(Frozen):
     """For any other output."""
     max_ratio: PositiveFloat | None = None
     """The latency, against float, past which a candidate is a last resort."""
+
+
+class Remedies(Frozen):
+    """What a search for accuracy chose."""
+
+    gates: NonNegativeInt = 0
+    """How many of the equalisations that cost an op are made, the best value first."""
+    clipping: PositiveFloat = 1
+    """What an error from clipping counts for beside one from rounding, as ranges are fitted."""
+    float_ops: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
+    """The first and last op of each run that stays float, counted from 1 in the stage's input."""
 
 
 class QuantizeOptions(Options):
@@ -47,12 +58,14 @@ class QuantizeOptions(Options):
     """What a search prefers, within the budgets. Default: the config's `goal`."""
     recover: Recovery | None = None
     """Search for accuracy. The `recover-accuracy` repair sets this from the gate's budgets."""
+    remedies: Remedies | None = None
+    """Apply these, and do not search. A run that searched prints them."""
     search_seconds: PositiveFloat = 90
     """After this long, a search starts no new candidate."""
 
     @property
     def reads_data(self) -> bool:
-        return self.recover is not None
+        return self.recover is not None or self.remedies is not None
 
     @property
     def needs_histograms(self) -> bool:
@@ -68,6 +81,7 @@ class QuantizeOptions(Options):
         static_only = {
             "ranges": self.ranges != "mean",
             "recover": self.recover is not None,
+            "remedies": self.remedies is not None,
             "io": self.io != "float",
             "integer_only": self.integer_only,
             "activations": self.activations in ("int8", "int16"),

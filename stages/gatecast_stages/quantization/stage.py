@@ -34,8 +34,8 @@ def run(job: Job[QuantizeOptions]) -> Product:
     recipe = Recipe(options, ranges, frozenset(float_ops))
     signature_of = partial(_with_integer_io, job.model.signature, graph, options.io)
     facts: dict[str, JsonValue] = {}
-    if options.recover and not job.model.quantized:
-        quantized, facts["trade_offs"] = recover(job, editor, recipe, signature_of)
+    if options.reads_data and not job.model.quantized:
+        quantized, facts = recover(job, editor, recipe, signature_of)
     else:
         quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:

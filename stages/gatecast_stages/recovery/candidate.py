@@ -1,53 +1,47 @@
-"""Turns a set of choices into a quantized model."""
+"""Turns a choice of remedies into a quantized model."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
+from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
+from gatecast_stages.quantization.options import Remedies
 from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.gates import useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
 from gatecast_stages.recovery.network import Network
-from gatecast_stages.recovery.noise import Caution, best_range, is_rounded
+from gatecast_stages.recovery.noise import best_range, is_rounded
 from gatecast_stages.recovery.rounding import rounded_layers
 
 _OP_OVERHEAD = 20_000
 """What running one more op costs, in elements."""
 
 
-@dataclass(frozen=True)
-class Choices:
-    gates: int = 0
-    """How many of the equalisations that cost an op are taken, best value first."""
-    caution: Caution = field(default_factory=Caution)
-    float_ops: frozenset[str] = frozenset()
-
-
 class Maker:
     def __init__(self, editor: Editor, network: Network, recipe: Recipe, scratch: Path) -> None:
         self._editor, self._network, self._recipe, self._scratch = editor, network, recipe, scratch
         groups = find_groups(network.graph, network.layers, network.channels, editor.channel_axis)
-        scalings = [equalise.best_scaling(network, group, Caution()) for group in groups]
+        scalings = (equalise.best_scaling(network, group) for group in groups)
         useful = [scaling for scaling in scalings if scaling.gain > 0]
         self.free = [scaling for scaling in useful if not scaling.group.gates]
         self.paid = sorted((s for s in useful if s.group.gates), key=self._value, reverse=True)
 
-    def write_float(self, choices: Choices, destination: Path) -> None:
-        """The equalised model alone, which has to compute what the original does."""
-        network, rescales = equalise.apply(self._network, self._scalings(choices))
+    def write_float(self, destination: Path) -> None:
+        """With every equalisation and nothing else. It has to compute what the original does."""
+        network, rescales = equalise.apply(self._network, [*self.free, *self.paid])
         self._editor.edit(network.layers, rescales, destination)
 
-    def write(self, choices: Choices, destination: Path) -> Quantized:
-        network, rescales = equalise.apply(self._network, self._scalings(choices))
-        float_ops = self._recipe.float_ops | choices.float_ops
+    def write(self, remedies: Remedies, destination: Path) -> Quantized:
+        network, rescales = equalise.apply(self._network, self._scalings(remedies))
+        float_ops = self._recipe.float_ops | self._float_ops(remedies)
         edited = self._scratch / f"equalised{destination.suffix}"
         self._editor.edit(rounded_layers(network, float_ops), rescales, edited)
         editor = type(self._editor)(edited)
-        ranges = self._ranges(network, choices.caution)
+        ranges = self._ranges(network, remedies.clipping)
         for rescale in (added for added in rescales if added.name in editor.graph.tensors):
             seen = self._network.channels[rescale.tensor].extent
             low, high = np.clip(seen, *useful_interval(editor.graph, rescale.name))
@@ -57,20 +51,31 @@ class Maker:
             replace(self._recipe, ranges=ranges, float_ops=float_ops), destination
         )
 
-    def noise(self, choices: Choices) -> dict[str, float]:
-        """What each tensor is still predicted to add."""
-        network, _ = equalise.apply(self._network, self._scalings(choices))
-        rounded = (name for name in network.channels if is_rounded(network.graph, name))
-        return {name: best_range(network, name, choices.caution)[1] for name in rounded}
+    def noise(self, remedies: Remedies) -> dict[str, float]:
+        """What each computed tensor is still predicted to add."""
+        network, _ = equalise.apply(self._network, self._scalings(remedies))
+        computed = (name for name in network.channels if name in network.graph.producers)
+        rounded = (name for name in computed if is_rounded(network.graph, name))
+        return {name: best_range(network, name, remedies.clipping)[1] for name in rounded}
 
-    def _scalings(self, choices: Choices) -> list[equalise.Scaling]:
-        return [*self.free, *self.paid[: choices.gates]]
+    def _scalings(self, remedies: Remedies) -> list[equalise.Scaling]:
+        return [*self.free, *self.paid[: remedies.gates]]
+
+    def _float_ops(self, remedies: Remedies) -> set[str]:
+        ops = self._network.graph.ops
+        for first, last in remedies.float_ops:
+            if not first <= last <= len(ops):
+                raise InputError(
+                    f"remedies: the model has {len(ops)} ops, so it has no run from {first} to "
+                    f"{last}. Remove `remedies` to search again"
+                )
+        return {op.name for first, last in remedies.float_ops for op in ops[first - 1 : last]}
 
     def _value(self, scaling: equalise.Scaling) -> float:
         pixels = sum(self._network.pixels(tensor) for _, tensor in scaling.group.gates)
         return scaling.gain / (pixels * len(scaling.scales) + _OP_OVERHEAD)
 
-    def _ranges(self, network: Network, caution: Caution) -> dict[str, Range]:
+    def _ranges(self, network: Network, caution: float) -> dict[str, Range]:
         graph, ranges = network.graph, dict(self._recipe.ranges)
         as_calibrated = answers(graph)
         for name, op in graph.producers.items():

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gatecast_stages.graph import Layer, Rescale
+from gatecast_stages.recovery.gradients import TINY
 from gatecast_stages.recovery.groups import Group
-from gatecast_stages.recovery.importance import TINY
 from gatecast_stages.recovery.network import Network
-from gatecast_stages.recovery.noise import Caution, best_range, is_rounded
+from gatecast_stages.recovery.noise import best_range, is_rounded
 from gatecast_stages.runner import Array
 
 _STRENGTHS = (0.35, 0.7, 1.0)
@@ -25,12 +25,12 @@ class Scaling:
     """The predicted fall in noise."""
 
 
-def best_scaling(network: Network, group: Group, caution: Caution) -> Scaling:
+def best_scaling(network: Network, group: Group) -> Scaling:
     """Even activations make a dense reader's weights uneven, so go only as far as pays."""
     rounded = [name for name in group.tensors if is_rounded(network.graph, name)]
-    plain = np.ones_like(network.importance[group.tensors[0]])
+    plain = np.ones_like(network.channels[group.tensors[0]].mean)
     candidates = [plain, *_candidates(network, rounded)]
-    noises = [_noise(network, group, rounded, scales, caution) for scales in candidates]
+    noises = [_noise(network, group, rounded, scales) for scales in candidates]
     best = int(np.argmin(noises))
     return Scaling(group, candidates[best], noises[0] - noises[best])
 
@@ -46,23 +46,21 @@ def _candidates(network: Network, names: Sequence[str]) -> Iterator[Array]:
         yield from (span.clip(1 / _MAX_FACTOR, 1) ** strength for strength in _STRENGTHS)
 
 
-def _noise(
-    network: Network, group: Group, rounded: Sequence[str], scales: Array, caution: Caution
-) -> float:
-    total = sum(best_range(network, name, caution, scales)[1] for name in rounded)
+def _noise(network: Network, group: Group, rounded: Sequence[str], scales: Array) -> float:
+    total = sum(best_range(network, name, 1, scales)[1] for name in rounded)
     for op in group.readers:
-        if op.kind != "depthwise" and op.outputs[0] in network.importance:
+        if op.kind != "depthwise" and op.outputs[0] in network.channels:
             weights = network.layers[op.name].weights
             peaks = (np.abs(weights).max(axis=2) * scales.astype(np.float32)).max(axis=1)
             inputs = (network.channels[op.inputs[0]].variance / scales**2).sum() * weights.shape[2]
             steps = peaks / network.levels[op.name]
-            total += float(network.importance[op.outputs[0]] @ steps**2) / 12 * inputs
+            total += float(network.channels[op.outputs[0]].importance @ steps**2) / 12 * inputs
     return total
 
 
 def apply(network: Network, scalings: Sequence[Scaling]) -> tuple[Network, list[Rescale]]:
     layers, channels = dict(network.layers), dict(network.channels)
-    importance, rescales = dict(network.importance), list[Rescale]()
+    rescales = list[Rescale]()
     for scaling in scalings:
         group, scales = scaling.group, scaling.scales.astype(np.float32)
         for op in group.writers:
@@ -73,6 +71,5 @@ def apply(network: Network, scalings: Sequence[Scaling]) -> tuple[Network, list[
             layers[op.name] = Layer(layers[op.name].weights * factors, layers[op.name].bias)
         for name in group.tensors:
             channels[name] = channels[name].divided(scales)
-            importance[name] = importance[name] * scales**2
         rescales += (Rescale(op.name, tensor, scales) for op, tensor in group.gates)
-    return replace(network, layers=layers, channels=channels, importance=importance), rescales
+    return replace(network, layers=layers, channels=channels), rescales

@@ -2,7 +2,8 @@
 
 A layer's output channel can be divided by any positive number, if each layer that reads it makes
 up for that in its weights. ReLU, pooling, padding, sums and the data side of a gate all let the
-factor through. The gate of a SiLU or a hard-swish does not, and needs a new op to undo it.
+factor through. The gate of a SiLU or a hard-swish does not, and needs a new op to undo it. A sum
+that takes a gated tensor gets one too, or both of its terms would have to share their factors.
 """
 
 from collections.abc import Container
@@ -82,9 +83,16 @@ def is_gate(graph: Graph, name: str) -> bool:
 
 def _opens_gate(graph: Graph, op: Op) -> bool:
     if sum(not graph.tensors[name].constant for name in op.inputs) != 1:
-        return False
+        return _sums_gated(graph, op)
     after = graph.consumers[op.outputs[0]]
     return op.bounded or (op.kind == "add" and len(after) == 1 and after[0].bounded)
+
+
+def _sums_gated(graph: Graph, op: Op) -> bool:
+    terms = (graph.producers.get(name) for name in op.inputs)
+    products = [term for term in terms if term and term.kind == "mul"]
+    gated = any(is_gate(graph, name) for term in products for name in term.inputs)
+    return op.kind == "add" and gated and len(set(op.inputs)) == 2
 
 
 def _carried_inputs(graph: Graph, op: Op, axis: int) -> tuple[str, ...]:
@@ -96,7 +104,8 @@ def _carried_inputs(graph: Graph, op: Op, axis: int) -> tuple[str, ...]:
         data = tuple(name for name in op.inputs if not is_gate(graph, name))
         carried = data if len(data) == 1 else ()
     elif op.kind == "add":
-        carried = () if any(graph.tensors[name].constant for name in op.inputs) else op.inputs
+        shifts = any(graph.tensors[name].constant for name in op.inputs)
+        carried = () if shifts or _sums_gated(graph, op) else op.inputs
     elif op.kind in ("relu", "pool") or (op.kind == "pad" and len(op.inputs) == 2):
         carried = op.inputs[:1]
     elif op.kind in ("mean", "reshape") and _is_one_pixel(graph, op.outputs[0], axis):

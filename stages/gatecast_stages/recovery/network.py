@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from gatecast_stages.graph import Editor, Graph, Layer
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.recovery.gates import useful_interval
-from gatecast_stages.recovery.importance import importance
-from gatecast_stages.recovery.survey import Channels
-from gatecast_stages.runner import Array
+from gatecast_stages.recovery.survey import Channels, Observe, survey
 
 
 @dataclass(frozen=True)
@@ -19,17 +17,14 @@ class Network:
     levels: Mapping[str, int]
     """For each layer, the integer that its largest weights become."""
     channels: Mapping[str, Channels]
-    importance: Mapping[str, Array]
 
     def pixels(self, name: str) -> int:
         """The values in one channel. A free side counts as a modest one."""
         dims = [dim or 32 for dim in (self.graph.tensors[name].shape or ())[1:]]
-        return max(1, math.prod(dims) // len(self.importance[name]))
+        return max(1, math.prod(dims) // len(self.channels[name].mean))
 
 
-def network_of(
-    editor: Editor, channels: Mapping[str, Channels], options: QuantizeOptions
-) -> Network:
+def network_of(editor: Editor, observe: Observe, options: QuantizeOptions) -> Network:
     graph = editor.graph
     layers = {op.name: layer for op in graph.ops if (layer := editor.layer(op))}
     levels = {op.name: editor.weight_levels(op, options) for op in graph.ops}
@@ -40,7 +35,7 @@ def network_of(
             highs=own.highs.clip(*limits),
             pixels=own.pixels.clip(*limits),
         )
-        for name, own in channels.items()
+        for name, own in survey(editor, layers, observe).items()
         for limits in [useful_interval(graph, name)]
     }
-    return Network(graph, layers, levels, useful, importance(graph, layers, channels))
+    return Network(graph, layers, levels, useful)

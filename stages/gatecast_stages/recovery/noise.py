@@ -1,44 +1,40 @@
 """Predicts what rounding and clipping a tensor will cost, and picks the range that costs least."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.graph import Graph
-from gatecast_stages.recovery.importance import TINY
+from gatecast_stages.recovery.gradients import TINY
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.runner import Array
 
 _STEPS = 255
 _CANDIDATES = 16
-
-
-@dataclass(frozen=True)
-class Caution:
-    """How much clipping is feared. The search measures several of these."""
-
-    weight: float = 1.0
-    """What an error from clipping counts for, beside one from rounding."""
-    peak: float = 4.0
-    """How many pixels each sample's peak stands for. The drawn pixels miss rare peaks."""
+_PEAK_PIXELS = 4
+"""How many pixels each sample's peak stands for. The drawn pixels miss rare peaks."""
+_VECTOR_CAUTION = 30
+"""A vector has one pixel a sample, so the samples show little of its tail."""
 
 
 def best_range(
-    network: Network, name: str, caution: Caution, scales: Array | None = None
+    network: Network, name: str, caution: float, scales: Array | None = None
 ) -> tuple[Range, float]:
-    """The range and its noise, with the tensor's channels divided by `scales`."""
+    """The range and its noise, with the tensor's channels divided by `scales`.
+
+    `caution` is what an error from clipping counts for, beside one from rounding.
+    """
     own = network.channels[name]
     factors = np.ones(len(own.mean), np.float32) if scales is None else scales.astype(np.float32)
-    weights = network.importance[name] * factors**2
+    weights = own.importance * factors**2
+    caution *= _VECTOR_CAUTION if network.pixels(name) == 1 else 1
     ends, clipping = [], []
     for sign, extremes in ((-1, own.lows), (1, own.highs)):
         peaks, pixels = extremes * (sign / factors), own.pixels * (sign / factors)
         tallest = np.maximum(peaks.max(axis=1), 0)
         ends.append(np.geomspace(tallest.max() + TINY, tallest.mean() / 3 + TINY, _CANDIDATES))
         usual = _excess(pixels, weights, ends[-1])
-        rare = _excess(peaks, weights, ends[-1]) * min(1, caution.peak / network.pixels(name))
-        clipping.append(caution.weight * np.maximum(usual, rare))
+        rare = _excess(peaks, weights, ends[-1]) * min(1, _PEAK_PIXELS / network.pixels(name))
+        clipping.append(caution * np.maximum(usual, rare))
     rounding = (np.add.outer(*ends) / _STEPS) ** 2 / 12 * weights.sum()
     noise = rounding + np.add.outer(*clipping)
     low, high = np.unravel_index(noise.argmin(), noise.shape)

@@ -27,9 +27,15 @@ def on_grid(weights: Array, levels: int) -> Array:
     """
     step = np.abs(weights).max(axis=(1, 2), keepdims=True) / levels
     exact = weights / np.where(step, step, 1)
-    whole = np.rint(exact)
+    whole = np.rint(exact, order="C")
     if weights.shape[2] > 1:
-        excess = np.rint((whole - exact).sum(axis=2, keepdims=True))
-        places = (np.sign(excess) * (exact - whole)).argsort(axis=2).argsort(axis=2)
-        whole -= np.sign(excess) * (places < np.abs(excess))
+        levels_by_kernel = whole.reshape(-1, weights.shape[2])
+        errors = levels_by_kernel - exact.reshape(levels_by_kernel.shape)
+        excess = np.rint(errors @ np.ones(weights.shape[2], np.float32))
+        for turn in range(int(np.abs(excess).max())):
+            kernels = np.flatnonzero(np.abs(excess) > turn)
+            signs = np.sign(excess[kernels])
+            taps = (errors[kernels] * signs[:, None]).argmax(axis=1)
+            levels_by_kernel[kernels, taps] -= signs
+            errors[kernels, taps] -= signs
     return np.asarray(whole * step, np.float32)

@@ -1,12 +1,12 @@
 """Tries ever costlier remedies until the model is close enough. Pure logic over measurements."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
-from gatecast_stages.recovery.candidate import Choices
-from gatecast_stages.recovery.noise import Caution
+from gatecast_stages.quantization.options import Remedies
+from gatecast_stages.recovery.suspects import Runs, joined
 
-_CAUTIONS = {"tighter ranges": Caution(weight=0.3), "wider ranges": Caution(weight=4)}
+_CLIPPING = {"tighter ranges": 0.4, "wider ranges": 2.5}
 _CLEARLY_LESS = 0.9
 """A loss has to fall by more than chance would move it."""
 _LEAST_COST = 0.01
@@ -21,7 +21,7 @@ remedies go on to this share of the budget, and float is tried down to `WORTH_FL
 @dataclass(frozen=True)
 class Candidate:
     label: str
-    choices: Choices
+    remedies: Remedies
     loss: float
     """1 is the accuracy budget."""
     ratio: float
@@ -30,68 +30,79 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Search:
-    measure: Callable[[str, Choices], Candidate]
+    measure: Callable[[str, Remedies], Candidate]
     gates: int
     """How many equalisations there are that cost an op."""
-    suspects: Callable[[Choices], Mapping[str, frozenset[str]]]
+    suspects: Callable[[Remedies], Mapping[str, Runs]]
+    stretches: Mapping[str, Runs]
     has_time: Callable[[], bool]
     goal: str
     max_ratio: float
+    tried: list[Candidate] = field(default_factory=list)
 
-    def run(self) -> list[Candidate]:
-        """Every candidate that was measured."""
-        tried = [
-            best := self.measure("equalised, with corrected biases and fitted ranges", Choices())
-        ]
+    def run(self) -> Candidate:
+        label = "equalised, with corrected biases and fitted ranges"
+        self.tried.append(self.measure(label, Remedies()))
+        self._leave_in_float(self._refit(self._equalise_gates(self.tried[0])))
+        return self._choose()
 
-        def attempt(label: str, choices: Choices) -> Candidate:
-            tried.append(self.measure(label, choices))
-            return tried[-1]
+    def _attempt(self, label: str, base: Candidate, **changes: object) -> Candidate:
+        self.tried.append(self.measure(label, base.remedies.model_copy(update=changes)))
+        return self.tried[-1]
 
-        for label, caution in _CAUTIONS.items():
+    def _equalise_gates(self, closest: Candidate) -> Candidate:
+        limit = self.max_ratio if self.goal == "accuracy" else _GATES_ALLOWANCE * closest.ratio
+        last = closest
+        while last.remedies.gates < self.gates and last.ratio <= min(limit, self.max_ratio):
+            if not self._goes_on(closest, COMFORTABLE):
+                break
+            count = min(self.gates, max(3, 2 * last.remedies.gates))
+            last = self._attempt(f"{count} gates equalised", last, gates=count)
+            closest = _closer(closest, last)
+        return closest if self.goal == "accuracy" else min(self.tried, key=_price)
+
+    def _refit(self, base: Candidate) -> Candidate:
+        best = base
+        for label, clipping in _CLIPPING.items():
             if self._goes_on(best, COMFORTABLE):
-                best = _closer(best, attempt(label, replace(best.choices, caution=caution)))
-        count, closest = 0, best
-        while count < self.gates and self._goes_on(closest, COMFORTABLE) and self._affords(tried):
-            count = min(self.gates, max(3, 2 * count))
-            more = attempt(f"{count} gates equalised", replace(best.choices, gates=count))
-            closest = _closer(closest, more)
-        best = closest if self.goal == "accuracy" else min(tried, key=_price)
-        regions = self.suspects(best.choices) if self._goes_on(best) else {}
-        alone: list[Candidate] = []
-        for label, ops in regions.items():
-            if self._goes_on(best) and not any(self._is_bargain(one, best) for one in alone):
-                alone.append(attempt(f"float in {label}", replace(best.choices, float_ops=ops)))
-        helpful = [one for one in alone if one.loss < _CLEARLY_LESS * best.loss]
-        helpful.sort(key=lambda one: (one.loss - best.loss) / self._cost(one, best))
-        best = helpful[0] if helpful else best
-        for one in helpful[1:]:
-            if self._goes_on(best) and not one.choices.float_ops <= best.choices.float_ops:
-                both = replace(
-                    best.choices, float_ops=best.choices.float_ops | one.choices.float_ops
-                )
-                label = f"{best.label} and {one.label.removeprefix('float in ')}"
-                best = _closer(best, attempt(label, both))
-        return tried
+                named = f"{base.label}, and {label}" if base.remedies.gates else label
+                best = _closer(best, self._attempt(named, base, clipping=clipping))
+        return best
 
-    def choose(self, tried: list[Candidate]) -> Candidate:
+    def _leave_in_float(self, base: Candidate) -> None:
+        alone: list[Candidate] = []
+        for label, runs in self.suspects(base.remedies).items() if self._goes_on(base) else ():
+            if self.has_time() and not any(self._is_bargain(one, base) for one in alone):
+                alone.append(self._attempt(f"float in {label}", base, float_ops=runs))
+        for label, runs in self.stretches.items():
+            if self._goes_on(min([base, *alone], key=lambda one: one.loss), enough=1):
+                alone.append(self._attempt(f"float in {label}", base, float_ops=runs))
+        helpful = [one for one in alone if one.loss < _CLEARLY_LESS * base.loss]
+        helpful.sort(key=lambda one: (one.loss - base.loss) / self._cost(one, base))
+        best = helpful[0] if helpful else base
+        for one in helpful[1:]:
+            both = joined(best.remedies.float_ops, one.remedies.float_ops)
+            if self._goes_on(best) and both not in (
+                best.remedies.float_ops,
+                one.remedies.float_ops,
+            ):
+                label = f"{best.label} and {one.label.removeprefix('float in ')}"
+                best = _closer(best, self._attempt(label, best, float_ops=both))
+
+    def _choose(self) -> Candidate:
         """Within both budgets, the goal decides. Otherwise the closest, since accuracy comes first.
 
         The search's budget is stricter than the gate's, so a fast candidate that nearly meets it
         is preferred to one that the gate would certainly reject as slow.
         """
-        fast = [one for one in tried if one.ratio <= self.max_ratio]
+        fast = [one for one in self.tried if one.ratio <= self.max_ratio]
         if self.goal != "accuracy" and (good := [one for one in fast if one.loss <= 1]):
             return min(good, key=lambda one: one.size_bytes if self.goal == "size" else _price(one))
-        return min([one for one in fast if one.loss <= 2] or tried, key=lambda one: one.loss)
+        return min([one for one in fast if one.loss <= 2] or self.tried, key=lambda one: one.loss)
 
     def _goes_on(self, best: Candidate, enough: float = WORTH_FLOAT) -> bool:
         wanted = best.loss > enough or (self.goal == "accuracy" and best.ratio <= self.max_ratio)
         return wanted and self.has_time()
-
-    def _affords(self, tried: list[Candidate]) -> bool:
-        limit = self.max_ratio if self.goal == "accuracy" else _GATES_ALLOWANCE * tried[0].ratio
-        return tried[-1].ratio <= min(limit, self.max_ratio)
 
     def _is_bargain(self, candidate: Candidate, base: Candidate) -> bool:
         enough = self.goal == "latency" and candidate.loss <= WORTH_FLOAT

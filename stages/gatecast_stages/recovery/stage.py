@@ -12,14 +12,13 @@ from pydantic import JsonValue
 
 from gatecast_stages.artifact import Signature
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.graph import Editor, Quantized, Recipe
-from gatecast_stages.quantization.options import QuantizeOptions
-from gatecast_stages.recovery.candidate import Choices, Maker
+from gatecast_stages.graph import Editor, Graph, Quantized, Recipe
+from gatecast_stages.quantization.options import QuantizeOptions, Recovery, Remedies
+from gatecast_stages.recovery import suspects
+from gatecast_stages.recovery.candidate import Maker
 from gatecast_stages.recovery.judge import Judge
 from gatecast_stages.recovery.network import network_of
 from gatecast_stages.recovery.search import Candidate, Search
-from gatecast_stages.recovery.survey import survey
-from gatecast_stages.recovery.suspects import suspects
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job
 
@@ -31,55 +30,61 @@ def recover(
     editor: Editor,
     recipe: Recipe,
     signature_of: Callable[[Quantized], Signature],
-) -> tuple[Quantized, list[JsonValue]]:
-    """Writes the chosen model, and returns it with the trade-offs that were measured."""
+) -> tuple[Quantized, dict[str, JsonValue]]:
+    """Writes the chosen model, and returns it with the facts of the search."""
     options, name = job.options, job.destination.name
-    assert options.recover and job.feed
-    deadline = time.monotonic() + options.search_seconds
+    assert job.feed
+    deadline, budget = time.monotonic() + options.search_seconds, options.recover or Recovery()
     runner = resolve(format_named(job.model.format).runner)
     entries = Samples(job.feed).for_search(SAMPLES)
-    judge = Judge(runner, job.model.path, job.model.signature, entries, options.recover)
-    channels = survey(editor, partial(judge.observe, editor, job.scratch / f"surveyed-{name}"))
-    maker = Maker(editor, network_of(editor, channels, options), recipe, job.scratch)
-    maker.write_float(Choices(gates=len(maker.paid)), exact := job.scratch / f"exact-{name}")
+    judge = Judge(runner, job.model.path, job.model.signature, entries, budget)
+    observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
+    maker = Maker(editor, network_of(editor, observe, options), recipe, job.scratch)
+    maker.write_float(exact := job.scratch / f"exact-{name}")
     if not judge.is_exact(exact):  # An op that is not what its kind and shapes suggest.
         maker.free, maker.paid = [], []
-    made: dict[Choices, tuple[Path, Quantized]] = {}
+    if options.remedies:
+        return maker.write(options.remedies, job.destination), {}
+    made: dict[Remedies, tuple[Path, Quantized]] = {}
 
-    def measure(label: str, choices: Choices) -> Candidate:
+    def measure(label: str, remedies: Remedies) -> Candidate:
         folder = Path(tempfile.mkdtemp(dir=job.scratch))
-        made[choices] = (folder, quantized := maker.write(choices, folder / name))
+        made[remedies] = (folder, quantized := maker.write(remedies, folder / name))
         loss, ratio = judge.measure(folder / name, signature_of(quantized))
         size = sum(file.stat().st_size for file in folder.iterdir())
         job.progress(len(made) * len(entries), (len(made) + 1) * len(entries))
-        return Candidate(label, choices, loss, ratio, size)
+        return Candidate(label, remedies, loss, ratio, size)
 
-    def float_suspects(choices: Choices) -> dict[str, frozenset[str]]:
-        graph = editor.graph
-        ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
-        fixed = {op.name for op in graph.ops if ends.intersection((*op.inputs, *op.outputs))}
-        found = {} if options.integer_only else suspects(graph, maker.noise(choices))
-        return {label: ops - fixed for label, ops in found.items() if ops - fixed}
-
+    fixed = _must_be_integer(editor.graph, options)
     search = Search(
         measure,
         len(maker.paid),
-        float_suspects,
+        lambda remedies: suspects.likeliest(editor.graph, maker.noise(remedies), fixed),
+        suspects.stretches(editor.graph, fixed),
         lambda: time.monotonic() < deadline,
         options.goal,
-        options.recover.max_ratio or math.inf,
+        budget.max_ratio or math.inf,
     )
-    chosen = search.choose(tried := search.run())
-    folder, quantized = made[chosen.choices]
+    chosen = search.run()
+    folder, quantized = made[chosen.remedies]
     shutil.copytree(folder, job.destination.parent, dirs_exist_ok=True)
-    return quantized, [
-        {
-            "label": one.label,
-            "ratio": one.ratio,
-            "closeness": 1 / (1 + one.loss),
-            "loss": one.loss,
-            "size_bytes": one.size_bytes,
-            "chosen": one is chosen,
-        }
-        for one in tried
-    ]
+    return quantized, {
+        "remedies": chosen.remedies.model_dump(mode="json", exclude_defaults=True),
+        "trade_offs": [
+            {
+                "label": one.label,
+                "ratio": one.ratio,
+                "closeness": 1 / (1 + one.loss),
+                "loss": one.loss,
+                "size_bytes": one.size_bytes,
+                "chosen": one is chosen,
+            }
+            for one in search.tried
+        ],
+    }
+
+
+def _must_be_integer(graph: Graph, options: QuantizeOptions) -> set[str]:
+    ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
+    at_ends = (op for op in graph.ops if ends.intersection((*op.inputs, *op.outputs)))
+    return {op.name for op in (graph.ops if options.integer_only else at_ends)}

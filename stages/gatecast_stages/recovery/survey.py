@@ -1,20 +1,23 @@
 """Statistics of each channel of each activation, on the samples that the search may see."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 
 from gatecast_stages.calibration.ranges import HUGE
-from gatecast_stages.graph import Editor, Graph, Probe
+from gatecast_stages.graph import Editor, Graph, Layer, Probe
+from gatecast_stages.parallel import map_in_threads
+from gatecast_stages.recovery.gradients import Backward
 from gatecast_stages.runner import Array
 
 _READINGS: Final = ("min", "max", "mean", "mean-square")
 
-_PIXEL_SAMPLES = 48
-_VALUES_PER_SAMPLE = 2048
+_PIXEL_SAMPLES = 32
+_VALUES_PER_SAMPLE = 3072
+_GRADIENT_SAMPLES = 12
 
 Observe = Callable[[Sequence[Probe], int | None], Iterator[list[Array]]]
 """Runs the instrumented model, and gives the probes' values for each of so many samples."""
@@ -31,6 +34,8 @@ class Channels:
     """One row for each of some pixels, drawn at random."""
     mean: Array
     mean_square: Array
+    importance: Array
+    """The outputs' relative squared error from noise of variance 1."""
 
     @property
     def variance(self) -> Array:
@@ -48,6 +53,7 @@ class Channels:
             self.pixels / scales,
             self.mean / scales,
             self.mean_square / scales**2,
+            self.importance * scales**2,
         )
 
 
@@ -56,7 +62,7 @@ def channel_count(graph: Graph, name: str, axis: int) -> int | None:
     return shape[axis] if shape and len(shape) in (2, 4) else None
 
 
-def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
+def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dict[str, Channels]:
     graph, axis = editor.graph, editor.channel_axis
     names = [name for name in graph.activations if channel_count(graph, name, axis)]
     if not names:
@@ -64,19 +70,29 @@ def survey(editor: Editor, observe: Observe) -> dict[str, Channels]:
     probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
     columns = map(np.array, zip(*observe(probes, None), strict=True))
     whole = observe([Probe(name, "values") for name in names], _PIXEL_SAMPLES)
-    drawn = [[_some_pixels(tensor, axis, n) for tensor in sample] for n, sample in enumerate(whole)]
+    windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
+    backward = Backward(graph, layers, windows)
+
+    def study(numbered: tuple[int, list[Array]]) -> tuple[list[Array], dict[str, Array]]:
+        seed, tensors = numbered[0], [np.moveaxis(tensor, axis, -1) for tensor in numbered[1]]
+        values = zip(names, map(np.ascontiguousarray, tensors), strict=True)
+        with np.errstate(all="ignore"):  # Tensors with infinities are left out below.
+            power = backward.power(dict(values), seed) if seed < _GRADIENT_SAMPLES else {}
+        return [_some_pixels(tensor, seed) for tensor in tensors], power
+
+    drawn, powers = zip(*map_in_threads(study, enumerate(whole)), strict=True)
     found = {}
     for name, pixels in zip(names, zip(*drawn, strict=True), strict=True):
         lows, highs, means, squares = (next(columns) for _ in _READINGS)
         if max(-lows.min(), highs.max()) < HUGE and np.isfinite(squares).all():
             moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
-            found[name] = Channels(lows, highs, np.concatenate(pixels), *moments)
+            power = np.nan_to_num([one[name] for one in powers if one]).mean(0, np.float64)
+            found[name] = Channels(lows, highs, np.concatenate(pixels), *moments, power)
     return found
 
 
-def _some_pixels(tensor: Array, axis: int, seed: int) -> Array:
+def _some_pixels(by_pixel: Array, seed: int) -> Array:
     random = np.random.default_rng(seed)
-    by_pixel = np.moveaxis(tensor, axis, -1)
     *places, channels = by_pixel.shape
     count = min(math.prod(places), max(2, _VALUES_PER_SAMPLE // channels))
     return by_pixel[tuple(random.integers(size, size=count) for size in places)]

@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.graph import Layer
+from gatecast_stages.graph import Layer, Probe
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.recovery import equalise
+from gatecast_stages.recovery.gradients import Backward
 from gatecast_stages.recovery.groups import find_groups
 from gatecast_stages.recovery.network import network_of
 from gatecast_stages.recovery.rounding import on_grid
-from gatecast_stages.recovery.survey import survey
 from tests.models import LiteRtBuilder, OnnxBuilder, infer
 from tests.project import passed, stages
 
@@ -77,7 +77,7 @@ def test_any_scaling_of_any_group_is_exact(tmp_path_factory, format, blocks, see
         editor.instrument(probes, path.with_stem("probed"))
         return [infer(path.with_stem("probed"), sample)]
 
-    known = network_of(editor, survey(editor, observe), QuantizeOptions())
+    known = network_of(editor, observe, QuantizeOptions())
     groups = find_groups(known.graph, known.layers, known.channels, editor.channel_axis)
     assert groups or "square" in blocks or {"silu", "hard gate"} & set(blocks)
     scalings = [equalise.Scaling(group, random.uniform(0.05, 1, WIDTH), 1) for group in groups]
@@ -102,13 +102,43 @@ def test_uneven_channels_are_caught_and_recovered(project, format, activation):
     editor.edit(layers, [], path)
     project.samples("samples.npy", 24, *SHAPES[format])
     start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
-    quantize = stages(passed(project.run(f"{start}targets: [{format}-int8]")))["quantize"]
+    build = passed(project.run(f"{start}targets: [{format}-int8]"))
+    quantize = stages(build)["quantize"]
     assert quantize.verdict == "repaired"
     assert "cosine" in quantize.cause
     assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.99
     (chosen,) = (one for one in quantize.facts["trade_offs"] if one["chosen"])
     assert ("gates" in chosen["label"]) == (activation == "silu")
     assert quantize.facts["float_ops"] == {}
+
+    pins = build.advice[0].partition(": ")[2].replace("gate: {", "gate: {latency: off, ")
+    searched = build.artifact.read_bytes()
+    pinned = passed(project.run(f"{start}targets: [{format}-int8: {{{pins}}}]"))
+    assert "trade_offs" not in stages(pinned)["quantize"].facts
+    assert pinned.artifact.read_bytes() == searched
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+@given(blocks=st.lists(st.sampled_from(list(BLOCKS["onnx"])), max_size=4), seed=st.integers(0, 99))
+def test_gradients_predict_what_a_changed_bias_does(tmp_path_factory, format, blocks, seed):
+    folder, random = tmp_path_factory.mktemp("graph"), np.random.default_rng(seed)
+    editor = editor_of(path := network(folder, format, blocks, seed), format)
+    graph, axis = editor.graph, editor.channel_axis
+    sample = random.standard_normal((1, *SHAPES[format])).astype(np.float32)
+    editor.instrument([Probe(n, "values") for n in graph.activations], path.with_stem("probed"))
+    arrays = (np.moveaxis(a, axis, -1) for a in infer(path.with_stem("probed"), sample))
+    values = dict(zip(graph.activations, arrays, strict=True))
+    layers = {op.name: layer for op in graph.ops if (layer := editor.layer(op))}
+    windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
+    gradients = dict(Backward(graph, layers, windows).gradients(values, seed))
+
+    first, output = graph.ops[0], graph.outputs[0]
+    slope = gradients[first.outputs[0]].sum((0, 1, 2))
+    nudge = (1e-3 * np.sign(slope)).astype(np.float32)
+    nudged = Layer(layers[first.name].weights, layers[first.name].bias + nudge)
+    editor.edit({first.name: nudged}, [], path.with_stem("nudged"))
+    change = np.moveaxis(infer(path.with_stem("nudged"), sample)[0], axis, -1) - values[output]
+    assert (gradients[output] * change).sum() == pytest.approx(slope @ nudge, rel=0.1)
 
 
 def test_a_join_of_boxes_and_scores_stays_float(project):
