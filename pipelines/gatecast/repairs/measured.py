@@ -15,8 +15,8 @@ from gatecast_stages.islands import BETWEEN
 from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
-CLOSE_ENOUGH_DIVERGENCE = 0.01
-"""Within these, a search has nothing worth finding. Class scores go by the second alone."""
+CLOSE_ENOUGH_DIVERGENCE = 0.015
+"""Within these, a model is closer than a search aims for. Class scores go by the second alone."""
 _NOTICEABLE = 0.15
 """The share of all the added time that an op type must account for."""
 
@@ -25,7 +25,6 @@ def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
         (output.divergence is None and output.sqnr_db < CLOSE_ENOUGH_DB)
-        or output.agreement not in (None, 1)
         or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
         for output in (fidelity.outputs.values() if fidelity else ())
     )

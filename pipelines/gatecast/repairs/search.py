@@ -1,5 +1,6 @@
 """Tries the repairs that a step's symptoms call for, and keeps those that the gate finds better."""
 
+import math
 import time
 from dataclasses import dataclass
 from functools import reduce
@@ -94,5 +95,11 @@ def _faults(outcome: Outcome) -> tuple[bool, ...]:
 
 
 def _closeness(outcome: Outcome) -> float:
+    """In decibels. Class scores go by divergence, which an offset in the logits does not move."""
     fidelity = outcome.report.fidelity if outcome.report else None
-    return min(output.sqnr_db for output in fidelity.outputs.values()) if fidelity else 0
+    outputs = fidelity.outputs.values() if fidelity else ()
+    decibels = (
+        -10 * math.log10(one.divergence) if one.divergence and one.divergence > 0 else one.sqnr_db
+        for one in outputs
+    )
+    return min(decibels, default=0)

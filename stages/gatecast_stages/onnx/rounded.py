@@ -8,6 +8,7 @@ import onnx_ir as ir
 from gatecast_stages.onnx.model import add_constant, constant_of, values_of
 from gatecast_stages.onnx.weights import output_axis
 from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.quantization.weights import round_kernels
 from gatecast_stages.runner import Array
 
 _LARGEST_BIAS = 2**30
@@ -92,15 +93,16 @@ class Rounder:
         assert value
         if (key := (value, grid.axis, grid.step.tobytes())) not in self._stored:
             name = f"{value.name}_{len(self._stored)}"
-            integers = add_constant(self._model, f"{name}_quantized", _integers(array, grid))
+            levels = _integers(array, grid, is_kernel=(node.op_type, index) == ("Conv", 1))
+            integers = add_constant(self._model, f"{name}_quantized", levels)
             self._stored[key] = self.convert("DequantizeLinear", name, integers, grid)
         node.replace_input_with(index, self._stored[key])
 
 
-def _integers(array: Array, grid: Grid) -> Array:
+def _integers(array: Array, grid: Grid, is_kernel: bool) -> Array:
     shape = [-1 if axis == grid.axis else 1 for axis in range(array.ndim)]
     levels = np.asarray(array / grid.step.reshape(shape))
-    np.rint(levels, out=levels)
+    levels = round_kernels(levels) if is_kernel else np.rint(levels, out=levels)
     if grid.zero.dtype.kind == "u":
         levels = (levels + grid.zero).clip(0, np.iinfo(grid.zero.dtype).max)
     return np.asarray(levels, grid.zero.dtype)

@@ -1,11 +1,11 @@
 """Evens out the channels of activations, so that one int8 scale suits them all. It is exact."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gatecast_stages.graph import Layer, Rescale
+from gatecast_stages.graph import Layer, Op, Rescale
 from gatecast_stages.recovery.gradients import TINY
 from gatecast_stages.recovery.groups import Group
 from gatecast_stages.recovery.network import Network
@@ -30,7 +30,9 @@ def best_scaling(network: Network, group: Group) -> Scaling:
     rounded = [name for name in group.tensors if is_rounded(network.graph, name)]
     plain = np.ones_like(network.channels[group.tensors[0]].mean)
     candidates = [plain, *_candidates(network, rounded)]
-    noises = [_noise(network, group, rounded, scales) for scales in candidates]
+    dense = [op for op in group.readers if op.kind != "depthwise"]
+    peaks = {op: np.abs(network.layers[op.name].weights).max(axis=2) for op in dense}
+    noises = [_noise(network, rounded, peaks, scales) for scales in candidates]
     best = int(np.argmin(noises))
     return Scaling(group, candidates[best], noises[0] - noises[best])
 
@@ -46,15 +48,16 @@ def _candidates(network: Network, names: Sequence[str]) -> Iterator[Array]:
         yield from (span.clip(1 / _MAX_FACTOR, 1) ** strength for strength in _STRENGTHS)
 
 
-def _noise(network: Network, group: Group, rounded: Sequence[str], scales: Array) -> float:
+def _noise(
+    network: Network, rounded: Sequence[str], peaks: Mapping[Op, Array], scales: Array
+) -> float:
+    """`peaks` has the largest tap of each kernel, for each dense reader."""
     total = sum(best_range(network, name, 1, scales)[1] for name in rounded)
-    for op in group.readers:
-        if op.kind != "depthwise" and op.outputs[0] in network.channels:
-            weights = network.layers[op.name].weights
-            peaks = (np.abs(weights).max(axis=2) * scales.astype(np.float32)).max(axis=1)
-            inputs = (network.channels[op.inputs[0]].variance / scales**2).sum() * weights.shape[2]
-            steps = peaks / network.levels[op.name]
-            total += float(network.channels[op.outputs[0]].importance @ steps**2) / 12 * inputs
+    for op in (op for op in peaks if op.outputs[0] in network.channels):
+        steps = (peaks[op] * scales.astype(np.float32)).max(axis=1) / network.levels[op.name]
+        inputs = (network.channels[op.inputs[0]].variance / scales**2).sum()
+        taps = network.layers[op.name].weights.shape[2]
+        total += float(network.channels[op.outputs[0]].importance @ steps**2) / 12 * inputs * taps
     return total
 
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from gatecast_stages.artifact import Signature
@@ -33,7 +34,7 @@ class Judge:
         budget: Recovery,
     ) -> None:
         self._runner, self._ends, self._budget = runner, ends, budget
-        self._float = self._open(model)
+        self._model = model
         self._samples: list[list[Array]] = []
         self._expected: list[list[Array]] = []
 
@@ -41,7 +42,7 @@ class Judge:
             return (sample := entry.load()), _outputs(runner, ends, sample)
 
         held = 0
-        for sample, outputs in map_with_runners(first_run, self._float, entries):
+        for sample, outputs in map_with_runners(first_run, self._open(model), entries):
             self._samples.append(sample)
             self._expected.append(outputs)
             if (held := held + sum(array.nbytes for array in (*sample, *outputs))) > MAX_BYTES:
@@ -75,6 +76,11 @@ class Judge:
             min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in range(_ROUNDS)
         )
         return loss, statistics.median(ratios)
+
+    @cached_property
+    def _float(self) -> Runner:
+        """Opened late, so that it is not in memory beside the instrumented copies."""
+        return self._open(self._model)
 
     def _open(self, model: Path) -> Runner:
         return self._runner(model, RuntimeSettings())

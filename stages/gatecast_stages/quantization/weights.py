@@ -1,0 +1,25 @@
+"""Rounds a convolution's weights so that their errors cancel."""
+
+import numpy as np
+
+from gatecast_stages.runner import Array
+
+
+def round_kernels(exact: Array) -> Array:
+    """Whole numbers near `exact`, whose axes are the output channel, the input channel and taps.
+
+    Neighbouring pixels are alike, so it is the sum of a kernel's errors that reaches the output.
+    The weights nearest to halfway are rounded the other way, until that sum is under half a step.
+    """
+    whole = np.rint(exact, order="C")
+    kernels = whole.reshape(exact.shape[0] * exact.shape[1], -1)
+    if (taps := kernels.shape[1]) > 1:
+        errors = kernels - exact.reshape(kernels.shape)
+        excess = np.rint(errors @ np.ones(taps, errors.dtype))
+        for turn in range(int(np.abs(excess).max())):
+            rows = np.flatnonzero(np.abs(excess) > turn)
+            signs = np.sign(excess[rows])
+            columns = (errors[rows] * signs[:, None]).argmax(axis=1)
+            kernels[rows, columns] -= signs
+            errors[rows, columns] -= signs
+    return np.asarray(whole)
