@@ -3,7 +3,8 @@
 import copy
 import pickle
 import struct
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,13 +27,25 @@ DTYPES: dict[int, str] = {
 }
 _DTYPE_CODES = {name: code for code, name in DTYPES.items()}
 _LAST_SHORT_OPCODE = 127
+_ALIGNMENT = 16
+
+
+class _AlignedBuffer(schema.BufferT):
+    """The schema promises kernels this alignment. Its Python packer gives them 4 bytes."""
+
+    def Pack(self, builder: Any) -> Any:
+        if self.data is not None:
+            builder.Prep(_ALIGNMENT, len(self.data))
+        return super().Pack(builder)
 
 
 class Flatbuffer:
     """Tensors are addressed by their index in the main subgraph, as in the file."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, attachments: Mapping[str, bytes] | None = None) -> None:
         self.model = model
+        self.attachments = dict(attachments or {})
+        """The files that the metadata names, such as labels. A zip behind the model holds them."""
         signatures = model.signatureDefs = model.signatureDefs or []
         self.signature = next(
             (s for s in signatures if s.signatureKey == b"serving_default"),
@@ -58,7 +71,7 @@ class Flatbuffer:
             buffers = map(root.Buffers, range(root.BuffersLength()))
             if any(buffer.Offset() + buffer.Size() > len(data) for buffer in buffers):
                 raise ValueError
-            return cls(flatbuffer_utils.read_model_from_bytearray(data))
+            return cls(flatbuffer_utils.read_model_from_bytearray(data), _attachments(path))
         except (struct.error, ValueError, TypeError, IndexError):
             raise InputError(f"{path.name} is cut short, or is not a LiteRT model") from None
 
@@ -68,23 +81,32 @@ class Flatbuffer:
         skeleton.buffers = None
         model = pickle.loads(pickle.dumps(skeleton))  # Ten times as fast as `deepcopy`.
         model.buffers = [copy.copy(buffer) for buffer in self.model.buffers]
-        return type(self)(model)
+        return type(self)(model, self.attachments)
 
     def to_bytes(self) -> bytes:
         return bytes(self._packed())
 
     def write(self, path: Path) -> None:
         path.write_bytes(self._packed())
+        if self.attachments:
+            with zipfile.ZipFile(path, "a") as archive:
+                for name, content in self.attachments.items():
+                    archive.writestr(zipfile.ZipInfo(name), content)  # Uncompressed, and undated.
 
     def _packed(self) -> memoryview:
-        for buffer in self.model.buffers:
-            if isinstance(buffer.data, bytes):  # The packer would go through these one by one.
-                buffer.data = np.frombuffer(buffer.data, np.uint8)
+        model = copy.copy(self.model)
+        # The packer would go through anything but an array byte by byte.
+        model.buffers = [
+            _AlignedBuffer(None if buffer.data is None else np.frombuffer(buffer.data, np.uint8))
+            for buffer in model.buffers
+        ]
         # A builder that has to grow copies all the weights again, each time.
-        weights = sum(np.size(buffer.data) for buffer in self.model.buffers)
+        weights = sum(np.size(buffer.data) for buffer in model.buffers)
+        if weights >= flatbuffers.Builder.MAX_BUFFER_SIZE:
+            raise InputError("a LiteRT model of over 2 GB cannot be edited. Choose an ONNX target")
         room = weights + 512 * (len(self.tensors) + len(self.ops) + 1)
         builder = flatbuffers.Builder(min(room, flatbuffers.Builder.MAX_BUFFER_SIZE - 1))
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return memoryview(builder.Bytes)[builder.Head() :]
 
     @property
@@ -198,3 +220,13 @@ class Flatbuffer:
             name = b"%s_%d" % (wanted, count)
         self._names.add(name)
         return name
+
+
+def _attachments(path: Path) -> dict[str, bytes]:
+    """Runtimes map these files, and so take no compressed one."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            stored = (e for e in archive.infolist() if e.compress_type == zipfile.ZIP_STORED)
+            return {entry.filename: archive.read(entry) for entry in stored}
+    except zipfile.BadZipFile:
+        return {}
