@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/gatecast run configs/efficientnet-b0.yaml
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 test-long: install
 	$(BIN)/pytest -m long

@@ -65,6 +65,10 @@ def compare(
     for path, _ in files:
         if path.is_dir() or path.resolve() in (baseline.resolve(), candidate.resolve()):
             raise InputError(f"{path} is a folder or one of the models. Name another file to write")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error.strerror}") from None
     given = {"max_ratio": max_ratio, "outputs": outputs, "threads": threads}
     gate = {key: value for key, value in given.items() if value is not None}
     stage = standalone.compare(
@@ -74,6 +78,5 @@ def compare(
     if as_json:
         print(stage.model_dump_json(indent=2))
     for path, render in files:
-        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(render(stage, str(baseline), str(candidate)), "utf-8", "replace")
     raise typer.Exit(EXIT_STATUS[STATUS_OF[stage.verdict]])
