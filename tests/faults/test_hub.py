@@ -84,4 +84,6 @@ def test_each_way_that_a_download_fails_is_told_apart(tmp_path):
             assert ask("refresh a/b w", 503).endswith(f"The earlier download is used {size}")
             assert ask("optional a/b modules.json", 503).startswith(broken)
             assert ask("optional a/b modules.json", 404, "EntryNotFound") == "None"
+            assert ask("optional a/b mirrored.json", 404) == "None"
+            assert ask("optional a/b mirrored.json", 503) == "None" and not server.asked
         server.shutdown()

@@ -1,8 +1,10 @@
 """Finds a model on the Hugging Face hub."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import quote
 
 from huggingface_hub import (
     get_hf_file_metadata,
@@ -28,6 +30,8 @@ from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.stage import Job
 from gatecast_stages.worker import report_note
 
+T = TypeVar("T")
+
 
 def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) -> Path:
     """The first of these files that the repo has. One already downloaded needs no connection."""
@@ -45,9 +49,7 @@ def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) ->
         raise InputError(f"{repo}@{revision} has no {' or '.join(candidates)}")
     path = Path(found)
     # The reference file moves when anything on this machine downloads a newer revision.
-    reference = Path(
-        HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), "refs", revision
-    )
+    reference = _folder(repo) / "refs" / revision
     job.reads.update(file for file in (path, reference) if file.exists())
     return path
 
@@ -55,9 +57,26 @@ def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) ->
 def optional(repo: str, commit: str, name: str) -> Path | None:
     """None only where the repo has no such file. A hub that does not answer has not said so."""
     known = try_to_load_from_cache(repo, name, revision=commit)
-    if known is None and not HF_HUB_OFFLINE:
+    absent = _mark(repo, commit, f"without {name}")  # Of a mirror, the client keeps no such note.
+    if known is None and not HF_HUB_OFFLINE and not absent.exists():
         known = _download(repo, commit, name)
+        if not known:
+            _set(absent)
     return Path(known) if isinstance(known, str) else None
+
+
+def connecting_once(repo: str, commit: str, purpose: str, load: Callable[..., T]) -> T:
+    """transformers lists a repo on the hub at every load, even at a commit that it has whole.
+
+    Only a load that has once succeeded shows that no optional file is still to be downloaded.
+    """
+    if (whole := _mark(repo, commit, purpose)).exists():
+        with suppress(OSError, ValueError):  # The files have been removed since.
+            return load(local_files_only=True)
+    loaded = load()
+    if not HF_HUB_OFFLINE:
+        _set(whole)
+    return loaded
 
 
 def failed_download(repo: str, error: BaseException) -> StageError | None:
@@ -69,6 +88,21 @@ def failed_download(repo: str, error: BaseException) -> StageError | None:
             return _could_not_download(repo, cause)
         cause = cause.__cause__ or cause.__context__
     return None
+
+
+def _mark(repo: str, commit: str, fact: str) -> Path:
+    """Beside the snapshots, so that it goes when the repo is removed from the cache."""
+    return _folder(repo) / "gatecast" / commit / quote(fact, safe="")
+
+
+def _set(mark: Path) -> None:
+    with suppress(OSError):  # The cache may be mounted read-only.
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+
+def _folder(repo: str) -> Path:
+    return Path(HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
 
 
 def _answers(repo: str, revision: str, known: str) -> bool:
@@ -87,7 +121,10 @@ def _download(repo: str, revision: str, name: str) -> str | None:
     try:
         return str(hf_hub_download(repo, name, revision=revision))
     except LocalEntryNotFoundError as error:
-        raise _could_not_download(repo, error.__cause__ or error) from None
+        cause = error.__cause__
+        if isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404:
+            return None  # A mirror answers without the hub's own error code.
+        raise _could_not_download(repo, cause or error) from None
     except EntryNotFoundError:
         return None
     except GatedRepoError:
