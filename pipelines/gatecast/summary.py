@@ -40,6 +40,11 @@ def remarks(build: BuildResult) -> list[str]:
     lines += [build.message, *evidence(last), *build.advice]
     if {"latency", "cold_start"} & set(last.failed_checks):
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
+    if "outputs" in last.failed_checks and last.id.startswith("quantize"):
+        lines.append(
+            "A float16 target loses less. To accept this loss, lower gate.min_cosine or "
+            "gate.min_agreement."
+        )
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
