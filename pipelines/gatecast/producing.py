@@ -13,6 +13,7 @@ from gatecast.digests import digest_code, digest_of, digest_path, files_in
 from gatecast.importing import ready_worker
 from gatecast.planning.steps import Step
 from gatecast.toolchains import Toolchain
+from gatecast.workers import Child
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import format_named
@@ -24,6 +25,8 @@ from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Product, Receipt
 
 EXECUTE = "gatecast_stages.execute"
+SMALL_BYTES = 200_000_000
+"""Up to this size of its input, a stage may use more memory to save time."""
 
 Imports = Mapping[Toolchain, Sequence[str]]
 
@@ -143,6 +146,9 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
     worker = ready_worker(workspace, own, modules_for(step))
     with worker.child(modules_for(step), log) as child:
         workspace.workers.start_early(own, later.get(own, ()))  # Sooner, it would delay the child.
+        small = bool(work.model and work.model.size_bytes < SMALL_BYTES)
+        if small:
+            child.call("gatecast_stages.allocator:keep_freed_memory", step.gate.time_limit)
         reply = child.call(
             f"{EXECUTE}:run_stage",
             step.gate.time_limit,
@@ -155,13 +161,18 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
             feed=work.feed,
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
         )
-    receipt = Receipt.model_validate(reply)
-    workspace.ledger.add("stages", receipt.seconds)
-    wrote = not receipt.product.unchanged
+        receipt, description = Receipt.model_validate(reply), None
+        workspace.ledger.add("stages", receipt.seconds)
+        wrote = not receipt.product.unchanged
+        # The stage's own process is quicker, unless the user's code may have changed it.
+        if wrote and small and stage.gives == stage.takes and not step.options.code_fields:
+            description = _description(child, step, destination)
+    if wrote and stage.gives and not description:
+        description = _describe(workspace, step, destination, log)
     record = StageRecord(
         product=receipt.product,
         seconds=receipt.seconds,
-        description=_describe(workspace, step, destination, log) if stage.gives and wrote else None,
+        description=description,
         size_bytes=sum(file.stat().st_size for file in files_in(output)),
         digest=workspace.store.add(output) if wrote else None,
         reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
@@ -176,14 +187,17 @@ def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Descri
     modules = (EXECUTE, format.describe)
     worker = ready_worker(workspace, workspace.toolchain(format.toolchain), modules)
     with worker.child(modules, log) as child:
-        try:
-            reply = child.call(
-                f"{EXECUTE}:describe", step.gate.time_limit, reader=format.describe, path=path
-            )
-        except InputError as error:
-            if step.kind == "load":
-                raise
-            raise StageError(f"it wrote a model that cannot be read: {error}") from None
+        return _description(child, step, path)
+
+
+def _description(child: Child, step: Step, path: Path) -> Description:
+    reader = format_named(str(step.stage.gives)).describe
+    try:
+        reply = child.call(f"{EXECUTE}:describe", step.gate.time_limit, reader=reader, path=path)
+    except InputError as error:
+        if step.kind == "load":
+            raise
+        raise StageError(f"it wrote a model that cannot be read: {error}") from None
     return Description.model_validate(reply)
 
 

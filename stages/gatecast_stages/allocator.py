@@ -1,0 +1,16 @@
+"""Tunes the C allocator of a process that runs a stage. Never of one that measures a model."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each large block back at once, so every copy of the weights faults its pages in
+    anew. That is most of the time that reading or writing a model takes."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
