@@ -36,7 +36,7 @@ def only_signature(model: Flatbuffer, key: str) -> Flatbuffer:
             setattr(options, field, new if isinstance(old, list) else new[0])
     root.subgraphs = [root.subgraphs[index] for index in kept]
     root.signatureDefs, signature.subgraphIndex = [signature], 0
-    single = Flatbuffer(root)
+    single = Flatbuffer(root, model.attachments)
     single.prune()
     return single
 
