@@ -49,6 +49,18 @@ def test_json_names_classes(names_in, content):
     assert names_in(content, name="classes.JSON") == NAMES
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'index,mid,display_name\n0.0,/m/1,cat\n2.0,/m/3,"tench, Tinca"\n1.0,/m/2,café dog',
+        'May\nLabel;Remarks\ncat;fine\n"café\ndog";\ntench, Tinca;rare',
+        "label\tanimal\n0\tcat\n1\tcafé dog\n2\ttench, Tinca",
+    ],
+)
+def test_a_table_s_header_says_where_the_names_are(names_in, content):
+    assert names_in(content, name="classes.csv") == NAMES
+
+
 @pytest.mark.parametrize("content", ["a\n\nb\n\nc", "a, b, c", "Ours\n\nlabel\na\nb\nc"])
 def test_the_model_s_count_settles_what_a_file_leaves_open(names_in, content):
     assert names_in(content) == ["a", "b", "c"]
@@ -76,6 +88,7 @@ def test_a_name_that_looks_like_something_else_stays(names_in, names):
         ("c.txt", "# none\n", "names no classes"),
         ("c.txt", "0,a\n2,b", 'gives "b" the number 2, where 1 is due'),
         ("c.txt", "café".encode("latin-1"), "not UTF-8"),
+        ("c.csv", "id,name\n0,a\n1,", r"c\.csv:3: a class's name or number is missing"),
         ("c.json", "[1, 2]", "must hold names"),
         ("c.json", "{", "not JSON"),
     ],

@@ -62,7 +62,7 @@ def test_data_that_cannot_feed_the_model_is_bad_input(project, data, words):
 def test_class_folders_are_scored(project):
     text = config(project, "{evaluation: photos, classes: classes.txt}", "onnx")
     names = list("jihgfedcba")
-    project.write("classes.txt", "\n".join(names))
+    project.write("classes.txt", "\r\n".join(["# ours", "Label", *names]))
     best = infer(project.folder / "tiny.onnx", np.ones((1, 3, 16, 16), np.float32))[0].argmax()
     for number, name in enumerate([names[best]] * 3 + [names[best - 1]]):
         (project.folder / "photos" / name).mkdir(parents=True, exist_ok=True)

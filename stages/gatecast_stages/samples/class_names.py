@@ -6,17 +6,20 @@ from pathlib import Path
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
+from gatecast_stages.samples.tables import DELIMITERS, cell_at, column, delimited
 from gatecast_stages.samples.text import numbered_lines, read_text
 
 Pairs = list[tuple[int, str]]
 """Texts with their numbers: those of lines, or of classes."""
 
-_HEADER = re.compile(
-    r"(class(es)?|labels?|categor(y|ies)|names?|(class|label|category|display)[ _-]?names?)", re.I
-)
+_NAME_COLUMNS = (
+    "display_name", "class_name", "label_name", "category_name", "name", "names", "class_names",
+    "label", "labels", "class", "classes", "category", "categories",
+)  # fmt: skip
+_INDEX_COLUMNS = ("index", "class_index", "class_id", "label_id", "idx", "id", "number")
 _SEPARATOR = r"\s*[,;:|\t]\s*"
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
-_NUMBER = r"""["']?(?P<index>\d{1,9})["']?"""
+_NUMBER = r"""["']?(?P<index>\d{1,9})(\.0)?["']?"""
 _INDEX_FIRST = re.compile(rf"{_NUMBER}{_SEPARATOR}(?P<name>.+)")
 _INDEX_LAST = re.compile(rf"(?P<name>.+?){_SEPARATOR}{_NUMBER}")
 _INDEX_AND_SPACE = re.compile(rf"{_NUMBER}\s+(?P<name>.+)")
@@ -32,6 +35,8 @@ def read_class_names(path: Path, count: int | None) -> list[str]:
     text = read_text(path)
     if path.suffix.lower() == ".json":
         return _from_json(path, text)
+    if path.suffix.lower() in (".csv", ".tsv") and (names := _from_table(path, text)):
+        return names
     whole = list(numbered_lines(text))
     written = [(number, line) for number, line in whole if line.strip(",;\t ")]
     uncommented = [(number, line) for number, line in written if not re.match(r"#\s*\S", line)]
@@ -39,7 +44,8 @@ def read_class_names(path: Path, count: int | None) -> list[str]:
     if (pairs := _numbered(uncommented)) and not (len(whole) == count and _misnumbered(pairs)):
         return _in_order(path, pairs)
     top = uncommented[: 3 if count else 1]
-    start = next((n for n, (_, line) in enumerate(top, 1) if _HEADER.fullmatch(_name(line))), 0)
+    headers = (n for n, (_, line) in enumerate(top, 1) if column([_name(line)], _NAME_COLUMNS) == 0)
+    start = next(headers, 0)
     lines = uncommented[start:]
     readings = [whole, written, uncommented, lines]
     if len(lines) == 1:
@@ -90,6 +96,27 @@ def _in_order(path: Path, pairs: Pairs) -> list[str]:
     if problem := _misnumbered(pairs):
         raise InputError(f"{path} {problem}. Number every class once")
     return [name for _, name in sorted(pairs)]
+
+
+def _from_table(path: Path, text: str) -> list[str] | None:
+    """Where a header says which of several columns holds the names."""
+    for rows in (delimited(path, text, delimiter) for delimiter in DELIMITERS):
+        for start, (_, header) in enumerate(rows[:3], 1):
+            if sum(map(bool, header)) < 2 or (named := column(header, _NAME_COLUMNS)) is None:
+                continue
+            numbered = column(header, _INDEX_COLUMNS)
+            body = [row for row in rows[start:] if row[1] != header and row[1][0][:1] != "#"]
+            pairs = []
+            for place, (line, cells) in enumerate(body):
+                index = str(place) if numbered is None else cell_at(cells, numbered)
+                if not (found := re.fullmatch(_NUMBER, index)) or not cell_at(cells, named):
+                    raise InputError(f"{path}:{line}: a class's name or number is missing")
+                pairs.append((int(found["index"]), " ".join(cells[named].split())))
+            if not pairs:
+                raise InputError(f"{path} names no classes. Put them under its header")
+            if not all(name.isdecimal() for _, name in pairs):  # A "label" may be the number.
+                return _in_order(path, pairs)
+    return None
 
 
 def _from_json(path: Path, text: str) -> list[str]:

@@ -1,7 +1,5 @@
 """Reads list files, CSV and JSON Lines: the files that name samples, or hold text."""
 
-import csv
-import io
 import json
 import os
 import re
@@ -12,10 +10,8 @@ from typing import Any
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
+from gatecast_stages.samples.tables import DELIMITERS, Line, cell_at, column, delimited
 from gatecast_stages.samples.text import numbered_lines, read_text
-
-Line = tuple[int, list[str]]
-"""A line's number, and its cells."""
 
 TEXT_COLUMNS = ("text", "sentence", "sentence1", "question", "premise")
 PAIR_COLUMNS = ("text_pair", "sentence2", "context", "hypothesis")
@@ -24,7 +20,6 @@ LABEL_COLUMNS = (
     "category",
 )  # fmt: skip
 
-_DELIMITERS = ",;\t|"
 _SAMPLED_LINES = 50
 _SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SPACED = re.compile(
@@ -38,9 +33,9 @@ def read_manifest(path: Path, labels: bool) -> list[Row]:
     if suffix in (".jsonl", ".ndjson", ".json"):
         lines = _json_lines(path, text)
     else:
-        tables = [*(_delimited(path, text, d) for d in _DELIMITERS if d in text), _spaced(text)]
+        tables = [*(delimited(path, text, d) for d in DELIMITERS if d in text), _spaced(text)]
         lines = max(tables, key=lambda table: _plausibility(path, table))
-    if not lines or (not lines[1:] and _column(lines[0][1][1:], LABEL_COLUMNS) is not None):
+    if not lines or (not lines[1:] and column(lines[0][1][1:], LABEL_COLUMNS) is not None):
         return []  # Nothing, or only a header.
     if _names_files(path, lines):
         numbered = list(_files(path, lines))
@@ -58,22 +53,6 @@ def read_manifest(path: Path, labels: bool) -> list[Row]:
                 f"This line has {found}, unlike line {numbered[0][0]}"
             )
     return [row for _, row in numbered]
-
-
-def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
-    # Quotes in tab-separated text are nearly always part of the text, and need not pair up.
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-        file = io.StringIO(text, newline=None)
-        strict = delimiter == "\t"
-        reader = csv.reader(
-            file, delimiter=delimiter, skipinitialspace=True, quoting=quoting, strict=strict
-        )
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error:
-            continue
-        return [(number, cells) for number, cells in rows if any(cells)]
-    raise InputError(f"{path}:{reader.line_num}: this line is too long to be a sample")
 
 
 def _spaced(text: str) -> list[Line]:
@@ -113,7 +92,7 @@ def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
     """The right delimiter is the one that gives files that exist, or a header that we know."""
     rows = [cells for _, cells in table[:_SAMPLED_LINES]]
     named = [cell for cells in rows for cell in cells if _is_media(cell)]
-    headers = [cells for cells in rows if _column(cells, TEXT_COLUMNS) is not None]
+    headers = [cells for cells in rows if column(cells, TEXT_COLUMNS) is not None]
     existing = sum(_find(path, name) is not None for name in named)
     return existing, len(headers[0]) if headers else 0, len(named)
 
@@ -134,11 +113,11 @@ def _files(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
     header = lines[start - 1][1] if start else []
     first = lines[start][1] if lines else []
     file_column = next((index for index, cell in enumerate(first) if _is_media(cell)), 0)
-    label_column = _column(header, LABEL_COLUMNS) if len(header) > 1 else None
-    if label_column is None and not (len(header) > 2 or _column(header, TEXT_COLUMNS)):
+    label_column = column(header, LABEL_COLUMNS) if len(header) > 1 else None
+    if label_column is None and not (len(header) > 2 or column(header, TEXT_COLUMNS)):
         label_column = 0 if file_column == 1 and len(first) == 2 else file_column + 1
     for number, cells in lines[start:]:
-        name = _cell(cells, file_column)
+        name = cell_at(cells, file_column)
         if cells == header:
             continue  # Files that were joined repeat it.
         if not _is_media(name):
@@ -153,17 +132,17 @@ def _not_media(path: Path, number: int, name: str) -> InputError:
 
 
 def _texts(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
-    headers = (i for i, (_, cells) in enumerate(lines) if _column(cells, TEXT_COLUMNS) is not None)
+    headers = (i for i, (_, cells) in enumerate(lines) if column(cells, TEXT_COLUMNS) is not None)
     if (start := next(headers, None)) is None:
         raise InputError(
             f'{path} names no pictures or WAV files, and has no "text" column. '
             "Add a header that names the column, or put one text on each line of a .txt file"
         )
     header = lines[start][1]
-    columns = [_column(header, names) for names in (TEXT_COLUMNS, PAIR_COLUMNS)]
-    label_column = _column(header, LABEL_COLUMNS)
+    columns = [column(header, names) for names in (TEXT_COLUMNS, PAIR_COLUMNS)]
+    label_column = column(header, LABEL_COLUMNS)
     for number, cells in lines[start + 1 :]:
-        text = tuple(_cell(cells, column) for column in columns if column is not None)
+        text = tuple(cell_at(cells, index) for index in columns if index is not None)
         if any(cells[len(header) :]):
             raise InputError(f"{path}:{number}: more cells than the header has. Quote the text")
         if not text[0]:
@@ -172,17 +151,8 @@ def _texts(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
             yield number, Row(str(path), _label(cells, label_column), text)
 
 
-def _column(header: Sequence[str], names: Sequence[str]) -> int | None:
-    known = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
-    return next((known.index(name) for name in names if name in known), None)
-
-
-def _cell(cells: Sequence[str], column: int | None) -> str:
-    return cells[column] if column is not None and column < len(cells) else ""
-
-
-def _label(cells: Sequence[str], column: int | None) -> str | None:
-    label = _cell(cells, column)
+def _label(cells: Sequence[str], index: int | None) -> str | None:
+    label = cell_at(cells, index)
     if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
         return str(int(number))  # Spreadsheets and NumPy write 3 as 3.0 or 3.0e+00.
     return label or None
