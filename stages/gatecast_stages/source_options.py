@@ -48,7 +48,7 @@ class SourceKeys(Frozen):
     pooling: Literal["mean", "cls", "max", "last", "none"] | None = None
     """For `hf:`, how tokens become one embedding. Default: what sentence-transformers would do."""
     signature: str | None = None
-    """Which of a SavedModel's signatures to convert."""
+    """Which signature of a SavedModel or a LiteRT file to convert."""
 
 
 class LoadOptions(SourceKeys, Options):

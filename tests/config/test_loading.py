@@ -139,6 +139,11 @@ def test_set_cannot_nest_without_end(project):
         load(project.write("c.yaml", START), ["gate.threads" + ".a" * 5000 + "=1"])
 
 
+def test_a_folder_whose_name_is_not_text_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        make_plan(project_of(Document.parse(START, "c"), "c", tmp_path / "caf\udce9"))
+
+
 def test_paths_are_found_as_other_systems_write_them(project):
     project.write("my files/café.ONNX", "")
     written = unicodedata.normalize("NFD", "my files\\café.ONNX")

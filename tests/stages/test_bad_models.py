@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.onnx.source import load
 from gatecast_stages.source_options import LoadOptions
@@ -41,6 +42,7 @@ FILES = {
     "half.onnx": (lambda path: whole("onnx", path)[:9000], "cut short"),
     "litert.onnx": (lambda path: whole("litert", path), "not an ONNX model"),
     "pointer.onnx": (lambda path: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    "unknown-op.onnx": (lambda path: one_op("Nothing"), "source model does not run"),
     "dangling.onnx": (lambda path: one_op(source="lost"), "lost"),
     "future.onnx": (lambda path: one_op(opset=99), "99"),
     "strings.onnx": (lambda path: one_op("Identity", dtype=TensorProto.STRING), "Only numbers"),
@@ -64,6 +66,23 @@ def test_a_model_that_cannot_be_used_is_bad_input(project, name):
     except InputError as error:
         status, message = 2, str(error)
     assert (status, words in message) == (2, True), message
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", CLASSIFIERS)
+def test_any_damaged_byte_is_harmless_to_loading_or_is_bad_input(tmp_path, format):
+    build, name, _ = CLASSIFIERS[format]
+    data, random = build(path := tmp_path / name, width=1).read_bytes(), np.random.default_rng(0)
+    job = Job(LoadOptions(model=str(path)), tmp_path / f"out-{name}", tmp_path, print)
+    refused = 0
+    for place in random.integers(len(data), size=200):
+        path.write_bytes(data[:place] + random.bytes(1) + data[place + 1 :])
+        try:
+            resolve(f"gatecast_stages.{format}.source:load")(job)
+            resolve(format_named(format).describe)(job.destination)
+        except InputError:
+            refused += 1
+    assert 0 < refused < 200
 
 
 def test_a_folder_is_no_model_file(project):

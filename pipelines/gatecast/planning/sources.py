@@ -14,6 +14,8 @@ from gatecast_stages.source_options import LoadOptions, SourceKeys
 from gatecast_stages.stage import Source
 from gatecast_stages.user_code import split_reference
 
+_WITH_FIXED_OUTPUTS = ("onnx", "litert", "keras", "saved-model")
+_WITHOUT_SIGNATURES = ("onnx", "keras", "frozen-graph")
 _LFS_POINTER = b"version https://git-lfs"
 _ARCHITECTURES = {"timm": "NAME", "torchvision": "NAME", "hf": "REPO", "python": "file.py:function"}
 
@@ -21,6 +23,8 @@ _ARCHITECTURES = {"timm": "NAME", "torchvision": "NAME", "hf": "REPO", "python":
 def load_step(project: Project) -> Step:
     config = project.config
     written = config.model
+    if re.search("[\ud800-\udfff]", str(project.folder)):  # How Python holds such bytes.
+        raise InputError(f"{project.folder!a} has a name that is not UTF-8. Rename it")
     sources = declared(Source)
     source = next((s for s in sources if s.prefix and written.startswith(s.prefix)), None)
     is_path = not source
@@ -75,6 +79,12 @@ def _check_keys(project: Project, source: Source) -> None:
         if name not in named:
             message = f'"{name}" is no source of this config. {suggest(name, named)}'
             raise project.document.error(("trust",), message)
+    if config.outputs and source.name in _WITH_FIXED_OUTPUTS:
+        message = '"outputs" is for PyTorch models and frozen graphs. Remove it'
+        raise project.document.error(("outputs",), message)
+    if config.signature and (source.format == "pytorch" or source.name in _WITHOUT_SIGNATURES):
+        message = '"signature" is for SavedModels and LiteRT files. Remove it'
+        raise project.document.error(("signature",), message)
     for key in ("head", "part", "pooling"):
         if getattr(config, key) and kind != "hf":
             raise project.document.error((key,), f'"{key}" is for Hugging Face models. Remove it')

@@ -3,7 +3,8 @@
 import shutil
 from pathlib import Path
 
-from gatecast_stages.litert.flatbuffer import Flatbuffer
+from gatecast_stages.errors import InputError
+from gatecast_stages.litert.flatbuffer import DTYPES, Flatbuffer
 from gatecast_stages.litert.interface import only_signature
 from gatecast_stages.litert.model import describe, signature_of
 from gatecast_stages.source_options import LoadOptions
@@ -14,6 +15,7 @@ from gatecast_stages.stage import Job, Product
 def load(job: Job[LoadOptions]) -> Product:
     path, options = Path(job.options.model), job.options
     model = original = Flatbuffer.read(path)
+    _check_graph(model, path.name)
     keys = [entry.signatureKey.decode() for entry in model.model.signatureDefs]
     if keys[1:] or options.signature or model.subgraph is not model.model.subgraphs[0]:
         model = only_signature(model, choose_signature(path.name, keys, options.signature))
@@ -26,3 +28,18 @@ def load(job: Job[LoadOptions]) -> Product:
     model.write(job.destination)
     signature = describe(job.destination).signature  # Which has the scales of integer outputs.
     return Product(signature=signature.model_copy(update={"inputs": inputs}))
+
+
+def _check_graph(model: Flatbuffer, name: str) -> None:
+    """A flatbuffer's indices are followed only when they are used, which may be stages later."""
+    try:
+        for op in model.ops:
+            model.type_of(op)
+            for indices in (op.inputs, op.outputs):
+                for index in () if indices is None else indices:
+                    model.name(index)
+    except (LookupError, TypeError, UnicodeError):
+        raise InputError(f"{name} is damaged, or has an op that is newer than LiteRT") from None
+    for index in (*model.subgraph.inputs, *model.subgraph.outputs):
+        if DTYPES.get(model.tensors[index].type) == "string":
+            raise InputError(f'"{model.name(index)}" is a string. Only numbers are supported')

@@ -20,6 +20,18 @@ Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
 def load(job: Job[LoadOptions]) -> Product:
     path = Path(job.options.model)
+    try:
+        return _take(job, path)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, OSError | MemoryError):
+            raise
+        raise InputError(f"{path.name} is damaged: {cause!s:.200}") from error
+
+
+def _take(job: Job[LoadOptions], path: Path) -> Product:
     model = read(path)
     _check_graph(model, path.name)
 
