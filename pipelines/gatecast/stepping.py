@@ -21,7 +21,7 @@ from gatecast.gate.report import Timing
 from gatecast.outcome import Outcome, State
 from gatecast.planning.drafts import reads_source
 from gatecast.planning.plan import Plan
-from gatecast.planning.steps import Chain, Step, Steps
+from gatecast.planning.steps import Chain, Step, Steps, all_stages
 from gatecast.producing import Imports, Work, produce
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
@@ -185,6 +185,10 @@ class Stepper:
             for step in chain.steps[ids.index(current.id) if current.id in ids else 0 :]:
                 if step.stage.run:
                     wanted[workspace.toolchain(step.stage.toolchain)] += producing.modules_for(step)
+                if step.mode == "static" and step.gate.repair:  # It nearly always gets a rewrite.
+                    for stage in all_stages():
+                        if (stage.kind, stage.takes) == ("rewrite", step.stage.takes):
+                            wanted[workspace.toolchain(stage.toolchain)].append(stage.run)
                 if step.stage.gives:
                     where = place(workspace, step.stage.gives, step.gate.runtime)
                     wanted[where.toolchain] += where.modules

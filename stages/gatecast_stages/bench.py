@@ -13,6 +13,7 @@ from gatecast_stages.catalog import resolve
 from gatecast_stages.encoding import decode, encode
 from gatecast_stages.fidelity import write_outputs
 from gatecast_stages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.padding import without_padding
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.feed import Feed
@@ -103,5 +104,6 @@ def record(destination: Path) -> None:
 
 
 def _outputs(runner: Runner, entry: Entry) -> list[Array]:
-    signature = _held.model.signature
-    return decode(runner.run(encode(entry.load(), signature.inputs)), signature.outputs)
+    signature, inputs = _held.model.signature, entry.load()
+    outputs = decode(runner.run(encode(inputs, signature.inputs)), signature.outputs)
+    return without_padding(outputs, inputs, signature)
