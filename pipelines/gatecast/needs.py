@@ -1,6 +1,5 @@
 """Which toolchains a plan will use."""
 
-from gatecast.feeds import processing_toolchain
 from gatecast.gate.placement import place
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
@@ -14,6 +13,8 @@ def toolchains_for(plan: Plan) -> list[Toolchain]:
     workspace = open_workspace(plan, Monitor())
     names = [plan.load.stage.toolchain]
     if any(data and data.kind in ("text", "audio") for data in (plan.calibration, plan.evaluation)):
+        from gatecast.feeds import processing_toolchain  # Too slow an import for every `check`.
+
         names.append(processing_toolchain(plan))
     found = [*map(workspace.toolchain, names)]
     for step in (step for chain in plan.chains for step in chain.steps):
