@@ -203,6 +203,12 @@ class Flatbuffer:
         for index, buffer in enumerate(self.model.buffers):
             if index not in used:
                 buffer.data = None
+        # A runtime refuses a model that so much as lists an op for which it has no kernel.
+        everywhere = [op for subgraph in self.model.subgraphs for op in subgraph.operators or ()]
+        codes = sorted({op.opcodeIndex for op in everywhere})
+        self.model.operatorCodes = [self.model.operatorCodes[code] for code in codes]
+        for op in everywhere:
+            op.opcodeIndex = codes.index(op.opcodeIndex)
 
     def _renumber(self, new: dict[int, int]) -> None:
         for holder in (*self.ops, self.subgraph):
