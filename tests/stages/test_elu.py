@@ -1,4 +1,4 @@
-"""A pool after an Elu. `test_rewrites.py` has the Elu alone."""
+"""An Elu before a pool, and between integers. `test_rewrites.py` has the Elu alone."""
 
 from types import SimpleNamespace
 
@@ -8,6 +8,7 @@ import pytest
 
 from gatecast_stages.onnx.rewrites import elu
 from tests.models import OnnxBuilder, infer
+from tests.project import passed
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,19 @@ def test_the_pool_goes_first_where_that_is_exact_and_saves_work(tmp_path, alpha,
     assert [node.op_type for node in onnx.load(path).graph.node if node.op_type in order] == order
     x = np.random.default_rng(0).standard_normal((1, 4, 8, 8), np.float32) - 1
     np.testing.assert_allclose(infer(path, x)[0], infer(source, x)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("gain", [1, 200])
+def test_an_elu_between_integers_needs_only_an_exp_in_float(project, gain):
+    """At the larger gain, the Exp overflows."""
+    net = OnnxBuilder(1, 4, 8, 8)
+    x = net.op("Elu", net.op("Conv", net.input, gain * net.normal(8, 4, 1, 1)))
+    source = net.save(project.folder / "a.onnx", net.conv(x, 8, 8), 1, 8, 8, 8)
+    project.samples("samples.npy", 24, 4, 8, 8)
+    config = "model: a.onnx\ndata: {calibration: samples.npy}\ntargets: [onnx-int8]\n"
+    build = passed(project.run(config + "gate: {latency: off, repairs: [vectorise-elu]}"))
+    ops = {node.op_type for node in onnx.load(build.artifact).graph.node}
+    assert ops & {"Exp", "Min", "Max", "Sub"} == {"Exp"}
+    x = np.load(project.folder / "samples.npy")[:1]
+    expected = infer(source, x)[0]
+    assert np.linalg.norm(infer(build.artifact, x)[0] - expected) < 0.06 * np.linalg.norm(expected)

@@ -9,6 +9,7 @@ from onnx_ir.passes import common as passes
 from gatecast_stages.attention.integer import quantize_attention
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.dynamic import quantize_dynamically
+from gatecast_stages.onnx.integer_elu import shorten_elus
 from gatecast_stages.onnx.integer_io import set_integer_io
 from gatecast_stages.onnx.kernels import fuse_silu, hold_in_float
 from gatecast_stages.onnx.model import graph_of, write
@@ -46,6 +47,7 @@ def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     if "silu" in recipe.options.keep_float:
         fuse_silu(model)
     insert_conversions(model, recipe)
+    shorten_elus(model, recipe.float_ops)
     fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
     hold_in_float(model, (recipe.float_ops & fusable) - already_quantized(graph))
     passes.TopologicalSortPass()(model)
