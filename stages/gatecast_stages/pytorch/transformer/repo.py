@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,16 @@ class Repo:
 
     def load(self, loader: Callable[..., Any], **keywords: Any) -> Any:
         """Call a `from_pretrained`. Files that are downloaded at this commit need no connection."""
+        load = partial(
+            loader, self.name, revision=self.commit, trust_remote_code=self.trust, **keywords
+        )
+        purpose = getattr(loader, "__self__", loader).__name__
         with self._explained():
-            return loader(self.name, revision=self.commit, trust_remote_code=self.trust, **keywords)
+            return (
+                hub.connecting_once(self.name, self.commit, purpose, load)
+                if self.commit
+                else load()
+            )
 
     def json(self, filename: str) -> Any:
         """None where there is no such file."""
