@@ -1,6 +1,5 @@
 """The `metadata` stage. It refuses a model that MediaPipe would refuse, or would feed wrongly."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -102,8 +101,5 @@ def _embed(source: Path, description: bytes, names: str, destination: Path) -> N
     model.metadata = [entry for entry in model.metadata or () if entry.name != _ENTRY]
     model.metadata.append(schema.MetadataT(_ENTRY, len(model.buffers)))
     model.buffers.append(schema.BufferT(description))
+    flatbuffer.attachments = {labels.FILENAME: names.encode()} if names else {}
     flatbuffer.write(destination)
-    if names:
-        # A zip file follows the flatbuffer. `ZipInfo` keeps it uncompressed, and without a date.
-        with zipfile.ZipFile(destination, "a") as archive:
-            archive.writestr(zipfile.ZipInfo(labels.FILENAME), names)
