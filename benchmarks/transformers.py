@@ -16,8 +16,9 @@ from onnxruntime.quantization import quantize_dynamic
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
+from gatecast.runs import run_plan
 from gatecast.stepping import Stepper
-from gatecast.workspace import open_workspace, run_plan
+from gatecast.workspace import open_workspace
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.samples.stream import Samples
