@@ -36,14 +36,14 @@ class Block(nn.Module):
         return x + y if self.residual else y
 
 
-def efficientnet(groups=B0, channels=1):
+def efficientnet(groups=B0, channels=1, classes=400):
     """EfficientNet-B0 on a mel spectrogram of [batch, 1, 128, 96]."""
     layers, before = [conv_norm(channels, 32, 3, 2), nn.SiLU()], 32
     for expansion, after, repeats, stride, size in groups:
         for repeat in range(repeats):
             layers.append(Block(before, after, expansion, 1 if repeat else stride, size))
             before = after
-    head = (nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 400))
+    head = (nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, classes))
     model = nn.Sequential(*layers, conv_norm(before, 1280), *head)
     with torch.no_grad():  # Without real statistics, the input fades away within a few blocks.
         model(torch.randn(4, channels, 128, 96))

@@ -3,5 +3,7 @@
 model: python:audio_models.py:separable
 inputs:
   features: {shape: [batch, 192, 200]}
-targets:
-  - saved-model: {via: onnx-tf}
+stages:   # Spelled out, so that `convert` is held against the ONNX model, which has a profile.
+  - export: {to: onnx}
+  - convert: {to: saved-model, via: onnx-tf}
+  - verify

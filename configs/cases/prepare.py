@@ -4,6 +4,7 @@ python configs/cases/prepare.py [CASE ...]
 """
 
 import argparse
+import os
 import string
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 from uv import find_uv_bin
 
+from gatecast import telemetry
 from gatecast.toolchains import Toolchain
 
 HERE = Path(__file__).parent
@@ -61,6 +63,21 @@ def frames(count):
     (FOLDER / "frames.txt").write_text("".join(rows))
 
 
+def photographs(count):
+    """With the names of the classes."""
+    save(FOLDER / "photographs", crops(count, 256, 256, "RGB"))
+    run_in("torch", "picture_models.py", FOLDER / "imagenet.txt")
+
+
+def run_in(name, script, *arguments):
+    (toolchain := Toolchain(name)).install(print)
+    command = [toolchain.python, HERE / script, *arguments]
+    environment = os.environ | telemetry.OFF
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, env=environment)
+    if done.returncode:  # TensorFlow talks a lot when all is well.
+        sys.exit(done.stderr)
+
+
 def essentia():
     """Its wheel holds libtensorflow 2.5.0, under a name that depends on the build."""
     folder, link = FOLDER / "essentia", FOLDER / "libtensorflow.so"
@@ -72,7 +89,7 @@ def essentia():
 
 def main():
     samples = {
-        "efficientnet": lambda: save(FOLDER / "photographs", crops(128, 256, 256, "RGB")),
+        "efficientnet": lambda: photographs(128 // shrink),
         "reidentification": lambda: save(FOLDER / "crops", crops(128 // shrink, 64, 128, "RGB")),
         "calibration": lambda: frames(2336 // shrink**2),
         "text-lines": lambda: save(FOLDER / "lines", lines(64 // shrink)),
@@ -88,10 +105,7 @@ def main():
     for case in cases:
         samples[case]()
     if set(cases) - {"efficientnet", "dynamic-batch"}:
-        (toolchain := Toolchain("tensorflow")).install(print)
-        command = [toolchain.python, HERE / "tensorflow_models.py", FOLDER, str(shrink), *cases]
-        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
-        sys.exit(done.stderr if done.returncode else 0)  # TensorFlow talks a lot when all is well.
+        run_in("tensorflow", "tensorflow_models.py", FOLDER, str(shrink), *cases)
 
 
 if __name__ == "__main__":

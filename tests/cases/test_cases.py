@@ -107,16 +107,17 @@ def test_pt2e_leaves_xnnpack_and_the_mediapipe_build_does_not(project):
     clone = Clone(project.folder).prepare("efficientnet")
     net = """
         from audio_models import B0, efficientnet
+        from picture_models import Wrapped
 
         def small():
-            return efficientnet(B0[:2], channels=3)
+            return Wrapped(efficientnet(B0[:2], channels=3, classes=1000))
     """
     project.write("configs/cases/net.py", net)
-    small = ("model=python:net.py:small", "inputs.x.shape=[1, 3, 64, 64]", "gate.outputs=off")
+    small = ("model=python:net.py:small", "inputs.x.shape=[1, 64, 64, 3]", "gate.outputs=off")
     slow, fast = clone.run("efficientnet", *small, UNTIMED, cases.CATCH).builds
     assert slow.decisive.execution.outside == {"DEPTHWISE_CONV_2D": 3}
     assert not fast.decisive.execution.outside
-    assert cases.interface(fast) == "uint8[1, 64, 64, 3] to uint8[1, 400]"
+    assert cases.interface(fast) == "uint8[1, 64, 64, 3] to uint8[1, 1000]"
 
 
 @pytest.mark.long
@@ -142,7 +143,7 @@ def test_the_split_of_a_depthwise_conv1d_is_named_and_undone(project):
     project.write("configs/cases/net.py", small)
     build = clone.catch("depthwise-conv1d", "model=python:net.py:small")
     assert build.stopped_at == "convert"
-    assert "193 Conv2D" in str(build.decisive.model_dump(include={"cause", "diagnosis"}))
+    assert "193 Conv2D ops run in place of 1" in build.message
     build = passed(clone.run("depthwise-conv1d", "model=python:net.py:small", UNTIMED))
     kinds = model_of(build)["kinds"]
     assert kinds["conv"] + kinds.get("depthwise", 0) == 2
