@@ -23,8 +23,9 @@ from pathlib import Path
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
+from gatecast.runs import run_plan
 from gatecast.stepping import Stepper
-from gatecast.workspace import open_workspace, run_plan
+from gatecast.workspace import open_workspace
 from gatecast_stages.parallel import CORES
 
 MODELS = ("efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k")
