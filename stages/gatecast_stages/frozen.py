@@ -1,8 +1,12 @@
 """The base of every value that is stored or sent to a worker."""
 
-from typing import Self
+import ast
+import inspect
+import textwrap
+from itertools import pairwise
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
 
 
 class Frozen(BaseModel):
@@ -11,10 +15,34 @@ class Frozen(BaseModel):
         frozen=True,
         extra="forbid",
         defer_build=True,
-        use_attribute_docstrings=True,
         ser_json_inf_nan="constants",
     )
 
     def overlaid(self, other: Self) -> Self:
         """With the fields that `other` was given outright."""
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> Any:
+        """Describes each field by its docstring, and only now: pydantic's own option for that
+        parses the source of every class as it is imported, in each command and each worker."""
+        schema = handler(core)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for base in reversed(cls.__mro__[: cls.__mro__.index(Frozen)]):
+            for name, text in _docstrings(base).items():
+                if name in properties:
+                    properties[name]["description"] = text
+        return schema
+
+
+def _docstrings(kind: type) -> dict[str, str]:
+    found = {}
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
+    except OSError:  # A plugin may build its options at run time.
+        return {}
+    for pair in pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
