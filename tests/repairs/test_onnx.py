@@ -65,7 +65,7 @@ def test_an_op_that_is_measured_to_be_slower_stays_float(project):
             project.run("model: net.onnx\ntargets: [onnx-dynamic]\ngate: {max_ratio: 2.5}")
         )
     assert stages(build)["quantize"].repairs == ("keep-slower-ops-float",)
-    assert "exclude: ['Conv']" in build.advice[0]
+    assert 'exclude: ["Conv"]' in build.advice[0]
     assert "ConvInteger" not in executed(build.artifact)
 
 

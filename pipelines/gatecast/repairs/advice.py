@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gatecast.gate.budget import STATIC
 from gatecast.planning.steps import Step
-from gatecast.result import StageResult
+from gatecast.result import Attempt, StageResult
 
 _NEAREST = 3
 _WRONG = frozenset({"outputs", "metric", "runs", "signature"})
@@ -19,7 +19,7 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
         return ()
     lines = [
         f"Nearest with {', '.join(one.repairs) or 'no repair'}: {one.cause}"
-        for one in last.attempts[-_NEAREST:]
+        for one in sorted(last.attempts, key=_distance)[:_NEAREST]
     ]
     measured = sorted(last.facts.get("trade_offs", ()), key=lambda one: one["loss"])
     lines += (
@@ -35,11 +35,18 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
     return tuple(lines)
 
 
+def _distance(attempt: Attempt) -> tuple[bool, bool, float]:
+    """A right model that is slow is nearer than a wrong one, and that than a stage that broke."""
+    broke = attempt.verdict == "error"
+    return broke, not _WRONG.isdisjoint(attempt.failed_checks), attempt.ratio or 1
+
+
 def _pin(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
     names = dict.fromkeys(name for row in rows for name in row.repairs)
     keys = [f"gate: {{repairs: [{', '.join(names)}]}}"]
     for step in steps:
         if {"keep-slower-ops-float", "join-float-islands"} & set(step.repairs):
-            keys.append(f"exclude: [{', '.join(map(repr, getattr(step.options, 'exclude', ())))}]")
+            patterns = getattr(step.options, "exclude", ())
+            keys.append(f"exclude: {json.dumps(patterns, ensure_ascii=False)}")
     keys += (f"remedies: {json.dumps(r.facts['remedies'])}" for r in rows if "remedies" in r.facts)
     return (f"To skip the search, add to this target: {', '.join(keys)}",)

@@ -24,7 +24,8 @@ _NOTICEABLE = 0.15
 def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
-        (output.divergence is None and output.sqnr_db < CLOSE_ENOUGH_DB)
+        evidence.goal == "accuracy"
+        or (output.divergence is None and output.sqnr_db < CLOSE_ENOUGH_DB)
         or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
         for output in (fidelity.outputs.values() if fidelity else ())
     )

@@ -20,6 +20,7 @@ class Evidence:
     """The step's input."""
     report: GateReport | None
     """None where the stage itself broke."""
+    goal: str | None = None
 
     @property
     def outside_delegate(self) -> dict[str, int]:

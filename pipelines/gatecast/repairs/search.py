@@ -56,7 +56,7 @@ def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Tri
     note, noted = stepper.workspace.monitor.note, None
     deadline = time.monotonic() + step.gate.repair_seconds
     while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
-        evidence = Evidence(best.last.before.model, best.last.report)
+        evidence = Evidence(best.last.before.model, best.last.report, _goal(step))
         if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
             break
         if time.monotonic() > deadline:
@@ -83,9 +83,13 @@ def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
     if repair.for_accuracy:
         return _closeness(new) > _closeness(old) + WORTHWHILE_DB
     one, other = new.row(), old.row()
-    if getattr(new.step.options, "goal", None) == "size" and new.verdict == "pass":
+    if _goal(new.step) == "size" and new.verdict == "pass":
         return (one.size_bytes or 0) <= (other.size_bytes or 0) / WORTHWHILE
     return one.ratio is None or other.ratio is None or one.ratio < WORTHWHILE * other.ratio
+
+
+def _goal(step: Step) -> str | None:
+    return getattr(step.options, "goal", None)
 
 
 def _faults(outcome: Outcome) -> tuple[bool, ...]:

@@ -15,15 +15,17 @@ def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -
     levels = 65536 if options.activations == "int16" else 256
     ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
     whole = choose_ranges(statistics, "minmax")
-    # With 16 bits there are levels to spare. And an output's peaks are the model's answer.
-    generous = levels > 256 or statistics.samples < _ENOUGH_SAMPLES
-    unclipped = whole if generous and options.ranges == "mean" else answers(graph)
-    if options.ranges == "mean":
-        # Pixels are bounded, and a bright picture among dull ones is no outlier.
-        inputs = (name for name in _inputs_as_given(graph) if name in whole)
-        bounded = (n for n in inputs if _span(whole[n]) <= _BOUNDED * _span(ranges[n]))
-        unclipped = {*unclipped, *bounded}
-    return ranges | {name: whole[name] for name in unclipped if name in whole}
+    peaks_matter, inputs = answers(graph), _inputs_as_given(graph)
+
+    def gains_little(name: str) -> bool:
+        """With 16 bits there are levels to spare. And a bright picture is no outlier."""
+        bounded = name in inputs and _span(whole[name]) <= _BOUNDED * _span(ranges[name])
+        return bounded or levels > 256 or statistics.samples < _ENOUGH_SAMPLES
+
+    def stays_whole(name: str) -> bool:
+        return name in peaks_matter or (options.ranges == "mean" and gains_little(name))
+
+    return {name: (whole if stays_whole(name) else ranges)[name] for name in ranges}
 
 
 def _inputs_as_given(graph: Graph) -> set[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Editor, Quantized, Recipe
+from gatecast_stages.graph import Editor, Op, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
 from gatecast_stages.quantization.options import Remedies
 from gatecast_stages.recovery import equalise
@@ -82,9 +82,17 @@ class Maker:
             if name not in network.channels or name not in ranges or name in as_calibrated:
                 continue
             if op.kind in ("pad", "reshape", "transpose"):
-                ranges[name] = ranges.get(op.inputs[0], ranges[name])
+                if not _pads_past_its_input(network, op):
+                    ranges[name] = ranges.get(op.inputs[0], ranges[name])
             elif not is_gate(graph, name) or op.name in network.layers:
                 ranges[name] = best_range(network, name, caution)[0]
             else:
                 ranges[name] = network.channels[name].extent
         return ranges
+
+
+def _pads_past_its_input(network: Network, op: Op) -> bool:
+    if op.kind != "pad" or op.inputs[0] not in network.channels:
+        return False
+    before, after = (network.channels[name].extent for name in (op.inputs[0], op.outputs[0]))
+    return after[0] < before[0] or after[1] > before[1]

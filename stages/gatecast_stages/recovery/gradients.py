@@ -5,7 +5,7 @@ channels, tensors and remedies against each other. Only measurement accepts a mo
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -31,7 +31,7 @@ class Backward:
     def power(self, values: Mapping[str, Array], seed: int) -> dict[str, Array]:
         """For each channel, the outputs' relative squared error from noise of variance 1 in it.
 
-        `values` have their channels last.
+        `values` are finite, are not empty, and have their channels last.
         """
         return {
             name: _power(gradient) + _SMOOTH_SHARE * _power(_patches(gradient))
@@ -64,7 +64,7 @@ class Backward:
         self, op: Op, gradient: Array, output: Array, values: Mapping[str, Array]
     ) -> Iterator[tuple[str, Array]]:
         known = [(name, values[name]) for name in op.inputs if name in values]
-        if op.kind == "concat" and sum(x.shape[-1] for _, x in known) == output.shape[-1]:
+        if op.kind == "concat" and _joins_channels([x for _, x in known], output):
             edges = np.cumsum([x.shape[-1] for _, x in known[:-1]], dtype=int)
             yield from zip((name for name, _ in known), np.split(gradient, edges, -1), strict=True)
         elif op.kind in ("add", "mul") and len(known) == 2:
@@ -84,7 +84,7 @@ class Backward:
             per_pixel = gradient.reshape(len(x), *[1] * (x.ndim - 2), -1) * (y.size / x.size)
             return np.broadcast_to(per_pixel, x.shape)
         if op.kind == "pad":
-            return _cropped(gradient, x, y)
+            return _cropped(gradient, x, y) if np.less_equal(x.shape, y.shape).all() else None
         if x.shape != y.shape or op.kind in ("transpose", "reshape"):
             return None
         slope: Array
@@ -101,6 +101,11 @@ class Backward:
 
 def _source(name: str) -> Op:
     return Op("", "", "other", (), (name,))
+
+
+def _joins_channels(parts: Sequence[Array], whole: Array) -> bool:
+    alike = all(part.shape[:-1] == whole.shape[:-1] for part in parts)
+    return alike and sum(part.shape[-1] for part in parts) == whole.shape[-1]
 
 
 def _energy(value: Array) -> float:

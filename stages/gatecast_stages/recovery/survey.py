@@ -64,11 +64,9 @@ def channel_count(graph: Graph, name: str, axis: int) -> int | None:
 
 def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dict[str, Channels]:
     graph, axis = editor.graph, editor.channel_axis
-    names = [name for name in graph.activations if channel_count(graph, name, axis)]
-    if not names:
+    readings = _usable_readings(graph, axis, observe)
+    if not (names := list(readings)):
         return {}
-    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
-    columns = map(np.array, zip(*observe(probes, None), strict=True))
     whole = observe([Probe(name, "values") for name in names], _PIXEL_SAMPLES)
     windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
     backward = Backward(graph, layers, windows)
@@ -76,19 +74,31 @@ def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dic
     def study(numbered: tuple[int, list[Array]]) -> tuple[list[Array], dict[str, Array]]:
         seed, tensors = numbered[0], [np.moveaxis(tensor, axis, -1) for tensor in numbered[1]]
         values = zip(names, map(np.ascontiguousarray, tensors), strict=True)
-        with np.errstate(all="ignore"):  # Tensors with infinities are left out below.
+        with np.errstate(all="ignore"):  # A gradient may overflow.
             power = backward.power(dict(values), seed) if seed < _GRADIENT_SAMPLES else {}
         return [_some_pixels(tensor, seed) for tensor in tensors], power
 
     drawn, powers = zip(*map_in_threads(study, enumerate(whole)), strict=True)
     found = {}
     for name, pixels in zip(names, zip(*drawn, strict=True), strict=True):
-        lows, highs, means, squares = (next(columns) for _ in _READINGS)
-        if max(-lows.min(), highs.max()) < HUGE and np.isfinite(squares).all():
-            moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
-            power = np.nan_to_num([one[name] for one in powers if one]).mean(0, np.float64)
-            found[name] = Channels(lows, highs, np.concatenate(pixels), *moments, power)
+        lows, highs, means, squares = readings[name]
+        moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
+        power = np.nan_to_num([one[name] for one in powers if one]).mean(0, np.float64)
+        found[name] = Channels(lows, highs, np.concatenate(pixels), *moments, power)
     return found
+
+
+def _usable_readings(graph: Graph, axis: int, observe: Observe) -> dict[str, list[Array]]:
+    """An infinity would spoil every gradient before it. An empty tensor's extremes are infinite."""
+    names = [name for name in graph.activations if channel_count(graph, name, axis)]
+    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
+    columns = map(np.array, zip(*observe(probes, None) if probes else (), strict=True))
+    readings = {name: [next(columns) for _ in _READINGS] for name in names}
+    return {
+        name: [lows, highs, means, squares]
+        for name, (lows, highs, means, squares) in readings.items()
+        if np.abs([lows, highs]).max() < HUGE and np.isfinite(squares).all()
+    }
 
 
 def _some_pixels(by_pixel: Array, seed: int) -> Array:

@@ -19,7 +19,7 @@ def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -
     found = {
         # A stem sees raw pixels and has few channels to spread its errors over.
         "the first two layers": {op.name for op in graph.ops[: layers[2] if layers[2:] else 0]},
-        "the last layer": set().union(*(_around(graph, name) for name in answers(graph))),
+        "the last layer": _around(graph, *answers(graph)),
     }
     for name in sorted(noise, key=noise.__getitem__, reverse=True):
         if len(found) == _NOISIEST + 2:
@@ -33,7 +33,7 @@ def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -
 
 def stretches(graph: Graph, fixed: Container[str]) -> dict[str, Runs]:
     """They catch what the prediction cannot see."""
-    size, found = -(-len(graph.ops) // _STRETCHES), {}
+    size, found = -(-len(graph.ops) // _STRETCHES) or 1, {}
     for start in range(0, len(graph.ops), size):
         stretch = graph.ops[start : start + size]
         found[f"ops {start + 1} to {start + len(stretch)}"] = {op.name for op in stretch}
@@ -60,9 +60,9 @@ def _runs(numbers: Iterable[int]) -> Runs:
     return tuple((run[0][1], run[-1][1]) for run in (list(group) for _, group in groups))
 
 
-def _around(graph: Graph, name: str) -> set[str]:
-    """The ops between the layers that write a tensor and those that read it, and those layers."""
-    tensors, ops = [name], set[str]()
+def _around(graph: Graph, *names: str) -> set[str]:
+    """The ops between the layers that write tensors and those that read them, and those layers."""
+    tensors, ops = list(names), set[str]()
     for tensor in tensors:
         producer = graph.producers.get(tensor)
         for op in (*([producer] if producer else []), *graph.consumers[tensor]):

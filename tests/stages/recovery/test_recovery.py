@@ -110,7 +110,25 @@ def test_uneven_channels_are_caught_and_recovered(project, format, activation):
     (chosen,) = (one for one in quantize.facts["trade_offs"] if one["chosen"])
     assert ("gates" in chosen["label"]) == (activation == "silu")
     assert quantize.facts["float_ops"] == {}
+    assert_the_pin_gives_the_same_bytes(project, start, format, build)
 
+
+def test_the_goal_of_accuracy_searches_a_close_model_and_its_pin_keeps_the_rewrites(project):
+    net = OnnxBuilder(1, 3, 8, 8)
+    x = net.op("HardSwish", net.conv(net.input, 3, WIDTH))
+    x = net.op("ReduceMean", net.conv(x, WIDTH, WIDTH), np.array([2, 3]))
+    net.save(project.folder / "net.onnx", net.conv(x, WIDTH, WIDTH, size=1), 1, WIDTH, 1, 1)
+    project.samples("samples.npy", 24, 3, 8, 8)
+    start = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    start += "goal: accuracy\n"
+    build = passed(project.run(f"{start}targets: [onnx-int8]"))
+    quantize = stages(build)["quantize"]
+    assert quantize.verdict == "pass"
+    assert {"recover-accuracy", "decompose-hard-swish", "pad-channels"} <= set(quantize.repairs)
+    assert_the_pin_gives_the_same_bytes(project, start, "onnx", build)
+
+
+def assert_the_pin_gives_the_same_bytes(project, start, format, build):
     pins = build.advice[0].partition(": ")[2].replace("gate: {", "gate: {latency: off, ")
     searched = build.artifact.read_bytes()
     pinned = passed(project.run(f"{start}targets: [{format}-int8: {{{pins}}}]"))
