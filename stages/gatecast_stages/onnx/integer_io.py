@@ -32,7 +32,7 @@ def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
         dtype = ir.DataType.from_numpy(np.dtype(io))
         if is_input:
             _take_integers(graph, value, node, outer, direct=own.dtype == io)
-            value.dtype = dtype
+            value.type = ir.TensorType(dtype)  # Setting `dtype` would change those that share it.
         else:
             result = _give_integers(graph, node, outer, direct=own.dtype == io)
             value.name = f"{name}_float"

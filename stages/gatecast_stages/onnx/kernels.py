@@ -22,6 +22,24 @@ def fuse_silu(model: ir.Model) -> None:
             model.opset_imports["com.microsoft"] = 1
 
 
+def miscounts_padding(node: ir.Node) -> bool:
+    """Whether a pool's last window may overhang its padding.
+
+    The integer kernel then divides by the whole window, and the float one by the part inside.
+    """
+    settings, data = node.attributes, node.inputs[0] if node.op_type == "AveragePool" else None
+    if not (data and settings.get_int("ceil_mode") and settings.get_int("count_include_pad")):
+        return False
+    sizes = settings.get_ints("kernel_shape", ())
+    strides = settings.get_ints("strides", [1] * len(sizes))
+    pads = settings.get_ints("pads", [0, 0] * len(sizes))
+    sides = data.shape[2:] if data.shape else [None] * len(sizes)
+    return any(
+        not isinstance(side, int) or (side + sum(pads[axis :: len(sizes)]) - size) % stride
+        for axis, (side, size, stride) in enumerate(zip(sides, sizes, strides, strict=True))
+    )
+
+
 def hold_in_float(model: ir.Model, names: Container[str]) -> None:
     """Puts a one-input Sum before each of these ops that has integers on both sides.
 

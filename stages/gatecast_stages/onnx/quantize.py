@@ -1,5 +1,6 @@
 """Applies a recipe to an ONNX model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -11,7 +12,7 @@ from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.dynamic import quantize_dynamically
 from gatecast_stages.onnx.integer_elu import shorten_elus
 from gatecast_stages.onnx.integer_io import set_integer_io
-from gatecast_stages.onnx.kernels import fuse_silu, hold_in_float
+from gatecast_stages.onnx.kernels import fuse_silu, hold_in_float, miscounts_padding
 from gatecast_stages.onnx.model import graph_of, write
 from gatecast_stages.onnx.proto import with_opset
 from gatecast_stages.onnx.static import INTEGER_OPS, PASSING, insert_conversions
@@ -46,12 +47,15 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
 def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     if "silu" in recipe.options.keep_float:
         fuse_silu(model)
+    unsafe = {str(node.name) for node in model.graph if miscounts_padding(node)}
+    recipe = replace(recipe, float_ops=recipe.float_ops | unsafe)
     insert_conversions(model, recipe)
     shorten_elus(model, recipe.float_ops)
     fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
     hold_in_float(model, (recipe.float_ops & fusable) - already_quantized(graph))
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)  # The model may have come with a name that a conversion got.
     return Quantized(_float_ops(graph_of(model)), set_integer_io(model, recipe.options.io))
 
 

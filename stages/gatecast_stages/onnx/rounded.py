@@ -1,5 +1,6 @@
 """The grids of a static model, and its constants as integers on them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,10 @@ class Grid:
     axis: int | None = None
     """Where each channel has a step of its own."""
 
+    @property
+    def key(self) -> Hashable:
+        return self.step.tobytes(), self.step.ndim, self.zero.tobytes(), self.zero.dtype
+
 
 def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
     """The depthwise kernels widen before they add, so their weights can keep all 8 bits."""
@@ -33,8 +38,8 @@ class Rounder:
         self._model, self._options = model, options
         # Signed activations leave many pairs unfused on x86.
         self._dtype = np.uint16 if options.activations == "int16" else np.uint8
-        self._stored: dict[tuple[ir.Value, int | None, bytes], ir.Value] = {}
-        self._parameters: dict[tuple[bytes, bytes], list[ir.Value]] = {}
+        self._stored: dict[tuple[ir.Value, Hashable], ir.Value] = {}
+        self._parameters: dict[Hashable, list[ir.Value]] = {}
 
     def grid(self, low: float, high: float) -> Grid:
         low, high = min(low, 0), max(high, 0)
@@ -43,8 +48,7 @@ class Rounder:
 
     def convert(self, type: str, name: str, value: ir.Value, grid: Grid) -> ir.Value:
         """Adds a QuantizeLinear or a DequantizeLinear."""
-        key = (grid.step.tobytes(), grid.zero.tobytes() + bytes(grid.step.ndim))
-        if key not in self._parameters:
+        if (key := grid.key) not in self._parameters:
             roles = {"scale": grid.step, "zero_point": grid.zero}
             added = (add_constant(self._model, f"{name}_{r}", array) for r, array in roles.items())
             self._parameters[key] = list(added)
@@ -69,7 +73,8 @@ class Rounder:
             if is_layer and index == 1:
                 self._round_layer(node, array, bias, data)
             else:
-                self._store(node, index, array, self.grid(array.min(), array.max()))
+                grid = self.grid(array.min(initial=0), array.max(initial=0))
+                self._store(node, index, array, grid)
 
     def _round_layer(
         self, node: ir.Node, weights: Array, bias: Array | None, data: Grid | None
@@ -81,7 +86,7 @@ class Rounder:
         depthwise = node.attributes.get_int("group") not in (None, 1) and weights.shape[1] == 1
         peaks = np.maximum(weights.max(others), -weights.min(others))
         step = peaks / np.float32(weight_levels(depthwise, self._options))
-        if bias is not None and data and bias.size == step.size == bias.shape[-1]:
+        if bias is not None and data and bias.shape in ((step.size,), (1, step.size)):
             # A bias counts in steps that shrink with the weights. Dead ones would overflow it.
             bias = bias.ravel()
             step = _usable(np.maximum(step, np.abs(bias) / (data.step * _LARGEST_BIAS)))
@@ -91,7 +96,7 @@ class Rounder:
     def _store(self, node: ir.Node, index: int, array: Array, grid: Grid) -> None:
         value = node.inputs[index]
         assert value
-        if (key := (value, grid.axis, grid.step.tobytes())) not in self._stored:
+        if (key := (value, (grid.axis, grid.key))) not in self._stored:
             name = f"{value.name}_{len(self._stored)}"
             levels = _integers(array, grid, is_kernel=(node.op_type, index) == ("Conv", 1))
             integers = add_constant(self._model, f"{name}_quantized", levels)

@@ -32,11 +32,11 @@ INTEGER_OPS = (*_ARITHMETIC, *PASSING)
 def insert_conversions(model: ir.Model, recipe: Recipe) -> None:
     """The graph is left unsorted, and with nodes and weights that nothing uses."""
     writer = _Writer(model, recipe)
-    at_once = recipe.options.io != "float" or recipe.options.integer_only
-    for value in model.graph.inputs:
-        if value.name in recipe.ranges and writer.has_reader(
-            value, INTEGER_OPS if at_once else ["Pad"]
-        ):
+    eager = INTEGER_OPS if recipe.options.integer_only else ["Pad"]
+    for value in (value for value in model.graph.inputs if value.name in recipe.ranges):
+        if recipe.options.io != "float":
+            writer.round_question(value)
+        elif writer.has_reader(value, eager):
             writer.converted(value)
     for node in list(model.graph):
         if node.graph and writer.may_take(node):
@@ -87,13 +87,19 @@ class _Writer:
             for result in node.outputs[: None if node.op_type == "Split" else 1]:
                 self._replace(result, self._grids[data])
 
+    def round_question(self, value: ir.Value) -> None:
+        """An input that is to be integer is so for all its readers, the float ones too."""
+        uses = [use for use in value.uses() if use.node.op_type != "Shape"]
+        if all(use.node.op_type != "QuantizeLinear" for use in uses):
+            rounded = self.converted(value)
+            for node, index in uses:
+                node.replace_input_with(index, rounded)
+
     def round_answer(self, value: ir.Value) -> None:
-        """For a model that came quantized, with a dense kernel that gives float at its end."""
+        """An output that is to be integer may come from an op that computes in float."""
         node = value.producer()
-        if node and node.op_type in _DENSE and self._is_usable(value):
-            sources = (source.producer() for source in node.inputs[:2] if source)
-            if all(source and source.op_type == "DequantizeLinear" for source in sources):
-                self._replace(value, self._grid(value))
+        if node and node.op_type != "DequantizeLinear" and value.name in self._recipe.ranges:
+            self._replace(value, self._grid(value))
 
     def converted(self, value: ir.Value) -> ir.Value:
         """Readers that compute in float go on reading the tensor as it was."""
@@ -178,7 +184,10 @@ def _conversion_of(rounded: ir.Value) -> ir.Node:
 
 
 def _keeps_to_grid(node: ir.Node) -> bool:
-    """Every grid holds zero, and need not hold any other padding or bound."""
+    """Every grid holds zero, and need not hold any other padding or bound, or an overshoot."""
+    if node.op_type == "Resize":
+        overshoots = node.attributes.get_string("mode") == "cubic"
+        return not overshoots and not node.attributes.get_float("extrapolation_value")
     settings = (*node.inputs[1:], None, None)
     if node.op_type == "Clip":
         return _scalar(settings[0], absent=0) <= 0 <= _scalar(settings[1], absent=0)
