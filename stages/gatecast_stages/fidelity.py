@@ -14,7 +14,7 @@ import numpy as np
 from gatecast_stages.metrics.channels import ChannelSums, channel_sums
 from gatecast_stages.metrics.scores import Scorer, cosine, first_row
 from gatecast_stages.runner import Array
-from gatecast_stages.user_code import recording_reads
+from gatecast_stages.user_code import files_missed, recording_reads, variables_read
 from gatecast_stages.verification import Fidelity, OutputFidelity, VerifyOptions
 
 CONFIDENT_MARGIN = 0.2
@@ -66,6 +66,9 @@ def compare(
             os.path.relpath(path): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in filter(Path.is_file, reads)
         },
+        reusable=not (
+            own_metric and (variables_read or files_missed or any(map(Path.is_dir, reads)))
+        ),
     )
 
 

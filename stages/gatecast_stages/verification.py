@@ -104,3 +104,5 @@ class Fidelity(Frozen):
     """What to add to every label, 1 or -1, where the baseline scores far better with that."""
     reads: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each file that the user's metric read, by its path from the config."""
+    reusable: bool = True
+    """False where it also read a variable, listed a folder or looked for a file in vain."""

@@ -4,6 +4,7 @@ import pytest
 from gatecast.config.gate_settings import GateSettings
 from gatecast.gate.budget import Budget
 from gatecast.gate.outputs import _class_problem, judge_outputs, metric_unchanged, output_warnings
+from gatecast_stages import user_code
 from gatecast_stages.errors import InputError
 from gatecast_stages.fidelity import Tally, compare, write_outputs
 from gatecast_stages.verification import VerifyOptions
@@ -133,6 +134,21 @@ def test_new_infinities_fail_and_shared_ones_do_not(judged):
     assert "NaN or infinity" in judged(normal(3, 4, 5), masked)[1]["outputs"]
 
 
+@pytest.fixture
+def fresh_process():
+    user_code.variables_read.clear()
+    user_code.files_missed.clear()
+
+
+@pytest.mark.usefixtures("fresh_process")
+@pytest.mark.parametrize("look", ["getenv('IOU')", "path.exists('strict')", "listdir('.')"])
+def test_a_verdict_is_not_reused_if_the_metric_looked_at_more_than_files(judged, tmp_path, look):
+    (tmp_path / "own.py").write_text(f"import os\ndef f(*_):\n    return bool(os.{look})")
+    fidelity, _, _ = judged(normal(6, 50), normal(6, 50), metric="own.py:f")
+    assert not metric_unchanged(fidelity, tmp_path)
+
+
+@pytest.mark.usefixtures("fresh_process")
 def test_a_metric_of_your_own_is_judged_and_its_files_are_watched(judged, tmp_path):
     (tmp_path / "weight.txt").write_text("1")
     (tmp_path / "own.py").write_text(

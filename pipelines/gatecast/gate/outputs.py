@@ -57,9 +57,11 @@ def output_warnings(fidelity: Fidelity, budget: Budget) -> list[str]:
 
 
 def metric_unchanged(fidelity: Fidelity | None, folder: Path) -> bool:
-    """Whether the files that the user's metric read are as they were."""
-    reads = ((folder / name, digest) for name, digest in fidelity.reads.items()) if fidelity else ()
-    return all(
+    """Whether all that the user's metric read is known to be as it was."""
+    if not fidelity:
+        return True
+    reads = ((folder / name, digest) for name, digest in fidelity.reads.items())
+    return fidelity.reusable and all(
         path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest
         for path, digest in reads
     )
