@@ -25,7 +25,7 @@ STEP = """
     def edit(source, destination):
         model = onnx.load(source)
         late = open("late.txt").read() if os.path.exists("late.txt") else ""
-        parts = [helper.VALUE, open("setting.txt").read(), os.getenv("FLAVOUR", ""), late]
+        parts = [helper.VALUE, open("setting.txt").read(), os.getenv("STATE_KEY", ""), late]
         model.doc_string = " ".join(parts)
         os.environ.get("HF_TOKEN")
         onnx.save(model, destination)
@@ -99,7 +99,7 @@ class Site:
         self.project.write("late.txt", self._word("late", number))
 
     def variable(self, number):
-        self.patch.setenv("FLAVOUR", self._word("variable", number))
+        self.patch.setenv("STATE_KEY", self._word("variable", number))
 
     def option(self, number):
         self.project.write("model.yaml", CONFIG % self._word("option", number))

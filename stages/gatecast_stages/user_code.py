@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gatecast_stages.environment import digest_variable, is_secret
+from gatecast_stages.environment import digest_variable, is_credential
 from gatecast_stages.errors import InputError, suggest
 
 variables_read: set[str] = set()
-"""The environment variables that the user's code has read in this process, secrets apart."""
+"""The environment variables that the user's code has read in this process, credentials apart."""
 files_missed: set[Path] = set()
 """The files that it has looked for in vain. Its result may change when one appears."""
 
@@ -85,7 +85,7 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
     # path that the user's code hands to a library, or holds in a variable, counts as read.
     def on_call(frame: types.FrameType, *_: object) -> Any:
         if frame.f_code is _LOOKUP and is_own(frame.f_back):
-            if not is_secret(name := str(frame.f_locals["key"])):
+            if not is_credential(name := str(frame.f_locals["key"])):
                 variables_read.add(name)
         elif frame.f_back and not frame.f_back.f_code.co_filename.startswith(installed):
             on_return(frame)
