@@ -16,7 +16,9 @@ from gatecast_stages.quantization.options import Recovery
 
 CLOSE_ENOUGH_DB = 25
 CLOSE_ENOUGH_DIVERGENCE = 0.015
-"""Within these, a model is closer than a search aims for. Class scores go by the second alone."""
+"""Within these, a model is closer than a search aims for. Class scores go by the second."""
+_CLASS_SCORES_DB = 20
+"""Under this, scores are clipped or shrunk, however little they diverge."""
 _NOTICEABLE = 0.15
 """The share of all the added time that an op type must account for."""
 
@@ -25,7 +27,7 @@ def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
         evidence.goal == "accuracy"
-        or (output.divergence is None and output.sqnr_db < CLOSE_ENOUGH_DB)
+        or output.sqnr_db < (CLOSE_ENOUGH_DB if output.divergence is None else _CLASS_SCORES_DB)
         or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
         for output in (fidelity.outputs.values() if fidelity else ())
     )
