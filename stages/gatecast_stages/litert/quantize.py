@@ -13,6 +13,7 @@ from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Quantized, Recipe
+from gatecast_stages.litert import shared_outputs
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.integer_io import set_integer_io
 from gatecast_stages.litert.layers import make_room_for_bias
@@ -35,12 +36,14 @@ def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantiz
         if limits := recipe.ranges.get(model.name(index)):
             low, high = np.array(limits, np.float32).reshape(2, *(1,) * len(model.shape(index)))
             ranges[model.name(index)] = {"min": low, "max": high}
+    shared = shared_outputs.set_apart(model) if recipe.options.mode == "static" else []
     # The `Quantizer` front end would pack and parse the model twice more, and load it once.
     generator = params_generator.ParamsGenerator(model.model)
     parameters = generator.generate_quantization_parameters(_rules(model, recipe), ranges, False)
     packed = model_modifier.ModelModifier(model.model).modify_model(parameters, None, False)
     root = flatbuffer_utils.read_model_from_bytearray(bytes(packed))
     quantized = Flatbuffer(root, original.attachments)
+    shared_outputs.rejoin(quantized, shared)
     interface = set_integer_io(quantized, original, recipe.options.io)
     _restore_names(quantized, original)
     quantized.prune()
