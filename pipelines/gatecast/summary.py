@@ -12,11 +12,9 @@ COLUMNS = ("stage", "latency", "ratio", "size", "fidelity", "verdict")
 
 
 def cells(stage: StageResult) -> tuple[str, ...]:
-    latency = f"{stage.latency_ms:.3g} ms" if stage.latency_ms else ""
-    if stage.latency_ms and stage.latency_ms >= 1000:
-        latency = f"{stage.latency_ms / 1000:.3g} s"
+    latency = _duration(stage.latency_ms) if stage.latency_ms else ""
     if "ms_per_sample" in stage.facts:
-        latency = f"{stage.facts['ms_per_sample']:.3g} ms each"
+        latency = f"{_duration(stage.facts['ms_per_sample'])} each"
     ratio = f"{stage.ratio:.2f}" if stage.ratio else ""
     if stage.interval and not stage.facts.get("unchanged"):
         ratio += f" ({stage.interval[0]:.2f}-{stage.interval[1]:.2f})"
@@ -33,8 +31,7 @@ def remarks(build: BuildResult) -> list[str]:
         if stage.repairs:
             lines.append(f"{stage.id} has the repairs: {', '.join(stage.repairs)}")
     last = build.decisive
-    if data := last.fidelity.get("data"):
-        lines.append(f"Outputs were compared on {last.fidelity['samples']} samples of {data}.")
+    lines += _compared_on(last)
     if build.artifact:
         return [*lines, *build.advice, f"Published {build.url or build.artifact}"]
     lines += [build.message, *evidence(last), *build.advice]
@@ -52,8 +49,7 @@ def remarks(build: BuildResult) -> list[str]:
 
 def comparison_remarks(stage: StageResult) -> list[str]:
     lines = [f"warning: {warning}" for warning in stage.facts.get("warnings", ())]
-    if data := stage.fidelity.get("data"):
-        lines.append(f"Outputs were compared on {stage.fidelity['samples']} samples of {data}.")
+    lines += _compared_on(stage)
     if stage.cause:
         lines.append(f"{STATUS_OF[stage.verdict]}: {stage.cause}")
     return [*lines, *evidence(stage)]
@@ -113,6 +109,12 @@ def costs_table(stage: StageResult) -> list[Row]:
     return rows
 
 
+def _compared_on(stage: StageResult) -> list[str]:
+    if not (data := stage.fidelity.get("data")):
+        return []
+    return [f"Outputs were compared on {stage.fidelity['samples']} samples of {data}."]
+
+
 def _pair(pair: Pair, label: Callable[[Cost], str]) -> Row:
     sides = (
         (label(cost), f"{cost.ms:.3g}") if cost else ("", "") for cost in (pair.before, pair.after)
@@ -124,6 +126,10 @@ def _amount(value: float | None, unit: str) -> str:
     if value is None:
         return ""
     return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def _duration(ms: float) -> str:
+    return _amount(ms / 1000, "s") if ms >= 1000 else _amount(ms, "ms")
 
 
 def _size(size: int | None) -> str:
