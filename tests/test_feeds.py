@@ -1,9 +1,12 @@
 """What is said about data that the model does not explain."""
 
+import pytest
 from PIL import Image
 
-from tests.models import onnx_classifier
+from tests.models import OnnxBuilder, onnx_classifier
 from tests.project import passed
+
+PACKAGE = "gate: {latency: off}\nstages: [verify, package]"
 
 
 def test_pictures_with_no_stated_normalisation_give_a_warning(project):
@@ -13,3 +16,22 @@ def test_pictures_with_no_stated_normalisation_give_a_warning(project):
     (warning,) = passed(project.run(config, "gate.latency=off")).warnings
     assert "Set data.image" in warning
     assert not passed(project.run(config, "gate.latency=off", "data.image={}")).warnings
+
+
+@pytest.mark.parametrize("labelled", ["", ", evaluation: one.csv"])
+def test_a_class_file_of_the_wrong_length_is_bad_input(project, labelled):
+    onnx_classifier(project.folder / "tiny.onnx")
+    Image.new("RGB", (16, 16), "teal").save(project.folder / "one.png")
+    project.write("one.csv", "one.png,3")
+    project.write("names.txt", "\n".join("abcdefghi"))
+    result = project.run(f"model: tiny.onnx\ndata: {{classes: names.txt{labelled}}}\n{PACKAGE}")
+    assert result.exit_status == 2 and not list(project.out.rglob("latest"))
+    assert "model.yaml:2: 9 classes are named, but the model scores 10" in result.builds[0].message
+
+
+def test_classes_that_are_not_the_scores_give_a_package_with_a_warning(project):
+    net = OnnxBuilder(1, 3, 8, 8)
+    net.save(project.folder / "tiny.onnx", net.conv(net.input, 3, 2), 1, 2, 8, 8)
+    project.write("names.txt", "road\nsky")
+    build = passed(project.run(f"model: tiny.onnx\ndata: {{classes: names.txt}}\n{PACKAGE}"))
+    assert "it has no labels" in build.warnings[-1]

@@ -13,7 +13,7 @@ from gatecast_stages.errors import InputError, reading
 from gatecast_stages.options import Options
 from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.feed import Feed
-from gatecast_stages.samples.labels import class_indices
+from gatecast_stages.samples.labels import check_count, class_indices
 from gatecast_stages.samples.listing import Listing
 from gatecast_stages.samples.options import GeneratorOptions, ProcessOptions
 from gatecast_stages.stage import Stage
@@ -43,8 +43,14 @@ class Feeds:
     def class_names(self) -> tuple[str, ...]:
         if not self._data.classes:
             return self._traits.classes
-        count = class_count(self._source.signature.outputs[0])
-        return tuple(read_class_names(self._plan.project.path(self._data.classes), count))
+        project, scores = self._plan.project, self._source.signature.outputs[0]
+        count = class_count(scores)
+        # A detector's or an embedder's classes, and the two of a single score, are not counted.
+        counted = set(scores.shape[1:-1]) <= {1} and self._traits.classifier is not False
+        with project.at("data", "classes"):
+            names = read_class_names(project.path(self._data.classes), count)
+            check_count(names, count if counted and scores.shape[1:] else None)
+        return tuple(names)
 
     @cached_property
     def evaluation(self) -> Feed | None:
@@ -148,7 +154,8 @@ class Feeds:
             return {}
         scores = self._source.signature.outputs[0].shape[1:]
         count = scores[0] if len(scores) == 1 and isinstance(scores[0], int) else None
+        names, count = self.class_names, None if self._traits.classifier is False else count
         try:
-            return class_indices(sorted(labels), self.class_names, count, listing.by_folder)
+            return class_indices(sorted(labels), names, count, listing.by_folder)
         except InputError as error:
             raise self._plan.project.document.error(("data", "evaluation"), str(error)) from None

@@ -96,6 +96,7 @@ class _Run:
 
             package = Package(built, stepper, manifest, options)
             manifest, pack = package.described, package.write
+            result = result.model_copy(update={"warnings": (*result.warnings, *package.warnings)})
         try:
             if not self.workspace.store.holds(model.digest):
                 raise DamagedError(f"{model.path} has changed since it was measured")

@@ -41,6 +41,13 @@ class Package:
         archive = name if self.options.archive else None
         return {**self.manifest, "package": {"digest": digest_of(self._texts), "archive": archive}}
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if self._labels or self._task or not self.stepper.plan.project.config.data.classes:
+            return ()
+        scores = self.built.model.signature.outputs[0]
+        return (f"package: it has no labels, since data.classes does not fit the output {scores}",)
+
     def write(self, stored: Path) -> Path:
         """A new folder with the model's files and all the rest, but for the manifest."""
         folder = self.stepper.workspace.scratch / "packages" / self.built.result.target

@@ -13,11 +13,7 @@ def class_indices(
     """`classes` are the known names, and `count` is how many scores the model gives, if known."""
     known = _index(classes)
     if all(_plain(label) in known for label in labels):
-        if count and count > 1 and len(classes) != count:
-            raise InputError(
-                f"{len(classes)} classes are named, but the model scores {count}. "
-                "Name one for each score, a background class too, and remove any title"
-            )
+        check_count(classes, count)
         return {label: known[_plain(label)] for label in labels}
     if all(label.isdecimal() and len(label) < 10 for label in labels):
         if count and count > 1 and (largest := max(map(int, labels))) >= count:
@@ -34,6 +30,14 @@ def class_indices(
         + (f"{suggest(unknown, classes)} " if classes else "")
         + "To name the classes, add `classes: FILE` under `data`, with one name on each line"
     )
+
+
+def check_count(classes: Sequence[str], count: int | None) -> None:
+    if count and count > 1 and len(classes) != count:
+        raise InputError(
+            f"{len(classes)} classes are named, but the model scores {count}. "
+            "Name one for each score, a background class too, and remove any title"
+        )
 
 
 def _index(classes: Sequence[str]) -> dict[str, int]:
