@@ -11,9 +11,10 @@ import pytest
 from gatecast import digests
 from gatecast.digests import digest_of
 from gatecast.home import home
+from gatecast.monitor import Monitor
 from gatecast.toolchains import Toolchain
-from tests.models import onnx_classifier
-from tests.project import Project
+from tests.models import classifier_project, onnx_classifier
+from tests.project import Project, passed, stages
 
 STEP = """
     import os
@@ -158,7 +159,7 @@ RERUNS = {
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
 def test_each_change_in_any_order_reruns_what_depends_on_it(tmp_path, monkeypatch, seed):
     site = Site(tmp_path, monkeypatch)
-    for change in (change for change, stages in RERUNS.items() if stages):
+    for change in (change for change, reruns in RERUNS.items() if reruns):
         if change not in (Site.file_that_was_missing, Site.variable):
             change(site, 0)
     assert site.rerun() == CHAIN
@@ -183,3 +184,18 @@ def test_a_stages_code_digest_follows_its_imports(tmp_path, monkeypatch):
     assert digest() == first
     package.write("used.py", "A = 2")
     assert digest() != first
+
+
+def test_what_was_made_from_data_that_changed_during_the_run_is_not_reused(project):
+    class Editing(Monitor):
+        def perform(self, name, work):
+            value = work()
+            if name.endswith("verify gate"):  # The samples have been hashed by now.
+                project.samples("samples.npy", 24, 3, 16, 16, seed=1)
+            return value
+
+    config = f"{classifier_project(project, 'onnx')}gate: {{latency: off}}\n"
+    passed(project.run(f"{config}stages: [verify, calibrate]", monitor=Editing()))
+    project.samples("samples.npy", 24, 3, 16, 16)
+    assert not stages(passed(project.run()))["calibrate"].cached
+    assert stages(passed(project.run()))["calibrate"].cached

@@ -1,5 +1,6 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
+import os
 from functools import cached_property
 
 from gatecast.digests import digest_files, digest_of
@@ -93,8 +94,11 @@ class Feeds:
             return self._stored(feed, record, {str(name) for name in names}, listing)
         labels = [row.label for row in listing.rows if labelled and row.label is not None]
         files = listing.rows[:1] if listing.kind == "text" else listing.rows
-        with reading(path := self._plan.project.path(written)):
-            contents = digest_files([row.path for row in files])
+        path, paths = self._plan.project.path(written), [row.path for row in files]
+        folders = set(map(os.path.dirname, paths)) if listing.by_folder else ()
+        self._workspace.watch([str(path), *paths, *folders])
+        with reading(path):
+            contents = digest_files(paths)
         feed = Feed(
             inputs=inputs,
             path=path,

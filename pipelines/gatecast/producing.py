@@ -80,7 +80,7 @@ def produce(
         record = _run(workspace, work, log, later)
     # A file that was saved while the stage ran may or may not be what the stage saw.
     if key == _key(workspace, work) and not _edited_since(started, workspace.folder, record):
-        workspace.store.write("stages", key, record)
+        workspace.remember("stages", key, record)
     return Produced(record, _model(workspace, work, record), cached=False)
 
 
@@ -118,10 +118,14 @@ def _digest_read(path: Path) -> str:
     return digest_path(path)
 
 
-def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
-    """Of the project's own files. Others, such as a hub's, are often fetched by the stage."""
+def own_reads(folder: Path, record: StageRecord) -> list[Path]:
+    """The project's own files. Others, such as a hub's, are often fetched by the stage."""
     own = (folder / name for name in record.reads if not name.startswith(("/", "../")))
-    return any(path.is_file() and path.stat().st_ctime_ns > time_ns for path in own)
+    return [path for path in own if path.is_file()]
+
+
+def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
+    return any(path.stat().st_ctime_ns > time_ns for path in own_reads(folder, record))
 
 
 def _still_holds(workspace: Workspace, record: StageRecord) -> bool:

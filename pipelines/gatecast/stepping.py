@@ -43,6 +43,8 @@ class Stepper:
         work = partial(produce, workspace, Work(load), log_of(workspace, load), early)
         produced = workspace.monitor.perform(load.id, work)
         assert produced.model
+        if produced.model.format == "pytorch":  # Each process builds the module from its code.
+            workspace.watch(map(str, producing.own_reads(workspace.folder, produced.record)))
         signature = produced.record.product.signature or produced.model.signature
         self.source = produced.model.model_copy(update={"signature": signature})
         self.traits = produced.record.product.traits or Traits()

@@ -1,11 +1,15 @@
 """What one run works in: the store, the workers, its logs and its scratch folder."""
 
 import os
+import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel
 
 from gatecast import activity, cleaning
 from gatecast.home import home
@@ -38,6 +42,7 @@ class Workspace:
         self.workers = Workers(folder, self.logs, monitor)
         self.toolchains: dict[str, Toolchain] = {}
         """A config puts its own variants here."""
+        self._watched: list[tuple[int, list[str]]] = []
 
     def __enter__(self) -> Self:
         cleaning.after_killed_runs()
@@ -56,6 +61,19 @@ class Workspace:
         folder = self.store.root / "scratch" / self.id
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """For what is hashed once, now, and read again by later stages and gates."""
+        self._watched.append((time.time_ns(), list(paths)))
+
+    def remember(self, shelf: str, key: str, record: BaseModel) -> None:
+        """Store a record, unless it may have been made from other files than its key says."""
+        try:
+            edited = any(os.stat(p).st_ctime_ns > at for at, paths in self._watched for p in paths)
+        except OSError:
+            edited = True
+        if not edited:
+            self.store.write(shelf, key, record)
 
     def toolchain(self, name: str) -> Toolchain:
         return self.toolchains.setdefault(name, Toolchain(name))

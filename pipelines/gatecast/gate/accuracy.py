@@ -64,5 +64,5 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
                 "lossy": comparison.budget.lossy,
             }
             reply = child.call(LAYER_ERRORS, settings.time_limit, clean_db=clean_db, **arguments)
-        workspace.store.write("layer-errors", key, stored := Diagnosis(layer_errors=reply))
+        workspace.remember("layer-errors", key, stored := Diagnosis(layer_errors=reply))
     return stored.layer_errors

@@ -55,7 +55,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
             return GateReport(failures={"runs": reason}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if report.decision != "inconclusive":
-        workspace.store.write(shelf, key, report)
+        workspace.remember(shelf, key, report)
     return report, False
 
 
