@@ -1,8 +1,11 @@
 """What is said about data that the model does not explain."""
 
+import sys
+
 import pytest
 from PIL import Image
 
+from gatecast import InputError
 from tests.models import OnnxBuilder, onnx_classifier
 from tests.project import passed
 
@@ -35,3 +38,20 @@ def test_classes_that_are_not_the_scores_give_a_package_with_a_warning(project):
     project.write("names.txt", "road\nsky")
     build = passed(project.run(f"model: tiny.onnx\ndata: {{classes: names.txt}}\n{PACKAGE}"))
     assert "it has no labels" in build.warnings[-1]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file systems take only UTF-8")
+def test_a_name_that_is_not_utf8_is_shown_and_is_bad_input(project):
+    onnx_classifier(project.folder / "tiny.onnx")
+    project.write("photos/caf\udce9/one.png", "no picture")
+    project.write("names.json", '["caf\\udce9"]')
+    for data, words in {
+        "calibration: photos": "caf\\\\udce9/one.png is not a readable picture",
+        "evaluation: photos": "is not UTF-8",
+        "classes: names.json": "is not UTF-8",
+    }.items():
+        result = project.run(f"model: tiny.onnx\ndata: {{{data}}}\n{PACKAGE}")
+        assert result.exit_status == 2 and words in result.model_dump_json()
+    project.out = project.folder / "caf\udce9"
+    with pytest.raises(InputError, match="is not UTF-8"):
+        project.run()

@@ -19,7 +19,7 @@ from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.stepping import Stepper, log_of
 from gatecast.volumes import Volume, volume_at
 from gatecast.workspace import Workspace, open_workspace
-from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.errors import GatecastError, InputError, check_utf8
 from gatecast_stages.packaging.options import PackageOptions
 
 
@@ -27,6 +27,7 @@ def run_plan(
     plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool, nightly: bool = False
 ) -> Result:
     config, output = plan.project.config, volume_at(out)
+    check_utf8("the output folder", output.address(""))
     if folder := output.path(config.name):
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         if not nearest.is_dir():

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 class GatecastError(Exception):
     """A failure whose message is written for the user."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class InputError(GatecastError):
     """The config, a model file or the data is wrong, and the user can fix it."""
@@ -33,6 +36,16 @@ def reading(path: object) -> Iterator[None]:
     except OSError as error:
         reason = error.strerror or error
         raise InputError(f"{error.filename or path} cannot be read: {reason}") from None
+
+
+def printable(text: str) -> str:
+    """Python holds a name's bytes that are not UTF-8 as surrogates, which JSON cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def check_utf8(what: str, name: object) -> None:
+    if printable(str(name)) != str(name):
+        raise InputError(f'{what} "{name}" has a name that is not UTF-8. Rename it')
 
 
 def untrusted(name: str, finding: str) -> InputError:

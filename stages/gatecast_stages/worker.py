@@ -21,7 +21,7 @@ from pydantic import validate_call
 
 from gatecast_stages.catalog import resolve
 from gatecast_stages.channel import Channel
-from gatecast_stages.errors import GatecastError
+from gatecast_stages.errors import GatecastError, printable
 
 MAX_MESSAGE = 400
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -149,7 +149,7 @@ def _summary(error: BaseException) -> str:
         return str(error)
     while error.__cause__:
         error = error.__cause__
-    text = " ".join(str(error).split())
+    text = " ".join(printable(str(error)).split())
     if text[MAX_MESSAGE:]:  # Between words, since half a token could no longer be recognised.
         text = text[:MAX_MESSAGE].rpartition(" ")[0] + " ..."
     return f"{type(error).__name__}: {text or 'no reason given'}"

@@ -2,7 +2,7 @@
 
 from gatecast.config.project import Project, missing
 from gatecast.planning.sources import check_function
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, check_utf8
 from gatecast_stages.samples.listing import Listing, list_data
 from gatecast_stages.samples.text import read_text
 
@@ -17,6 +17,7 @@ def listing_for(project: Project, role: str) -> Listing | None:
         check_function(project, written.removeprefix(GENERATOR).strip(), ("data", role))
         return Listing("generator", [])
     with project.at("data", role):
+        check_utf8("the data", written)
         return list_data(project.path(written), labels=role == "evaluation")
 
 

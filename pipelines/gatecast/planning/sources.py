@@ -8,7 +8,7 @@ from gatecast.config.project import Project, missing
 from gatecast.planning.steps import Step
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.catalog import declared
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.errors import InputError, check_utf8, suggest
 from gatecast_stages.limits import check_inputs
 from gatecast_stages.source_options import LoadOptions, SourceKeys
 from gatecast_stages.stage import Source
@@ -23,8 +23,7 @@ _ARCHITECTURES = {"timm": "NAME", "torchvision": "NAME", "hf": "REPO", "python":
 def load_step(project: Project) -> Step:
     config = project.config
     written = config.model
-    if re.search("[\ud800-\udfff]", str(project.folder)):  # How Python holds such bytes.
-        raise InputError(f"{project.folder!a} has a name that is not UTF-8. Rename it")
+    check_utf8("the folder", project.folder)
     sources = declared(Source)
     source = next((s for s in sources if s.prefix and written.startswith(s.prefix)), None)
     is_path = not source

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, check_utf8
 from gatecast_stages.samples.tables import DELIMITERS, cell_at, column, delimited
 from gatecast_stages.samples.text import numbered_lines, read_text
 
@@ -132,6 +132,7 @@ def _from_json(path: Path, text: str) -> list[str]:
         synonyms = name if isinstance(name, list) else [name]
         if re.fullmatch(r"\d{1,9}", str(index)) and all(isinstance(s, str) for s in synonyms):
             pairs.append((int(index), " ".join(", ".join(synonyms).split())))
+            check_utf8(f"{path}: the class", pairs[-1][1])
     if not pairs or len(pairs) < len(value):
         raise InputError(f'{path} must hold names, as ["cat", "dog"] or {{"0": "cat", "1": "dog"}}')
     return _in_order(path, pairs)

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.errors import InputError, check_utf8, suggest
 
 
 def class_indices(
     labels: Collection[str], classes: Sequence[str], count: int | None, by_folder: bool
 ) -> dict[str, int]:
     """`classes` are the known names, and `count` is how many scores the model gives, if known."""
+    for label in labels:
+        check_utf8("the class", label)
     known = _index(classes)
     if all(_plain(label) in known for label in labels):
         check_count(classes, count)
