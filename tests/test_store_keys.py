@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import RootModel
 
-from gatecast import producing
+from gatecast import digests, producing
 from gatecast.config.gate_settings import GateSettings
 from gatecast.digests import digest_path
 from gatecast.home import home
@@ -80,3 +80,17 @@ def test_a_record_with_any_byte_changed_or_under_another_key_is_missing(content,
     stored[place % len(stored)] ^= bits
     path.write_bytes(stored)
     assert [store.read("shelf", name, RootModel[dict]) for name in ("key", "other")] == [None, None]
+
+
+def test_an_export_depends_on_the_code_that_builds_its_model_again(monkeypatch):
+    def keys():
+        steps = (Step("a", stage, stage.options(), GateSettings()) for stage in stages)
+        return [producing._key(Workspace(home(), Monitor()), producing.Work(s)) for s in steps]
+
+    def edited(name):
+        return ("edited", []) if name.endswith("origins.hf") else read(name)
+
+    stages = [next(s for s in all_stages() if s.kind == kind) for kind in ("export", "optimize")]
+    before, read = keys(), digests._read_module
+    monkeypatch.setattr(digests, "_read_module", edited)
+    assert [old == new for old, new in zip(before, keys(), strict=True)] == [False, True]

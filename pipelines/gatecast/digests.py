@@ -15,7 +15,8 @@ from pydantic import TypeAdapter
 
 from gatecast import atomic
 from gatecast.home import home
-from gatecast_stages.catalog import package_roots
+from gatecast_stages.catalog import declared, package_roots
+from gatecast_stages.stage import Source
 
 _OWN_ROOT = str(Path(__file__).parents[1])
 _NAMES = TypeAdapter(list[str])
@@ -64,6 +65,12 @@ def digest_code(names: Iterable[str]) -> str:
             found[name], imports = module
             pending += imports
     return digest_of(found)
+
+
+def builders_of(format: str) -> list[str]:
+    """A stored PyTorch model names its source's code, which builds it again for each reader."""
+    sources = declared(Source) if format == "pytorch" else ()
+    return [source.stage.run for source in sources if source.format == format]
 
 
 def _digest_file(path: str | Path) -> str:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast import machine
-from gatecast.digests import digest_code, digest_of, digest_path, files_in
+from gatecast.digests import builders_of, digest_code, digest_of, digest_path, files_in
 from gatecast.importing import ready_worker
+from gatecast.planning.drafts import reads_source
 from gatecast.planning.steps import Step
 from gatecast.toolchains import Toolchain
 from gatecast.workers import Child
@@ -90,6 +91,7 @@ def _key(workspace: Workspace, work: Work) -> str:
         model = _source_at(Path(options.model), workspace) if options.is_path else options.model
         options = options.model_copy(update={"model": model, "refresh": False})
     readers = [format_named(stage.gives).describe] if stage.gives else []
+    readers += builders_of("pytorch" if reads_source(stage) else stage.takes)
     return digest_of(
         stage.run,
         options.model_dump_json(),

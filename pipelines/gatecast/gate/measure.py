@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gatecast import machine
-from gatecast.digests import digest_code, digest_of
+from gatecast.digests import builders_of, digest_code, digest_of
 from gatecast.gate import signature
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.judging import judge
@@ -35,7 +35,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         comparison.feed.identity,
         comparison.evaluation,
         comparison.inspect,
-        digest_code([__name__]),
+        digest_code([__name__, *builders_of(baseline.model.format)]),
     )
     shelf = f"measurements/{machine.fingerprint()}"
     # Which device is attached cannot be known without asking it.
