@@ -83,9 +83,6 @@ class Flatbuffer:
         model.buffers = [copy.copy(buffer) for buffer in self.model.buffers]
         return type(self)(model, self.attachments)
 
-    def to_bytes(self) -> bytes:
-        return bytes(self._packed())
-
     def write(self, path: Path) -> None:
         path.write_bytes(self._packed())
         if self.attachments:
