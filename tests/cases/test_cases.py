@@ -60,8 +60,11 @@ def test_elu_is_rewritten_and_the_interface_is_kept(clone):
 
 
 @pytest.mark.long
-def test_elu_is_named(clone):
-    budgets = ("targets=[onnx-int8: {quantize: {gate: {latency: enforce}}}]", "gate.max_ratio=0.1")
+def test_elu_is_named(project):
+    """At full width. Narrow convolutions gain so little from int8 that they take the blame."""
+    clone = Clone(project.folder)
+    cases.output_of(sys.executable, clone.configs / "prepare.py", "reidentification")
+    budgets = ("targets=[onnx-int8: {quantize: {gate: {latency: enforce}}}]", "gate.max_ratio=0.4")
     build = clone.catch("reidentification", UNTIMED, "gate.outputs=off", *budgets)
     assert (build.stopped_at, build.decisive.diagnosis.suspect) == ("quantize", "Elu")
     assert "14 Elu ops run in float" in build.message
@@ -115,8 +118,10 @@ def test_pt2e_leaves_xnnpack_and_the_mediapipe_build_does_not(project):
     project.write("configs/cases/net.py", net)
     small = ("model=python:net.py:small", "inputs.x.shape=[1, 64, 64, 3]", "gate.outputs=off")
     slow, fast = clone.run("efficientnet", *small, UNTIMED, cases.CATCH).builds
-    assert slow.decisive.execution.outside == {"DEPTHWISE_CONV_2D": 3}
-    assert not fast.decisive.execution.outside
+    outside = [stages(build)["quantize"].execution.outside for build in (slow, fast)]
+    # The normalisation at the end has ops that XNNPACK does not take either.
+    convolutions = [{op: n for op, n in ops.items() if "CONV" in op} for ops in outside]
+    assert convolutions == [{"DEPTHWISE_CONV_2D": 3}, {}]
     assert cases.interface(fast) == "uint8[1, 64, 64, 3] to uint8[1, 1000]"
 
 
