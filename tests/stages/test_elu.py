@@ -34,17 +34,30 @@ def test_the_pool_goes_first_where_that_is_exact_and_saves_work(tmp_path, alpha,
     np.testing.assert_allclose(infer(path, x)[0], infer(source, x)[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("gain", [1, 200])
-def test_an_elu_between_integers_needs_only_an_exp_in_float(project, gain):
-    """At the larger gain, the Exp overflows."""
+def elu_between_convolutions(project, gain):
+    """The op types of the int8 model, and its relative error."""
     net = OnnxBuilder(1, 4, 8, 8)
     x = net.op("Elu", net.op("Conv", net.input, gain * net.normal(8, 4, 1, 1)))
-    source = net.save(project.folder / "a.onnx", net.conv(x, 8, 8), 1, 8, 8, 8)
+    source = net.save(
+        project.folder / "a.onnx", net.op("Conv", x, net.normal(8, 8, 1, 1)), 1, 8, 8, 8
+    )
     project.samples("samples.npy", 24, 4, 8, 8)
     config = "model: a.onnx\ndata: {calibration: samples.npy}\ntargets: [onnx-int8]\n"
     build = passed(project.run(config + "gate: {latency: off, repairs: [vectorise-elu]}"))
     ops = {node.op_type for node in onnx.load(build.artifact).graph.node}
-    assert ops & {"Exp", "Min", "Max", "Sub"} == {"Exp"}
     x = np.load(project.folder / "samples.npy")[:1]
     expected = infer(source, x)[0]
-    assert np.linalg.norm(infer(build.artifact, x)[0] - expected) < 0.06 * np.linalg.norm(expected)
+    return ops, np.linalg.norm(infer(build.artifact, x)[0] - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("gain", [1, 200])
+def test_an_elu_between_integers_needs_only_an_exp_in_float(project, gain):
+    """At the larger gain, the Exp overflows."""
+    ops, error = elu_between_convolutions(project, gain)
+    assert ops & {"Exp", "Min", "Max", "Sub"} == {"Exp"}
+    assert error < 0.06
+
+
+def test_faint_values_keep_their_precision(project):
+    """The short form would round all that is below zero to steps of 1/255."""
+    assert elu_between_convolutions(project, 0.002)[1] < 0.06

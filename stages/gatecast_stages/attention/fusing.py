@@ -72,7 +72,7 @@ def _fuse_one(graph: ir.Graph, softmax: ir.Node) -> None:
     merged = _only_reader(back.outputs[0], "Reshape")
     result = merged.outputs[0]
     _require(weighted.inputs[0] is weights and value.scale == 1)
-    _require(query.count == key.count == value.count and _rank(result) == 3)
+    _require(query.count == key.count == value.count and rank_of(result) == 3)
     _require(tuple(back.attributes.get_ints("perm", ())) == _HEADS_FIRST)
     _require(query.tokens.dtype == ir.DataType.FLOAT and not result.is_graph_output())
     _require(_same_rows(query.tokens, result))
@@ -133,7 +133,7 @@ def _heads(value: ir.Value, wanted: tuple[int, ...]) -> Heads:
         scale *= factor
     split = _made_by(value, "Reshape")
     tokens, factor = _unscaled(input_of(split, 0))
-    _require(tuple(order) == wanted and _rank(tokens) == 3 and _same_rows(tokens, value))
+    _require(tuple(order) == wanted and rank_of(tokens) == 3 and _same_rows(tokens, value))
     width, (count, size) = (tokens.shape or [0])[-1], _last_two(input_of(split, 1))
     _require(isinstance(width, int) and max(count, size) > 0)
     assert isinstance(width, int)
@@ -173,8 +173,8 @@ def _same_rows(one: ir.Value, other: ir.Value) -> bool:
     return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
-def _rank(value: ir.Value) -> int | None:
-    return None if value.shape is None else value.shape.rank()
+def rank_of(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else value.shape.rank()
 
 
 def input_of(node: ir.Node, index: int) -> ir.Value:

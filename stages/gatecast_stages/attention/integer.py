@@ -64,6 +64,8 @@ def quantize_attention(model: ir.Model, recipe: Recipe) -> None:
 def _suits(node: ir.Node) -> bool:
     if node.op_type != "MultiHeadAttention" or (len(node.inputs), len(node.outputs)) != (3, 1):
         return False
+    if input_of(node, 0).dtype != ir.DataType.FLOAT:
+        return False
     shapes = [list(input_of(node, index).shape or ()) for index in range(3)]
     fixed = all(len(s) == 3 and all(isinstance(size, int) for size in s[1:]) for s in shapes)
     plain = node.attributes.keys() == {"num_heads", "scale"} and node.attributes.get_float("scale")

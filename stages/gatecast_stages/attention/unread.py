@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.attention.fusing import rank_of
 from gatecast_stages.onnx.model import add_constant, constant_of, read_for_editing, write
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
@@ -28,7 +29,7 @@ def drop(model: ir.Model) -> int:
     count = 0
     for gather in [node for node in model.graph if node.op_type == "Gather"]:
         data, index = gather.inputs[0], constant_of(gather.inputs[1])
-        on_tokens = _rank(data) == 3 and gather.attributes.get_int("axis", 0) in (1, -2)
+        on_tokens = rank_of(data) == 3 and gather.attributes.get_int("axis", 0) in (1, -2)
         if not on_tokens or index is None or index.size != 1 or index.numpy().item() not in _ENDS:
             continue
         region = _serving_only(model.graph, gather)
@@ -46,8 +47,8 @@ def _serving_only(graph: ir.Graph, gather: ir.Node) -> dict[ir.Node, tuple[int, 
         result, places = node.outputs[0], _by_token(node)
         uses = [(use.node, use.idx) for use in result.uses()]
         inside = uses and all(index in region.get(reader, ()) for reader, index in uses)
-        alone = len(node.outputs) == 1 and not result.is_graph_output() and _rank(result) == 3
-        if places and inside and alone and all(_rank(node.inputs[i]) is not None for i in places):
+        alone = len(node.outputs) == 1 and not result.is_graph_output() and rank_of(result) == 3
+        if places and inside and alone and all(rank_of(node.inputs[i]) is not None for i in places):
             region[node] = places
     del region[gather]
     return region
@@ -59,7 +60,7 @@ def _by_token(node: ir.Node) -> tuple[int, ...]:
         return given
     if node.op_type == "LayerNormalization" and node.attributes.get_int("axis", -1) in (-1, 2):
         return given
-    if node.op_type == "MatMul" and _rank(node.inputs[1]) == 2:
+    if node.op_type == "MatMul" and rank_of(node.inputs[1]) == 2:
         return (0,)
     plain = set(given) <= {0, 1, 2, 5} and not node.attributes.get_int("unidirectional", 0)
     if node.op_type == "MultiHeadAttention" and plain:  # The query, and the rows of the mask.
@@ -72,14 +73,10 @@ def _narrow(model: ir.Model, region: dict[ir.Node, tuple[int, ...]], token: int)
     for node, places in region.items():
         for place in places:
             value = node.inputs[place]
-            if value and value.producer() not in region and (_rank(value) or 0) > 1:
+            if value and value.producer() not in region and (rank_of(value) or 0) > 1:
                 taken = ir.node("Gather", [value, index], {"axis": -2})
                 model.graph.insert_before(node, taken)
                 node.replace_input_with(place, taken.outputs[0])
     for node in region:
         batch, _, width = list(node.outputs[0].shape or ())
         node.outputs[0].shape = ir.Shape([batch, 1, width])
-
-
-def _rank(value: ir.Value | None) -> int | None:
-    return None if value is None or value.shape is None else value.shape.rank()

@@ -18,7 +18,10 @@ def shorten_elus(model: ir.Model, float_ops: frozenset[str]) -> None:
     for node in [n for n in model.graph if n.op_type == "Max" and n.name not in float_ops]:
         source = _made_by(node.inputs[0], "DequantizeLinear")
         rounding = only_reader(node.outputs[0], ["QuantizeLinear"])
-        if source and rounding and _is_uint8(source) and _is_uint8(rounding) and _is_elu(node):
+        if not (source and rounding and _is_uint8(source) and _is_uint8(rounding)):
+            continue
+        # The exponential is rounded to 1/255, which must be no coarser than the result is.
+        if _is_elu(node) and _number(rounding.inputs[1]) >= 1 / _TOP:
             _shorten(model, node, source)
 
 
