@@ -53,12 +53,14 @@ def _slower_types(evidence: Evidence) -> list[str]:
     if not (report and report.diagnosis and evidence.failed("latency")):
         return []
     least = _NOTICEABLE * sum(max(pair.added_ms, 0) for pair in report.diagnosis.op_types)
-    slower = {
-        family(pair.before.type)
-        for pair in report.diagnosis.op_types
-        if pair.before and pair.after and pair.added_ms > least
-    }
-    return [type for type in evidence.model.ops if family(type) in slower]
+    slower = list[str]()
+    for pair in report.diagnosis.op_types:
+        if pair.before and pair.after and pair.added_ms > 0:
+            types = [t for t in evidence.model.ops if family(t) == family(pair.before.type)]
+            # One type that has left the delegate is no reason to give up its whole family.
+            refused = [type for type in types if type in evidence.outside_delegate]
+            slower += refused or (types if pair.added_ms > least else ())
+    return list(dict.fromkeys(slower))
 
 
 def _excluding(*patterns: str) -> Change:
