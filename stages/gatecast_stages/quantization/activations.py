@@ -9,6 +9,8 @@ _ENOUGH_SAMPLES = 8
 """Among fewer, the largest sample cannot be told to be an outlier."""
 _BOUNDED = 2
 """An input whose whole range is within this factor of its usual one gives up one bit at most."""
+_NEVER_FIRED = (0.0, 1.0)
+"""For a tensor that was always zero. Kernels refuse a step that is vanishingly small."""
 
 
 def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -> dict[str, Range]:
@@ -25,7 +27,8 @@ def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -
     def stays_whole(name: str) -> bool:
         return name in peaks_matter or (options.ranges == "mean" and gains_little(name))
 
-    return {name: (whole if stays_whole(name) else ranges)[name] for name in ranges}
+    chosen = {name: (whole if stays_whole(name) else ranges)[name] for name in ranges}
+    return {name: limits if _span(limits) else _NEVER_FIRED for name, limits in chosen.items()}
 
 
 def _inputs_as_given(graph: Graph) -> set[str]:

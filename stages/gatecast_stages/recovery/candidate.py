@@ -81,6 +81,8 @@ class Maker:
         for name, op in graph.producers.items():
             if name not in network.channels or name not in ranges or name in as_calibrated:
                 continue
+            if network.channels[name].extent == (0, 0):
+                continue
             if op.kind in ("pad", "reshape", "transpose"):
                 if not _pads_past_its_input(network, op):
                     ranges[name] = ranges.get(op.inputs[0], ranges[name])

@@ -29,7 +29,8 @@ def best_scaling(network: Network, group: Group) -> Scaling:
     """Even activations make a dense reader's weights uneven, so go only as far as pays."""
     rounded = [name for name in group.tensors if is_rounded(network.graph, name)]
     plain = np.ones_like(network.channels[group.tensors[0]].mean)
-    candidates = [plain, *_candidates(network, rounded)]
+    alive = [name for name in rounded if network.channels[name].extent != (0, 0)]
+    candidates = [plain, *_candidates(network, alive)]
     dense = [op for op in group.readers if op.kind != "depthwise"]
     peaks = {op: np.abs(network.layers[op.name].weights).max(axis=2) for op in dense}
     noises = [_noise(network, rounded, peaks, scales) for scales in candidates]

@@ -190,3 +190,16 @@ def test_a_kernels_rounding_errors_cancel_and_the_scale_stays(seed, taps, levels
     np.testing.assert_allclose(np.abs(steps).max(axis=(1, 2)), levels, atol=1e-3)
     assert np.abs(errors).max() < 1
     assert np.abs(errors.sum(axis=2)).max() < 0.501
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_a_layer_that_never_fires_leaves_a_model_that_runs(project, format):
+    path = network(project.folder, format, ["conv", "relu", "conv", "residual"])
+    editor = editor_of(path, format)
+    dead = [op for op in editor.graph.ops if editor.layer(op)][1]
+    layer = editor.layer(dead)
+    editor.edit({dead.name: Layer(layer.weights / 1000, layer.bias - 1)}, [], path)
+    project.samples("samples.npy", 12, *SHAPES[format])
+    start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
+    for options in ("{}", "{remedies: {}}"):
+        passed(project.run(f"{start}targets: [{format}-int8: {options}]"))
