@@ -9,19 +9,16 @@ WORK keeps the float models and the peers'. The store keeps gatecast's, unless -
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from uv import find_uv_bin
 
 import gatecast
-from gatecast import machine, telemetry
+from benchmarks.olive_peer import Olive
+from gatecast import machine
 from gatecast.digests import digest_path
 from gatecast_stages.artifact import ImageSteps, Signature
 from gatecast_stages.catalog import format_named, resolve
@@ -45,7 +42,6 @@ HELD_OUT = (
     "convnext_atto.d2_in1k",
 )
 TARGETS = ("onnx-int8", "litert-int8", "litert-dynamic")
-OLIVE = ("olive-ai==0.13.*", "onnxruntime==1.32.*", "torch==2.14.1", "requests", "pydantic<2.12")
 ROUNDS = 15
 
 
@@ -131,21 +127,10 @@ class Subject:
         return float(kept.read_text())
 
     def olive(self, source, target, destination):
-        environment = self.folder.parent / "olive"
-        python = environment / "bin" / "python"
-        if not python.exists():
-            uv = [find_uv_bin(), "--quiet"]
-            subprocess.run([*uv, "venv", "--python", sys.executable, environment], check=True)
-            packages = [*OLIVE, "opentelemetry-sdk==1.39.1", "--compile-bytecode"]
-            subprocess.run([*uv, "pip", "install", "--python", python, *packages], check=True)
         samples, output = self.folder / "calibration.npy", self.folder / "olive"
         np.save(samples, [entry.load()[0][0] for entry in self.calibration])
-        script = Path(__file__).with_name("olive_static.py")
-        # Without CI, Olive sends a heartbeat before it reads its own opt-out.
-        quiet = {**os.environ, **telemetry.OFF, "CI": "1", "OLIVE_DISABLE_TELEMETRY": "1"}
-        command = [python, "-P", script, source.resolve(), samples, self.input_name, output]
-        subprocess.run(command, env=quiet, check=True, stdout=subprocess.DEVNULL)
-        (output / "model.onnx").rename(destination)
+        peer = Olive(self.folder.parent)
+        peer.quantize(source.resolve(), samples, self.input_name, output).rename(destination)
         samples.unlink()
 
     def ai_edge_quantizer(self, source, target, destination):

@@ -116,7 +116,7 @@ def test_planning_imports_no_framework(project):
     project.write("s.npy", "")
     project.write("c.yaml", f"model: timm:x\ndata: {{calibration: s.npy}}\ntargets: [{targets}]")
     script = (
-        "import sys; from gatecast.cli import app; from gatecast import runs\n"
+        "import sys; from gatecast.commands.root import app; from gatecast import runs\n"
         "app(['check', 'c.yaml'], standalone_mode=False); print(*sys.modules)"
     )
     done = subprocess.run(

@@ -1,5 +1,8 @@
 """QuantizeLinear and DequantizeLinear as fake-quant ops, from which LiteRT takes the ranges."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -26,13 +29,27 @@ def _quantize(call: Call) -> Tensor:
     grid = _grid(call, "uint8")
     if not grid or grid[0].size > 1 or grid[1].itemsize > 1:
         return None
-    scale, zero = (part.reshape(()) for part in grid)
-    codes = np.iinfo(zero.dtype)
-    low, high = ((code - int(zero)) * float(scale) for code in (codes.min, codes.max))
-    x = tf.quantization.fake_quant_with_min_max_vars(call.x, low, high)
+    return _codes(call, call.x, grid[0].item(), grid[1].item(), grid[1].dtype)
+
+
+def padded_codes(call: Call, translate: Callable[[Call], list[Tensor]]) -> list[Tensor]:
+    """Padding codes with their zero point is padding their values with zero. Empty otherwise."""
+    known = call.dequantized.get(call.x.ref()) if call.op == "Pad" else None
+    if not known or call.constant(2) != known[2]:
+        return []
+    values, scale, zero = known
+    (padded,) = translate(
+        call.changed([values, call.inputs[1], tf.constant(0.0), *call.inputs[3:]])
+    )
+    return [_codes(call, padded, scale, zero, np.dtype(call.x.dtype.name))]
+
+
+def _codes(call: Call, values: Tensor, scale: float, zero: int, dtype: np.dtype[Any]) -> Tensor:
+    low, high = ((code - zero) * scale for code in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    x = tf.quantization.fake_quant_with_min_max_vars(values, low, high)
     # The codes themselves are pruned, unless something other than DequantizeLinear reads them.
-    quantized = tf.cast(tf.round(x / scale) + float(zero), zero.dtype)
-    call.dequantized[quantized.ref()] = (x, float(scale), int(zero))
+    quantized = tf.cast(tf.round(x / scale) + float(zero), dtype)
+    call.dequantized[quantized.ref()] = (x, scale, zero)
     return quantized
 
 

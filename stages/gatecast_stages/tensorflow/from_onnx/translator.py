@@ -66,11 +66,10 @@ class Translator:
             self._layouts,
             self._dequantized,
         )
-        translate = partial(self._translate, node, tensors)
+        translate = partial(self._in_best_layout, node, tensors)
         try:
             with tf.name_scope(node.name):
-                carrying = self._options.channels_last and not node.domain
-                outputs = (carrying and channels_last.carried(call, translate)) or translate(call)
+                outputs = quantized.padded_codes(call, translate) or translate(call)
         except GatecastError:
             raise
         except Exception as error:
@@ -84,6 +83,11 @@ class Translator:
                 with suppress(ValueError):  # A file's shapes can be stale.
                     output.set_shape(self._shapes[name])
         return outputs
+
+    def _in_best_layout(self, node: Any, tensors: dict[str, Tensor], call: Call) -> list[Tensor]:
+        translate = partial(self._translate, node, tensors)
+        carrying = self._options.channels_last and not node.domain
+        return (carrying and channels_last.carried(call, translate)) or translate(call)
 
     def _translate(self, node: Any, tensors: dict[str, Tensor], call: Call) -> list[Tensor]:
         rule = None if node.domain else self._rules.get(call.op)
