@@ -1,5 +1,6 @@
 """The slow kernels are several times slower than the budgets here, and the repaired ones faster."""
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
@@ -67,3 +68,20 @@ def test_caught_without_the_repair_and_cured_with_it(project, network, mode, rep
     pinned = passed(project.run(None, f"gate.repairs=[{', '.join(quantize.repairs)}]"))
     assert not stages(pinned)["quantize"].attempts
     assert pinned.artifact.read_bytes() == searched
+
+
+def test_a_lone_batch_normalisation_becomes_one_layer(project):
+    net = LiteRtBuilder(1, 8, 8, 3)
+    loud = np.geomspace(1, 3000, 16, dtype=np.float32)
+    x = net.op("SUB", net.conv(net.input, 16), net.normal(16), options=schema.SubOptionsT())
+    for factors in (loud, 1 / loud * np.linspace(1, 2, 16, dtype=np.float32)):
+        x = net.op("MUL", x, factors, options=schema.MulOptionsT())
+    x = net.op("ADD", x, net.normal(16), options=schema.AddOptionsT(fusedActivationFunction=1))
+    net.save(project.folder / "net.tflite", net.conv(x, 16))
+    project.samples("samples.npy", 12, 8, 8, 3)
+    config = "model: net.tflite\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    build = passed(project.run(f"{config}targets: [litert-int8]"))
+    quantize, ops = stages(build)["quantize"], describe(build.artifact).ops
+    assert (quantize.verdict, quantize.repairs[0]) == ("repaired", "fold-channel-scales")
+    assert ops["DEPTHWISE_CONV_2D"] == 1
+    assert not {"SUB", "MUL", "ADD"} & set(ops)

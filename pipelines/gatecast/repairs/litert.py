@@ -1,4 +1,4 @@
-"""Keeps a quantized LiteRT model inside XNNPACK."""
+"""Keeps a quantized LiteRT model inside XNNPACK, and on its most exact kernels."""
 
 from gatecast.repairs.repair import Repair, inserting_rewrite, keeping_float, quantizes
 
@@ -16,5 +16,13 @@ REPAIRS = (
         fits=quantizes("litert", "static"),
         symptom=lambda evidence: "HARD_SWISH" in evidence.outside_delegate,
         change=inserting_rewrite("decompose-hard-swish", "HARD_SWISH"),
+    ),
+    Repair(
+        name="fold-channel-scales",
+        reason="a depthwise convolution has a step for each channel's factor, and a MUL has one",
+        fits=quantizes("litert", "static"),
+        symptom=lambda evidence: evidence.failed("outputs") and "MUL" in evidence.model.ops,
+        change=inserting_rewrite("fold-channel-scales", "MUL"),
+        for_accuracy=True,
     ),
 )

@@ -5,7 +5,7 @@ from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.stage import Format, Source, Stage
 
 _HERE = __name__
-_REWRITES = {"decompose-hard-swish": "hard_swish"}
+_REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
 
 FORMAT = Format(
     name="litert",
