@@ -139,12 +139,14 @@ LITERT_BLOCKS = {
     "pool above zero": lambda net, x, _: padded_pool(net, x, value=0.5),
     "lopsided pool": lambda net, x, _: padded_pool(net, x, widths=((0, 0), (2, 0), (0, 2), (0, 0))),
     "gate": litert_gate,
-    "scale": lambda net, x, _: net.op("MUL", net.shared(net.width), x),
+    "scale": lambda net, x, _: net.op("MUL", net.shared(net.width), x, shape=net.model.shape(x)),
     "clamped shift": lambda net, x, _: net.op(
         "ADD", x, net.shared(1, 1, 1, net.width), options=schema.AddOptionsT(1)
     ),
     "less a number": lambda net, x, _: net.op("SUB", x, net.shared(1)),
-    "taken from": lambda net, x, _: net.op("SUB", net.shared(net.width), x),
+    "taken from": lambda net, x, _: net.op(
+        "SUB", net.shared(net.width), x, shape=net.model.shape(x)
+    ),
     "scale by column": lambda net, x, _: net.op("MUL", x, net.shared(BREADTH, 1)),
     "sum": lambda net, x, y: net.op("ADD", x, y, options=schema.AddOptionsT()),
 }
