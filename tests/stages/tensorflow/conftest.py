@@ -1,6 +1,7 @@
 """One folder of source models, and one set of workers: TensorFlow is slow to import."""
 
 import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,13 +69,15 @@ class Shop:
 @pytest.fixture(scope="session")
 def _shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
+    stack = ExitStack()
     with pytest.MonkeyPatch.context() as patch:
         isolate(patch, machine := tmp_path_factory.mktemp("machine"))
         assert tensorflow_script("make_sources.py", folder).wait() == 0
-        workspace = Workspace(folder, Monitor())
+        # It has to count as running in this home, or another run there would clear its scratch.
+        workspace = stack.enter_context(Workspace(folder, Monitor()))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         client = tensorflow_script("client.py", **pipes)
-    with workspace, client:
+    with stack, client:
         yield Shop(Project(folder), workspace, client), machine
 
 
