@@ -13,6 +13,7 @@ from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Recipe
 from gatecast_stages.onnx.model import add_constant, values_of
+from gatecast_stages.onnx.rounded import weight_levels
 from gatecast_stages.runner import Array
 
 _CONTRIB = "com.microsoft"
@@ -164,7 +165,7 @@ _RULES: dict[tuple[str, str], Callable[[Writer, ir.Node], Results]] = {
 
 def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
     """In place, and also in the bodies of loops and branches."""
-    writer = Writer(model, levels=64 if recipe.options.guards_saturation else 127)
+    writer = Writer(model, weight_levels(depthwise=False, options=recipe.options))
     for node in list(model.graph.all_nodes()):
         rule, writer.nodes = _RULES.get((node.domain, node.op_type)), []
         if rule and node.name not in recipe.float_ops and (results := rule(writer, node)):
