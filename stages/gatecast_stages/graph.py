@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from gatecast_stages.artifact import Description, Signature
 from gatecast_stages.quantization.options import QuantizeOptions
@@ -188,3 +188,8 @@ class Editor(ABC):
         self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
     ) -> None:
         """Write the model with these ops' parameters replaced, and these ops added."""
+
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
+        """An editor of what `edit` would write. It may keep that model in the file `spare`."""
+        self.edit(layers, rescales, spare)
+        return type(self)(spare)

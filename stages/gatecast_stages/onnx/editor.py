@@ -1,7 +1,9 @@
 """The edits that calibration and quantization need, for ONNX."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnx_ir as ir
@@ -22,10 +24,12 @@ class OnnxEditor(Editor):
     channel_axis = 1
 
     def __init__(self, path: Path) -> None:
-        self.model = read_for_editing(path)
-        self.graph = graph_of(self.model)
-        self.applies_strides = self.model.opset_imports[""] >= _SLICE_STEPS_OPSET
-        self._nodes = {node.name: node for node in self.model.graph}
+        self._hold(read_for_editing(path))
+
+    def _hold(self, model: ir.Model) -> None:
+        self.model, self.graph = model, graph_of(model)
+        self.applies_strides = model.opset_imports[""] >= _SLICE_STEPS_OPSET
+        self._nodes = {node.name: node for node in model.graph}
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         model = self.model.clone()
@@ -59,6 +63,14 @@ class OnnxEditor(Editor):
     def edit(
         self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
     ) -> None:
+        write(self._with(layers, rescales), destination)
+
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
+        editor = copy(self)
+        editor._hold(self._with(layers, rescales))
+        return editor
+
+    def _with(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> ir.Model:
         model = self.model.clone()
         nodes = {node.name: node for node in model.graph}
         for name, layer in layers.items():
@@ -66,7 +78,7 @@ class OnnxEditor(Editor):
         for rescale in rescales:
             add_rescale(model, nodes[rescale.op], rescale)
         passes.RemoveUnusedNodesPass()(model)
-        write(model, destination)
+        return model
 
     def _read(self, model: ir.Model, value: ir.Value, probe: Probe) -> ir.Value:
         def append(kind: str, inputs: list[ir.Value], **attributes: int | list[int]) -> ir.Value:
