@@ -5,7 +5,7 @@ from gatecast.publishing.provenance import Origin, Provenance, costliest, first_
 
 def chain(runtime="1.0", without=None, **changes):
     stages = tuple(
-        Origin(**{"id": id, "output": id, "toolchain": "runtimes"} | changes.get(id, {}))
+        Origin(**{"id": id, "output": id, "data": id} | changes.get(id, {}), toolchain="runtimes")
         for id in ("load", "optimize", "calibrate", "quantize")
         if id != without
     )
@@ -39,6 +39,11 @@ NEW = {"output": "new"}
 )
 def test_the_first_stage_whose_output_differs_is_named_with_the_change(new, stage, change):
     assert first_difference(chain(), new) == (stage, change)
+
+
+def test_a_stage_that_recorded_no_data_before_is_not_said_to_have_other_data():
+    change = first_difference(chain(quantize={"data": None}), chain(quantize=NEW))[1]
+    assert change == "no input of it is known to have changed"
 
 
 def test_the_costliest_stage_is_judged_by_its_own_earlier_ratio():

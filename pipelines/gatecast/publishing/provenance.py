@@ -69,7 +69,7 @@ def _changes(old: Origin, new: Origin) -> list[str]:
     options = _differing(old.options, new.options)
     found = {
         f"the config changed {_some(options)}": options,
-        "the data changed": old.data != new.data,
+        "the data changed": old.data and new.data and old.data != new.data,
         f"{_some(files := _differing(old.code, new.code))} changed": files,
         f"its repairs are now {', '.join(new.repairs) or 'none'}": old.repairs != new.repairs,
     }
