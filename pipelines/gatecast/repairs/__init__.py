@@ -3,14 +3,14 @@
 from functools import cache
 
 from gatecast.planning.steps import Steps
-from gatecast.repairs import exporting, litert, measured, onnx, tensorflow, transformers
+from gatecast.repairs import exporting, litert, measured, onnx, optimizing, tensorflow, transformers
 from gatecast.repairs.repair import Repair
 from gatecast_stages.catalog import declared
 
 
 @cache
 def all_repairs() -> tuple[Repair, ...]:
-    modules = (exporting, tensorflow, transformers, litert, onnx, measured)
+    modules = (exporting, tensorflow, transformers, litert, onnx, optimizing, measured)
     return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from gatecast.gate.report import GateReport
 from gatecast.planning.steps import Step, Steps, all_stages, position
 from gatecast_stages.artifact import Artifact
+from gatecast_stages.errors import GatecastError
 
 Change = Callable[[Steps, int], Steps]
 """From a chain and the position of the step in question to a new chain."""
@@ -21,6 +22,8 @@ class Evidence:
     report: GateReport | None
     """None where the stage itself broke."""
     goal: str | None = None
+    error: GatecastError | None = None
+    """What broke, where there is no report."""
 
     @property
     def outside_delegate(self) -> dict[str, int]:

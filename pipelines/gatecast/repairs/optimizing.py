@@ -1,0 +1,30 @@
+"""Goes on without `optimize`, whose input is as good a model as its output."""
+
+from dataclasses import replace
+
+from gatecast.faults import MachineError
+from gatecast.planning.steps import Step
+from gatecast.repairs.repair import Evidence, Repair, editing_step
+
+
+def _is_dispensable(step: Step) -> bool:
+    """An unchanged model is not timed, so it would get past a budget that asks for a speed-up."""
+    return step.kind == "optimize" and (step.gate.max_ratio or 1) >= 1
+
+
+def _did_harm(evidence: Evidence) -> bool:
+    """What is published must not depend on a noisy machine, or on a kill from outside."""
+    if evidence.report:
+        return bool(evidence.report.failures)
+    return evidence.error is not None and not isinstance(evidence.error, MachineError)
+
+
+REPAIRS = (
+    Repair(
+        name="skip-optimize",
+        reason="the graph computes the same without being simplified",
+        fits=_is_dispensable,
+        symptom=_did_harm,
+        change=editing_step(lambda step: replace(step, stage=replace(step.stage, run=""))),
+    ),
+)
