@@ -32,6 +32,15 @@ def test_a_class_file_of_the_wrong_length_is_bad_input(project, labelled):
     assert "model.yaml:2: 9 classes are named, but the model scores 10" in result.builds[0].message
 
 
+@pytest.mark.parametrize("chain", ["[verify]", "[verify, package: {labels: ten.txt}]"])
+def test_classes_that_are_not_published_need_not_fit_the_output(project, chain):
+    onnx_classifier(project.folder / "embedder.onnx")
+    project.write("names.txt", "cat\ndog")
+    project.write("ten.txt", "\n".join("abcdefghij"))
+    config = f"model: embedder.onnx\ndata: {{classes: names.txt}}\nstages: {chain}"
+    assert not passed(project.run(config, "gate.latency=off")).warnings
+
+
 def test_classes_that_are_not_the_scores_give_a_package_with_a_warning(project):
     net = OnnxBuilder(1, 3, 8, 8)
     net.save(project.folder / "tiny.onnx", net.conv(net.input, 3, 2), 1, 2, 8, 8)

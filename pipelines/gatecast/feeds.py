@@ -6,12 +6,13 @@ from functools import cached_property
 from gatecast.digests import digest_files, digest_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
-from gatecast.planning.steps import Step
+from gatecast.planning.steps import Chain, Step
 from gatecast.producing import StageRecord, Work, produce
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, ImageSteps, Traits
 from gatecast_stages.errors import InputError, reading
 from gatecast_stages.options import Options
+from gatecast_stages.packaging.options import Labelled, MetadataOptions
 from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.samples.labels import check_count, class_indices
@@ -28,30 +29,32 @@ def processing_toolchain(plan: Plan) -> str:
     return "torch" if plan.load.stage.toolchain == "torch" else "processors"
 
 
+def _labels_the_output(chain: Chain) -> bool:
+    """Whether `data.classes` is published with the model. A package follows `metadata` in that."""
+    options = next((s.options for s in chain.steps if isinstance(s.options, Labelled)), None)
+    embedder = isinstance(options, MetadataOptions) and options.task == "image-embedder"
+    return options is not None and not options.labels and not embedder
+
+
 class Feeds:
     def __init__(self, plan: Plan, workspace: Workspace, source: Artifact, traits: Traits) -> None:
         self._workspace = workspace
         self._plan, self._source, self._traits = plan, source, traits
         self._data = plan.project.config.data
+        self.class_names = self._read_class_names() if self._data.classes else traits.classes
+
+    def read_by(self, step: Step) -> Feed | None:
+        """A stage reruns when its feed changes, so only the one that embeds the names has them."""
+        if not step.options.reads_data:
+            return None
+        names = self.class_names if isinstance(step.options, Labelled) else ()
+        return self.calibration.model_copy(update={"class_names": names})
 
     @cached_property
     def calibration(self) -> Feed:
         """Generated inputs, where the config has no calibration data."""
         known = {"class_names": self.class_names, "classifier": self._traits.classifier}
         return self._feed(self._plan.calibration, self._data.calibration).model_copy(update=known)
-
-    @cached_property
-    def class_names(self) -> tuple[str, ...]:
-        if not self._data.classes:
-            return self._traits.classes
-        project, scores = self._plan.project, self._source.signature.outputs[0]
-        count = class_count(scores)
-        # A detector's or an embedder's classes, and the two of a single score, are not counted.
-        counted = set(scores.shape[1:-1]) <= {1} and self._traits.classifier is not False
-        with project.at("data", "classes"):
-            names = read_class_names(project.path(self._data.classes), count)
-            check_count(names, count if counted and scores.shape[1:] else None)
-        return tuple(names)
 
     @cached_property
     def evaluation(self) -> Feed | None:
@@ -67,18 +70,25 @@ class Feeds:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        listings, inputs = (
-            (self._plan.calibration, self._plan.evaluation),
-            self._source.signature.inputs,
-        )
-        pictures = any(listing and listing.kind == "images" for listing in listings)
-        stated = self._traits.image or self._data.image
-        if stated or not pictures or not any("float" in spec.dtype for spec in inputs):
+        takes_floats = any("float" in spec.dtype for spec in self._source.signature.inputs)
+        if self._traits.image or self._data.image or not (self._plan.has_pictures and takes_floats):
             return ()
         return (
             "data: pictures were only scaled to 0..1, since the model does not say how it was "
-            "trained. Set data.image, to {} if that is right",
+            "trained. Set data.image to its mean and std, or to {} if it has none",
         )
+
+    def _read_class_names(self) -> tuple[str, ...]:
+        project, scores = self._plan.project, self._source.signature.outputs[0]
+        count = class_count(scores)
+        # A detector's or an embedder's classes are not those of its first output.
+        one_row = len(scores.shape) > 1 and set(scores.shape[1:-1]) <= {1}
+        may_score_them = one_row and self._traits.classifier is not False
+        with project.at("data", "classes"):
+            names = read_class_names(project.path(str(self._data.classes)), count)
+            if may_score_them and any(map(_labels_the_output, self._plan.chains)):
+                check_count(names, count)
+        return tuple(names)
 
     def _feed(self, listing: Listing | None, written: str | None, labelled: bool = False) -> Feed:
         inputs = self._source.signature.inputs

@@ -31,6 +31,10 @@ class Plan:
     calibration: Listing | None
     evaluation: Listing | None
 
+    @property
+    def has_pictures(self) -> bool:
+        return any(data and data.kind == "images" for data in (self.calibration, self.evaluation))
+
 
 def make_plan(project: Project) -> Plan:
     config, document = project.config, project.document

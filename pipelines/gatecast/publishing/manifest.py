@@ -31,8 +31,6 @@ def manifest_of(
     plan: Plan, built: Built, stepper: Stepper, workspace: Workspace, host: Machine
 ) -> dict[str, Any]:
     config = plan.project.config
-    data = (listing for listing in (plan.calibration, plan.evaluation) if listing)
-    pictures = any(listing.kind == "images" for listing in data)
     stages = [
         {
             **row.model_dump(mode="json", exclude=_LOCAL),
@@ -54,7 +52,7 @@ def manifest_of(
             "file": built.model.path.name,
             **built.model.model_dump(mode="json", exclude={"path"}),
         },
-        "image": stepper.feeds.image.model_dump(mode="json") if pictures else None,
+        "image": stepper.feeds.image.model_dump(mode="json") if plan.has_pictures else None,
         "machine": host.model_dump(),
         "stages": stages,
         "provenance": _provenance(plan, built, stepper, workspace).model_dump(mode="json"),
@@ -77,13 +75,14 @@ def _provenance(plan: Plan, built: Built, stepper: Stepper, workspace: Workspace
 def _origin(outcome: Outcome, stepper: Stepper) -> Origin:
     step, record = outcome.step, outcome.produced.record if outcome.produced else None
     side = record.digest if record and not step.stage.gives else None
+    feed = stepper.feeds.read_by(step)
     return Origin(
         id=step.id,
         output=side or outcome.after.model.digest,
         toolchain=step.stage.toolchain,
         options=_options(step),
         repairs=step.repairs,
-        data=digest_of(stepper.feeds.calibration.identity) if step.options.reads_data else None,
+        data=digest_of(feed.identity) if feed else None,
         code={Path(path).name: digest for path, digest in (record.reads if record else {}).items()},
         ratio=outcome.row().ratio if step.stage.gives else None,
     )
