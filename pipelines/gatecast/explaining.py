@@ -49,7 +49,7 @@ def _with_suspects_in_float(
         return
 
     def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
-        excluding = step.with_options(exclude=(*getattr(step.options, "exclude", ()), *patterns))
+        excluding = step.with_more("exclude", *patterns)
         trial = stepper.attempt(f"{target}-counterfactual", (*steps[:-1], excluding))
         return _counterfactual(f"with {change} left in float", trial[-1], failed, checks)
 
@@ -131,5 +131,5 @@ def _tool(step: Step) -> str | None:
     stage = step.stage
     if step.kind == "convert" and stage.via in ("tflite-converter", "tf2onnx", "onnx-tf"):
         return stage.via
-    known = stage.via != "pt2e" and stage.takes in ("onnx", "litert")
-    return f"{stage.takes} {step.mode}" if known and step.mode in ("static", "dynamic") else None
+    by_quantizer = stage.takes == "litert" and not stage.via and step.mode in ("static", "dynamic")
+    return f"litert {step.mode}" if by_quantizer else None

@@ -88,11 +88,16 @@ def rerun(build, toolchain):
 
 @pytest.mark.parametrize("mode", ["static", "dynamic"])
 @pytest.mark.parametrize("format", ["onnx", "litert"])
-def test_a_reproducer_runs_the_quantizer_again(project, format, mode):
+def test_a_reproducer_runs_the_quantizer_again_if_it_is_another_project_s(project, format, mode):
     steps = f"[{'calibrate, ' * (mode == 'static')}quantize: {{mode: {mode}}}]"
     gate = "{latency: off, repair: false, max_size_mb: 0.0001}"
     config = f"{classifier_project(project, format)}stages: {steps}\ngate: {gate}"
     (build,) = project.run(config).builds
+    if format == "onnx":
+        folder = build.decisive.diagnosis.reproducer
+        assert "rerun_stage" not in (folder / "README.md").read_text()
+        assert not (folder / "rerun_stage.py").exists()
+        return
     assert "The tool ran" in rerun(build, "runtimes")
     (model,) = (build.decisive.diagnosis.reproducer / "rerun").iterdir()
     assert model.stat().st_size > 1000

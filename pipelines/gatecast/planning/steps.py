@@ -56,6 +56,10 @@ class Step:
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=changes))
 
+    def with_more(self, option: str, *values: str) -> Self:
+        """For an option that is a list."""
+        return self.with_options(**{option: (*getattr(self.options, option, ()), *values)})
+
 
 Steps = tuple[Step, ...]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gatecast.gate.report import GateReport
 from gatecast.planning.steps import Step, Steps, all_stages, position
@@ -75,11 +74,11 @@ def editing_step(edit: Callable[[Step], Step]) -> Change:
 
 
 def keeping_float(*kinds: str) -> Change:
-    def edit(step: Any) -> Step:
-        changed: Step = step.with_options(keep_float=(*step.options.keep_float, *kinds))
-        return changed
+    return editing_step(lambda step: step.with_more("keep_float", *kinds))
 
-    return editing_step(edit)
+
+def excluding(*patterns: str) -> Change:
+    return editing_step(lambda step: step.with_more("exclude", *patterns))
 
 
 def inserting_rewrite(name: str, *types: str) -> Change:

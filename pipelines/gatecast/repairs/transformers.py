@@ -1,13 +1,8 @@
 """Repairs for attention models."""
 
-from gatecast.planning.steps import Step
-from gatecast.repairs.repair import Repair, editing_step, inserting_rewrite, quantizes
+from gatecast.repairs.repair import Repair, excluding, inserting_rewrite, quantizes
 
 _FUSED = "MultiHeadAttention"
-
-
-def _excluding_attention(step: Step) -> Step:
-    return step.with_options(exclude=(*getattr(step.options, "exclude", ()), _FUSED))
 
 
 REPAIRS = (
@@ -41,7 +36,7 @@ REPAIRS = (
         reason="over a long sequence, attention's own products are quantized too",
         fits=quantizes("onnx", "dynamic"),
         symptom=lambda evidence: _FUSED in evidence.model.ops and evidence.failed("outputs"),
-        change=editing_step(_excluding_attention),
+        change=excluding(_FUSED),
         for_accuracy=True,
     ),
 )
