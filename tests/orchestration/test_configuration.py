@@ -32,6 +32,7 @@ def config(project):
         ("prefect.toml", f'api.url = "{URL}"'),
         ("pyproject.toml", f'[tool.prefect]\napi.url = "{URL}"'),
         (".env", f'PREFECT_API_URL="{URL}"'),
+        (".env", f"OURS={URL}\nexport PREFECT_API_URL=${{OURS}}  # the team's"),
     ],
 )
 def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text):

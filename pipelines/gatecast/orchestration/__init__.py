@@ -1,7 +1,7 @@
 """Prefect. Importing this package does not import Prefect, which takes over a second."""
 
+import io
 import os
-import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -35,14 +35,20 @@ def api_url() -> str | None:
 
 
 def _configured(variable: str, *keys: str) -> str | None:
-    assignment = rf"^\s*(?:export +)?{variable} *= *['\"]?([^\s'\"]*)"
-    dotenv = re.findall(assignment, _text(Path(".env")), re.MULTILINE)
     return (
         os.environ.get(variable)
-        or (dotenv[-1] if dotenv else None)
+        or _from_dotenv(variable)
         or _setting(Path("prefect.toml"), *keys)
         or _setting(Path("pyproject.toml"), "tool", "prefect", *keys)
     )
+
+
+def _from_dotenv(variable: str) -> str | None:
+    if variable not in (text := _text(Path(".env"))):
+        return None  # Spares most runs the import, and its complaints about others' lines.
+    from dotenv import dotenv_values
+
+    return dotenv_values(stream=io.StringIO(text)).get(variable)
 
 
 def _setting(path: Path, *keys: str) -> str | None:

@@ -15,6 +15,7 @@ from prefect.states import Completed, Failed
 from pydantic import Field
 
 from gatecast import requesting, runs
+from gatecast.config.gate_settings import Share
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.orchestration import announcing, api_url, served, turns
@@ -25,7 +26,6 @@ from gatecast.result import Result
 from gatecast_stages.errors import GatecastError, StageError
 
 Ratio = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 MAX_STARTS = 3
 """How often a run may be started, when each time its process dies."""
