@@ -23,6 +23,7 @@ def test_runs_are_listed_newest_first(project):
     assert rejected["status"] == "rejected" and rejected["builds"][0]["stopped_at"]
     assert len(project.cli("history").stdout.splitlines()) == 4
     assert "other" in project.cli("history", "--limit", "1").stdout
+    assert 'Did you mean "model"?' in project.cli("history", "model.yaml").stdout
     assert "passed" not in project.cli("history", "--failed").stdout
     assert project.cli("history", "' OR 1 --", "--json").stdout == "[]\n"
 

@@ -99,6 +99,13 @@ def read(name: str | None = None, limit: int | None = None, failed: bool = False
         return entries
 
 
+def names() -> list[str]:
+    """Of the models that have a run."""
+    with _database() as database:
+        rows = database.execute("SELECT DISTINCT CAST(name AS TEXT) FROM runs")
+        return [name.decode(errors="replace") for (name,) in rows]
+
+
 @contextmanager
 def _database() -> Iterator[sqlite3.Connection]:
     path = home() / "history.sqlite"

@@ -51,4 +51,5 @@ Overrides = Annotated[
         help="Any key of a config, as in gate.threads=2 or stages.quantize.ranges=minmax.",
     ),
 ]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder, or an s3:// address.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gatecast.commands.arguments import AsJson, Data, Evaluation, Overrides, Targets, examples
-from gatecast.commands.serving import Out
+from gatecast.commands.arguments import AsJson, Data, Evaluation, Out, Overrides, Targets, examples
 from gatecast.commands.tables import print_table
 
 app = typer.Typer()

@@ -4,13 +4,10 @@ from typing import Annotated
 
 import typer
 
-from gatecast.commands import housekeeping, serving
-from gatecast.commands.arguments import examples
-from gatecast.commands.serving import Out
+from gatecast.commands.arguments import Out, examples
 from gatecast.commands.tables import print_table
 
 app = typer.Typer()
-app.add_typer(serving.app)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A model's name.")]
 Target = Annotated[str | None, typer.Argument(metavar="[TARGET]", help="Default: every target.")]
@@ -27,11 +24,14 @@ def history(
     """List the runs on this machine, the newest first."""
     from rich.filesize import decimal
 
-    from gatecast.history import read
+    from gatecast.history import names, read
+    from gatecast_stages.errors import suggest
 
     entries = read(name, limit, failed)
     if as_json:
         print("[" + ",\n ".join(entry.model_dump_json() for entry in entries) + "]")
+    elif not entries and name and (known := names()) and name not in known:
+        print(f'No run of "{name}" is recorded. {suggest(name, known)}')
     elif not entries:
         print("No such run is recorded.")
     else:
@@ -98,6 +98,3 @@ def accept(
 
 def _first_line(text: str | None) -> str:
     return (text or "").partition("\n")[0]
-
-
-app.add_typer(housekeeping.app)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gatecast.commands.arguments import examples
+from gatecast.commands.arguments import Out, examples
 
 if TYPE_CHECKING:
     from gatecast.orchestration.deployments import Deployment
@@ -16,7 +16,6 @@ app = typer.Typer()
 Paths = Annotated[
     list[Path], typer.Argument(metavar="CONFIG_OR_FOLDER...", help="Configs, or folders of them.")
 ]
-Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder, or an s3:// address.")]
 Cron = Annotated[str | None, typer.Option(metavar="CRON", help="When to build each whole folder.")]
 Zone = Annotated[str, typer.Option(metavar="ZONE", help="The time zone of --schedule.")]
 
@@ -37,7 +36,9 @@ def serve(
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=2, help="The most runs at once. Default: two, and one for each folder."),
+        typer.Option(
+            min=2, help="The most runs at once. Default: 3, and one more for each further folder."
+        ),
     ] = None,
 ) -> None:
     """Serve configs as Prefect deployments.

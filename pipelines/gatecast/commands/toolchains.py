@@ -1,4 +1,4 @@
-"""The commands for what gatecast keeps on this machine: toolchains and the cache."""
+"""`gatecast toolchains`."""
 
 import os
 from pathlib import Path
@@ -12,26 +12,19 @@ from gatecast.commands.tables import print_table
 if TYPE_CHECKING:
     from gatecast.toolchains import Toolchain
 
-app = typer.Typer()
-toolchains = typer.Typer(
+app = typer.Typer(
     help="List, install or remove the environments that stages run in.",
     epilog=examples("toolchains", "toolchains install configs/resnet18.yaml"),
 )
-cache = typer.Typer(
-    help="Show or shrink the store and the logs. Safe during a run.",
-    epilog=examples("cache", "cache prune --days 7"),
-)
-app.add_typer(toolchains, name="toolchains")
-app.add_typer(cache, name="cache")
 
 
-@toolchains.callback(invoke_without_command=True)
-def _toolchains(context: typer.Context) -> None:
+@app.callback(invoke_without_command=True)
+def _by_default(context: typer.Context) -> None:
     if not context.invoked_subcommand:
         list_toolchains()
 
 
-@toolchains.command("list", epilog=examples("toolchains list"))
+@app.command("list", epilog=examples("toolchains list"))
 def list_toolchains() -> None:
     """Show each toolchain with its size."""
     from rich.filesize import decimal
@@ -54,7 +47,7 @@ def _toolchain_names(incomplete: str) -> list[str]:
     return [name for name in _known() if name.startswith(incomplete)]
 
 
-@toolchains.command(
+@app.command(
     epilog=examples(
         "toolchains install runtimes",
         "toolchains install configs/resnet18.yaml",
@@ -96,7 +89,7 @@ def install(
             toolchain.install(print)
 
 
-@toolchains.command(epilog=examples("toolchains remove torch"))
+@app.command(epilog=examples("toolchains remove torch"))
 def remove(
     names: Annotated[
         list[str],
@@ -123,54 +116,6 @@ def remove(
         for folder in {folder for name in names for folder in folders[name]}:
             atomic.remove(folder)
             print(f"Removed {folder.name}")
-
-
-@cache.callback(invoke_without_command=True)
-def _cache(context: typer.Context) -> None:
-    if not context.invoked_subcommand:
-        size()
-
-
-@cache.command(epilog=examples("cache size"))
-def size() -> None:
-    """Show what the cache holds."""
-    from rich.filesize import decimal
-
-    from gatecast import cleaning
-    from gatecast.home import home
-
-    found = cleaning.items()
-    parts = {part: [item for item in found if item.part == part] for part in cleaning.PARTS}
-    rows = (
-        (part, str(len(items)), decimal(sum(item.size for item in items)))
-        for part, items in (parts | {"total": found}).items()
-    )
-    print_table(("part", "entries", "size"), rows)
-    print(f"It is in {home()}")
-
-
-@cache.command(epilog=examples("cache prune --days 7 --max-gb 20"))
-def prune(
-    days: Annotated[float, typer.Option(min=0, help="Remove what was not used for so long.")] = 30,
-    max_gb: Annotated[
-        float | None, typer.Option(min=0, help="Then remove the oldest until the rest fits.")
-    ] = None,
-) -> None:
-    """Remove what has not been used lately."""
-    from rich.filesize import decimal
-
-    from gatecast import cleaning
-
-    removed, spared = cleaning.prune(days, float("inf") if max_gb is None else max_gb * 1e9)
-    print(f"Removed {len(removed)} entries, {decimal(sum(item.size for item in removed))}")
-    if spared:
-        print(f"Kept {len(spared)} that a run in progress may be using")
-
-
-@cache.command(epilog=examples("cache clear"))
-def clear() -> None:
-    """Remove it all. Toolchains, the history and published models stay."""
-    prune(days=0, max_gb=0)
 
 
 def _known() -> "dict[str, Toolchain]":
