@@ -53,6 +53,17 @@ def test_a_config_may_have_any_name(project):
         assert gatecast.load(name, targets=["onnx"]).project.config.name == "own"
 
 
+def test_a_python_file_is_not_read_as_a_config(project):
+    project.write("net.py", "def build(): ...")
+    with pytest.raises(InputError, match=r"as python:net\.py:FUNCTION"):
+        gatecast.load("net.py", targets=["onnx"])
+
+
+def test_targets_may_be_joined_by_commas():
+    plan = gatecast.load("tiny.onnx", targets=["onnx, litert", "onnx"])
+    assert [chain.target for chain in plan.chains] == ["onnx", "litert"]
+
+
 def test_a_chain_can_be_set_for_a_bare_model():
     assert gatecast.load("tiny.onnx", ["stages=[optimize]"]).chains[0].target == "custom"
 
@@ -67,9 +78,11 @@ def test_a_chain_can_be_set_for_a_bare_model():
         ("tiny.onnx", {"targets": ["onnx"], "data": ""}, '--data: "" does not exist$'),
         ("tiny.onnx", {"targets": ["onnx"], "evaluation": "python:a.py:f"}, "--evaluation: "),
         ("gone.onnx", {"targets": ["onnx"]}, "gone.onnx does not exist$"),
-        ("gone", {"targets": ["onnx"]}, "gone: No such file"),
-        ("samples.npy", {"targets": ["onnx"]}, "no kind of model we read"),
-        (".", {"targets": ["onnx"]}, "no kind of model we read"),
+        ("gone", {"targets": ["onnx"]}, "gone does not exist. For a hub's model, write timm:"),
+        ("samples.npy", {"targets": ["onnx"]}, "^MODEL: samples.npy is no kind of model"),
+        (".", {"targets": ["onnx"]}, "is no model, .* such as tiny.onnx"),
+        ("net.py:build", {"targets": ["onnx"]}, "as python:net.py:build$"),
+        ("https://example.invalid/a.onnx", {"targets": ["onnx"]}, "Download it"),
         ("tim:resnet18", {"targets": ["onnx"]}, 'Did you mean "timm:"'),
     ],
 )

@@ -16,6 +16,7 @@ from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.stage import Source
 
 _CONFIG_SUFFIXES = (".yaml", ".yml")
+_HUB_MODELS = "For a hub's model, write timm:NAME, torchvision:NAME or hf:REPO"
 _FLAGS = {"calibration": "--data", "evaluation": "--evaluation"}
 
 
@@ -33,13 +34,15 @@ def load(
     are relative to the working directory, and replace a config's own.
     """
     written = os.fspath(config)
-    wanted = [targets] if isinstance(targets, str) else list(dict.fromkeys(targets or ()))
+    wanted = _target_names([targets] if isinstance(targets, str) else targets or ())
     given = {"calibration": data, "evaluation": evaluation}
     samples = {role: os.fspath(path) for role, path in given.items() if path is not None}
     if names_a_model(written):
         document, name, folder = _config_for(written, wanted, overrides), stem_of(written), Path()
     else:
         path = Path(written)
+        if path.suffix.lower() not in _CONFIG_SUFFIXES and not os.path.lexists(path):
+            raise InputError(f"{written} does not exist. {_HUB_MODELS}")
         document, name, folder = Document.read(path), path.stem, path.parent
     _add_data(document, samples, folder)
     plan = make_plan(project_of(document, name, folder.absolute(), overrides))
@@ -56,7 +59,7 @@ def names_a_model(written: str) -> bool:
         return True
     if path.suffix.lower() in _CONFIG_SUFFIXES:
         return False
-    if any(path.suffix.lower() in source.suffixes for source in sources):
+    if path.suffix == ".py" or any(path.suffix.lower() in source.suffixes for source in sources):
         return True
     try:
         with path.open("rb") as file:
@@ -77,6 +80,10 @@ def stem_of(model: str) -> str:
     return path.stem if is_code or os.path.isfile(path) else path.name
 
 
+def _target_names(given: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
+
+
 def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Document:
     if ":" not in model and not os.path.exists(os.path.expanduser(model)):
         raise InputError(f"{model} does not exist")
@@ -88,7 +95,7 @@ def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Doc
         )
     config: dict[str, Any] = {"model": model} | ({"targets": list(targets)} if targets else {})
     origins: dict[Keys, str] = {("targets", n): f"--target {t}" for n, t in enumerate(targets)}
-    return Document(model, config, {("model",): model, **origins})
+    return Document(model, config, {("model",): "MODEL", **origins})
 
 
 def _add_data(document: Document, samples: dict[str, str], folder: Path) -> None:

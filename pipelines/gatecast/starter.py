@@ -68,7 +68,7 @@ def _data(kind: str | None, traits: Traits, inputs: Sequence[TensorSpec]) -> Ite
 
 
 def _plan(keys: dict[str, Any], name: str) -> Plan:
-    project = project_of(Document("gatecast init", keys), name, Path.cwd())
+    project = project_of(Document("gatecast init", keys, {("model",): "MODEL"}), name, Path.cwd())
     return Plan(project, load_step(project), (), None, None)
 
 

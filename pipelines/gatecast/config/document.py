@@ -2,6 +2,7 @@
 
 import math
 import typing
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ from gatecast_stages.errors import InputError, suggest
 
 Keys = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
+Fields = Mapping[str, Any]
+"""The keys that may stand in one place, each with its type."""
 
 
 @dataclass
@@ -44,13 +47,17 @@ class Document:
     def error(self, keys: Keys, message: str) -> InputError:
         return InputError(f"{self.where(keys)}: {message}")
 
-    def validate(self, kind: type[Model], value: object, keys: Keys = ()) -> Model:
+    def validate(
+        self, kind: type[Model], value: object, keys: Keys = (), beside: Fields | None = None
+    ) -> Model:
+        """`beside` holds the keys of the same place that the caller checks."""
         try:
             return kind.model_validate(value)
         except ValidationError as error:
             # A misspelt key also shows up as a missing one, and is the better thing to hear of.
             first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-            raise self.error((*keys, *first["loc"]), _explain(kind, first, value)) from None
+            message = _explain(_fields(kind) | dict(beside or {}), first, value)
+            raise self.error((*keys, *first["loc"]), message) from None
 
     def _plain(self, value: Any, keys: Keys) -> Any:
         if isinstance(value, float) and math.isnan(value):
@@ -70,7 +77,21 @@ class Document:
         return items if isinstance(value, dict) else list(items.values())
 
 
-def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
+def remedy_for_key(key: str, fields: Fields) -> str:
+    """A key is as often written a level too high as it is misspelt."""
+    if sections := list(_sections_with(key, fields)):
+        return f'There is one under "{"gate" if "gate" in sections else sections[0]}"'
+    return suggest(key, fields)
+
+
+def _sections_with(key: str, fields: Fields) -> Iterator[str]:
+    for name, annotation in fields.items():
+        if key in (inner := _fields(annotation)):
+            yield name
+        yield from (f"{name}.{deeper}" for deeper in _sections_with(key, inner))
+
+
+def _explain(fields: Fields, error: ErrorDetails, value: Any) -> str:
     path = []
     for part in error["loc"]:  # The rest names a member of a union.
         if isinstance(value, dict) and (part in value or error["type"] == "missing"):
@@ -81,7 +102,7 @@ def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
     key, found = path[-1] if path else "", error["input"]
     match error["type"]:
         case "extra_forbidden":
-            return f'unknown key "{key}". {suggest(key, _keys_at(kind, path[:-1]))}'
+            return f'unknown key "{key}". {remedy_for_key(key, _fields_at(fields, path[:-1]))}'
         case "missing" if key and isinstance(error["loc"][-1], str):
             return f'"{key}" is missing. Add it'
         case _ if found is None and key:
@@ -98,18 +119,25 @@ def _explain(kind: type[BaseModel], error: ErrorDetails, value: Any) -> str:
         case "too_short" | "string_too_short":
             return f'"{key}" is empty. Fill it in, or remove it'
         case "model_type" | "dict_type":
-            return f"{key or 'this'} needs keys and values, as in {{key: value}}, not {found!r}"
+            known = _fields_at(fields, path) if error["type"] == "model_type" else {}
+            example = f"{{{next(iter(known), 'key')}: value}}"
+            return f"{key or 'this'} needs keys and values, as in {example}, not {found!r}"
         case "tuple_type" | "list_type":
             return f"{key} needs a list, as in [{found}]"
     rule = error["msg"].removeprefix("Input ")
     return f"{key or 'this'} {rule[0].lower()}{rule[1:]}, not {found!r:.80}"
 
 
-def _keys_at(annotation: Any, path: list[str]) -> list[str]:
+def _fields(annotation: Any) -> dict[str, Any]:
+    """Of a model, or of the models inside a union or a container."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        if not path:
-            return list(fields)
-        return _keys_at(fields[path[0]].annotation, path[1:]) if path[0] in fields else []
-    rest = path[1:] if typing.get_origin(annotation) is dict else path
-    return [key for part in typing.get_args(annotation) for key in _keys_at(part, rest)]
+        return {name: field.annotation for name, field in annotation.model_fields.items()}
+    return {k: v for part in typing.get_args(annotation) for k, v in _fields(part).items()}
+
+
+def _fields_at(fields: Fields, path: list[str]) -> Fields:
+    if not path:
+        return fields
+    annotation = fields.get(path[0])
+    by_name = typing.get_origin(annotation) is dict  # Then the next key is the user's own.
+    return _fields_at(_fields(annotation), path[2 if by_name else 1 :])

@@ -68,3 +68,7 @@ class GateSettings(Frozen):
     def without_absolute_budgets(self) -> Self:
         """For a model on the way to the final one, which may be as large and slow as it likes."""
         return self.model_copy(update=dict.fromkeys(_ABSOLUTE))
+
+
+GATE = {"gate": GateSettings}
+"""The key that stands beside the options of every target and stage."""

@@ -30,25 +30,26 @@ def in_real_numbers(
 
     Two models' integers need not mean the same, and a zero point of -128 would give any two
     outputs a cosine near 1. Samples stay in the source's own terms."""
-    ports: dict[str, tuple[list[TensorSpec], ...]] = {"inputs": ([], []), "outputs": ([], [])}
-    for role, (first, second) in ports.items():
+    baseline: dict[str, list[TensorSpec]] = {"inputs": [], "outputs": []}
+    candidate: dict[str, list[TensorSpec]] = {"inputs": [], "outputs": []}
+    for role in ("inputs", "outputs"):
         specs = (getattr(signature, role) for signature in (source, expected, found))
         for index, (one, other, real) in enumerate(zip(*specs, strict=True)):
-            ours, theirs = (
-                _REAL if spec.dtype.startswith("float") else known[role][index] if known else None
-                for spec, known in zip((one, real), scales, strict=True)
-            )
+            ours = _scale_of(one, scales[0], role, index)
+            theirs = _scale_of(real, scales[1], role, index)
             if ours and theirs and (ours, theirs) != (_REAL, _REAL):
                 terms = ours if role == "inputs" else _REAL
                 one = _scaled(one, ours, terms)
                 other = _scaled(other.model_copy(update={"dtype": real.dtype}), theirs, terms)
-            first.append(one)
-            second.append(other)
-    baseline, candidate = (
-        Signature(inputs=tuple(inputs), outputs=tuple(outputs))
-        for inputs, outputs in zip(ports["inputs"], ports["outputs"], strict=True)
-    )
-    return baseline, candidate
+            baseline[role].append(one)
+            candidate[role].append(other)
+    return Signature.model_validate(baseline), Signature.model_validate(candidate)
+
+
+def _scale_of(spec: TensorSpec, known: Scales, role: str, index: int) -> Scale | None:
+    if spec.dtype.startswith("float"):
+        return _REAL
+    return known[role][index] if known else None
 
 
 def _scaled(spec: TensorSpec, own: Scale, terms: Scale) -> TensorSpec:

@@ -4,8 +4,9 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gatecast.config.document import Document, Keys
-from gatecast.config.project import Item
+from gatecast.config.document import Document, Keys, remedy_for_key
+from gatecast.config.gate_settings import GATE
+from gatecast.config.items import Item
 from gatecast.planning.routes import routes
 from gatecast.planning.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
 from gatecast.planning.targets import Target, built_in_targets
@@ -56,10 +57,9 @@ def from_target(
             by_id[key].layers.append((value, (*item.keys, key)))
         elif not owners and key not in ("gate", "via"):
             keys = (k for draft in drafts for k in draft.stage.options.model_fields)
-            remedy = suggest(key, ["gate", "via", *by_id, *keys])
-            raise document.error(
-                (*item.keys, key), f'unknown key "{key}" for {item.name}. {remedy}'
-            )
+            remedy = remedy_for_key(key, dict.fromkeys(["via", *by_id, *keys]) | GATE)
+            message = f'unknown key "{key}" for {item.name}. {remedy}'
+            raise document.error((*item.keys, key), message)
         idle -= {key, *(draft.id for draft in owners)}
     return [draft for draft in drafts if draft.id not in idle]
 

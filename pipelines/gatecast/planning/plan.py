@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gatecast.config.document import Document, Keys
-from gatecast.config.gate_settings import GateSettings
-from gatecast.config.project import Project, items_of
+from gatecast.config.gate_settings import GATE, GateSettings
+from gatecast.config.items import items_of
+from gatecast.config.project import Project
 from gatecast.planning.data import check_other_files, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
@@ -138,7 +139,7 @@ def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
         gate = gate.overlaid(_gate(document, given, keys))
         merged |= {key: value for key, value in given.items() if key != "gate"}
         view.origins |= {("stage", key): document.where((*keys, key)) for key in given}
-    options = view.validate(kind, merged, ("stage",))
+    options = view.validate(kind, merged, ("stage",), beside=GATE)
     project = replace(project, document=view)
     for name in options.code_fields:
         if reference := getattr(options, name):
@@ -153,13 +154,10 @@ def _allowing(gate: GateSettings, earlier: list[Step]) -> GateSettings:
     """The settings for `verify`, loosened as far as the config has loosened an earlier stage's."""
     update: dict[str, Any] = {}
     for step in earlier:
-        keys = step.gate.model_fields_set & _KEPT_BY_VERIFY
-        update |= {
-            k: getattr(step.gate, k) for k in keys if getattr(step.gate, k) != getattr(gate, k)
-        }
-        update["min_sqnr_db"] = min(
-            step.gate.min_sqnr_db, update.get("min_sqnr_db", gate.min_sqnr_db)
-        )
+        for key in step.gate.model_fields_set & _KEPT_BY_VERIFY:
+            if (value := getattr(step.gate, key)) != getattr(gate, key):
+                update[key] = value
+    update["min_sqnr_db"] = min([gate.min_sqnr_db, *(step.gate.min_sqnr_db for step in earlier)])
     return gate.model_copy(update=update)
 
 

@@ -1,7 +1,10 @@
 """Works out what kind of model a config names."""
 
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gatecast.config.document import Keys
 from gatecast.config.project import Project, missing
@@ -96,6 +99,10 @@ def check_function(project: Project, reference: str, keys: Keys) -> None:
 
 def _by_path(project: Project, written: str) -> Source:
     path, sources = project.path(written), declared(Source)
+    if "://" in written and not path.exists():
+        raise InputError("a model is not fetched from an address. Download it, or write hf:REPO")
+    if code := re.fullmatch(r"([^:]+\.py)(?::(\w+))?", written):
+        raise InputError(f"write a model's code as python:{code[1]}:{code[2] or 'FUNCTION'}")
     if not path.exists():
         word, colon, _ = written.partition(":")
         prefixes = [source.prefix for source in sources if source.prefix]
@@ -109,6 +116,20 @@ def _by_path(project: Project, written: str) -> Source:
                 if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                     raise InputError(f"{path.name} is only a Git LFS pointer. Run `git lfs pull`")
             return source
-    known = ", ".join(kind for s in sources for kind in (*s.suffixes, s.marker) if kind)
-    kind = "a folder that holds " if path.is_dir() else ""
-    raise InputError(f"{path.name} is {kind}no kind of model we read: {known}")
+    if path.is_dir():
+        raise InputError(_no_model_folder(path, sources))
+    suffixes = ", ".join(suffix for source in sources for suffix in source.suffixes)
+    raise InputError(f"{path.name} is no kind of model that gatecast reads: {suffixes}")
+
+
+def _no_model_folder(folder: Path, sources: Sequence[Source]) -> str:
+    """A published version is the likely one: its model lies inside it."""
+    markers = [source.marker for source in sources if source.marker]
+    suffixes = {suffix for source in sources for suffix in source.suffixes}
+    inside = [
+        path.name
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in suffixes or any(os.path.exists(path / name) for name in markers)
+    ]
+    remedy = f"Name a model in it, such as {inside[0]}" if inside else "Name a model's file"
+    return f"the folder {folder.name} is no model, since it has no {' or '.join(markers)}. {remedy}"

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from gatecast.config.document import Document
-from gatecast.config.project import Item, items_of
+from gatecast.config.items import Item, items_of
 
 
 @dataclass(frozen=True)
