@@ -80,7 +80,7 @@ def test_a_chain_can_be_set_for_a_bare_model():
         ("gone.onnx", {"targets": ["onnx"]}, "gone.onnx does not exist$"),
         ("gone", {"targets": ["onnx"]}, "gone does not exist. For a hub's model, write timm:"),
         ("samples.npy", {"targets": ["onnx"]}, "^MODEL: samples.npy is no kind of model"),
-        (".", {"targets": ["onnx"]}, "is no model, .* such as tiny.onnx"),
+        (".", {"targets": ["onnx"]}, "is no model.* such as tiny.onnx"),
         ("net.py:build", {"targets": ["onnx"]}, "as python:net.py:build$"),
         ("https://example.invalid/a.onnx", {"targets": ["onnx"]}, "Download it"),
         ("tim:resnet18", {"targets": ["onnx"]}, 'Did you mean "timm:"'),

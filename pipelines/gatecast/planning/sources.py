@@ -132,4 +132,4 @@ def _no_model_folder(folder: Path, sources: Sequence[Source]) -> str:
         if path.suffix.lower() in suffixes or any(os.path.exists(path / name) for name in markers)
     ]
     remedy = f"Name a model in it, such as {inside[0]}" if inside else "Name a model's file"
-    return f"the folder {folder.name} is no model, since it has no {' or '.join(markers)}. {remedy}"
+    return f"{folder.name} is a folder with no {' or '.join(markers)}, so it is no model. {remedy}"
