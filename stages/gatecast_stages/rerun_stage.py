@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 HERE = Path(__file__).absolute().parent
@@ -34,22 +33,6 @@ def onnx_tf(source: str, case: Json) -> None:
     from onnx_tf.backend import prepare
 
     prepare(onnx.load(source)).export_graph("saved_model")
-
-
-def onnx_static(source: str, case: Json) -> None:
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    samples = [sample(case)]
-    reader = SimpleNamespace(get_next=lambda: samples.pop() if samples else None)
-    quantize_static(
-        source, "model.onnx", reader, per_channel=True, activation_type=QuantType.QUInt8
-    )
-
-
-def onnx_dynamic(source: str, case: Json) -> None:
-    from onnxruntime.quantization import quantize_dynamic
-
-    quantize_dynamic(source, "model.onnx", per_channel=True)
 
 
 def litert_static(source: str, case: Json) -> None:
@@ -82,8 +65,6 @@ TOOLS: dict[str, Tool] = {
     "tflite-converter": tflite_converter,
     "tf2onnx": tf2onnx,
     "onnx-tf": onnx_tf,
-    "onnx static": onnx_static,
-    "onnx dynamic": onnx_dynamic,
     "litert static": litert_static,
     "litert dynamic": litert_dynamic,
 }
