@@ -79,7 +79,7 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
         elif active and event in ("os.listdir", "os.scandir"):
             importing = "importlib" in sys._getframe(1).f_code.co_filename
             if not importing and isinstance(folder := arguments[0] or ".", str | os.PathLike):
-                listed.add(os.path.join(os.path.abspath(folder), ""))
+                listed.add(os.path.abspath(folder))
 
     # TorchScript, HDF5 and others open files in native code, which raises no audit event. So a
     # path that the user's code hands to a library, or holds in a variable, counts as read.
@@ -124,20 +124,32 @@ def recording_reads(reads: set[Path], ignore: tuple[Path, ...] = ()) -> Iterator
         for path in seen - written
         if not path.startswith(outside) and not path.endswith(".pyc") and os.path.isfile(path)
     )
-    reads.update(Path(p) for p in listed if not p.startswith(outside) and os.path.isdir(p))
+    # A folder that was only looked for counts as listed, so that its removal is noticed.
+    folders = (os.path.join(path, "") for path in listed | sought if os.path.isdir(path))
+    reads.update(Path(folder) for folder in folders if not folder.startswith(outside))
     missed = (path for path in sought - written if not os.path.exists(path))
     files_missed.update(Path(path) for path in missed if not path.startswith(outside))
 
 
-def digests_of(files: set[Path]) -> tuple[str, ...]:
-    """Of their contents alone, so that they can move, and of the variables that were read."""
+def digests_of(reads: set[Path]) -> tuple[str, ...]:
+    """Of all that the user's code was seen to depend on. Paths count from the config's folder."""
 
     def digest(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        found: object = None
+        if path.is_dir():
+            found = names_in(path)
+        elif path.is_file():
+            with path.open("rb") as file:
+                found = hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.sha256(ascii((os.path.relpath(path), found)).encode()).hexdigest()
 
-    contents = sorted(digest(path) for path in files if path.is_file())
-    return (*contents, *map(digest_variable, sorted(variables_read)))
+    paths = sorted(map(digest, reads | files_missed))
+    return (*paths, *map(digest_variable, sorted(variables_read)))
+
+
+def names_in(folder: Path) -> list[str]:
+    """What a listing counts as. Any other Python process may add the bytecode's folder."""
+    return sorted(set(os.listdir(folder)) - {"__pycache__"})
 
 
 def _watch_safetensors(note: Callable[[object], None]) -> None:

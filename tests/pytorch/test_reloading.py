@@ -72,6 +72,44 @@ def test_load_reruns_for_each_change_but_not_for_a_move(project, suffix, tmp_pat
     assert loaded(moved) == (True, seen[-1][1])
 
 
+def test_the_model_changes_with_all_that_its_code_looks_at_though_its_weights_do_not(project):
+    write_project(project, """
+        from pathlib import Path
+        import torch
+
+        def build():
+            slope = len(list(Path("layers").iterdir())) + Path("steeper").is_dir()
+            low, high = (float(Path(name).read_text()) for name in ("low.txt", "high.txt"))
+            return torch.nn.LeakyReLU(slope + low - high)
+    """)  # fmt: skip
+    folder = project.folder
+    for name, text in {"layers/one": "", "low.txt": "1", "high.txt": "2"}.items():
+        project.write(name, text)
+    seen = [loaded(folder)]
+    project.write("layers/two", "")
+    seen.append(loaded(folder))
+    project.write("low.txt", "2")
+    project.write("high.txt", "1")
+    seen.append(loaded(folder))
+    (folder / "steeper").mkdir()
+    seen.append(loaded(folder))
+    assert len({digest for _, digest in seen}) == 4
+    (folder / "steeper").rmdir()
+    assert loaded(folder) == (False, seen[2][1])
+
+
+def test_an_hf_folder_is_loaded_again_when_its_pooling_changes_or_a_file_appears(project):
+    project.write("model.yaml", "model: hf:embedder\ntargets: [onnx]")
+    modules = project.folder / "embedder" / "modules.json"
+    modules.rename(hidden := project.folder / "modules.json")
+    seen = [loaded(project.folder)]
+    hidden.rename(modules)
+    seen.append(loaded(project.folder))
+    replace_in(project.folder / "embedder/1_Pooling/config.json", "mean_tokens", "cls_token")
+    seen.append(loaded(project.folder))
+    assert len({digest for _, digest in seen}) == 3
+
+
 def test_weights_that_a_library_finds_by_itself_are_watched(project):
     write_project(project, """
         import transformers

@@ -62,7 +62,9 @@ class Repo:
 def find(job: Job[Any], written: str, marker: str, trust: bool) -> Repo:
     """`REPO`, `REPO@REVISION` or a folder, which has to hold the file `marker`."""
     if (folder := Path(written).expanduser()).is_dir():
-        job.reads.update(file.absolute() for file in folder.glob("*") if file.is_file())
+        # The listing stands for the optional files, and a pooling module has a folder of its own.
+        files = filter(Path.is_file, (*folder.glob("*"), *folder.glob("*/config.json")))
+        job.reads.update(path.absolute() for path in (folder, *files))
         return Repo(str(folder.absolute()), None, trust)
     name, _, revision = written.partition("@")
     return Repo(name, hub.fetch(job, name, revision, [marker]).parent.name, trust)
