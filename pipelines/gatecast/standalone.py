@@ -42,7 +42,8 @@ def compare(
     same_signature: bool = True,
 ) -> StageResult:
     """`gate` holds the keys of a config's `gate:`, and `overrides` are as for `--set`."""
-    plans = [_plan(path, gate or {}, data, overrides or []) for path in (baseline, candidate)]
+    models = {"BASELINE": baseline, "CANDIDATE": candidate}
+    plans = [_plan(role, path, gate or {}, data, overrides or []) for role, path in models.items()]
     with Workspace(Path.cwd(), monitor or Monitor()) as workspace:
         workspace.reuse_timings = False
         before, after = (Stepper(plan, workspace) for plan in plans)
@@ -64,14 +65,16 @@ def compare(
     return StageResult.of_gate(ID, report).model_copy(update=update)
 
 
-def _plan(model: Path, gate: Mapping[str, Any], data: Path | None, overrides: list[str]) -> Plan:
+def _plan(
+    role: str, model: Path, gate: Mapping[str, Any], data: Path | None, overrides: list[str]
+) -> Plan:
     for path in filter(None, (model, data)):
         if not path.exists():
             raise InputError(f"{path} does not exist")
     config = {"model": str(model.absolute()), "stages": ["verify"], "gate": dict(gate)}
     config |= {"data": {"calibration": str(data.absolute())}} if data else {}
     origins: dict[Keys, str] = {("gate", key): f"--{key.replace('_', '-')}" for key in gate}
-    document = Document(ID, config, {("model",): ID, ("data",): "--data", **origins})
+    document = Document(ID, config, {("model",): role, ("data",): "--data", **origins})
     return make_plan(project_of(document, ID, Path.cwd(), overrides))
 
 

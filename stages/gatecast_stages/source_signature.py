@@ -71,10 +71,11 @@ def _overridden(spec: TensorSpec, override: InputOverride) -> TensorSpec:
 def fixed_sizes_advice(signature: Signature) -> str:
     """What to tell a user whose free dimensions a converter cannot keep."""
     free = [spec for spec in signature.inputs if any(isinstance(dim, str) for dim in spec.shape)]
-    example = ", ".join(f"{json.dumps(s.name)}: {{shape: {_example_shape(s)}}}" for s in free)
+    example = ", ".join(f"{json.dumps(s.name)}: {{shape: {example_shape(s)}}}" for s in free)
     return f"Fix the sizes in the config, for example `inputs: {{{example}}}`"
 
 
-def _example_shape(spec: TensorSpec) -> list[int]:
+def example_shape(spec: TensorSpec) -> list[int]:
+    """With a likely size for each free dimension."""
     side = 224 if len(spec.shape) > 3 else 128
     return [d if isinstance(d, int) else side if axis else 1 for axis, d in enumerate(spec.shape)]

@@ -85,6 +85,7 @@ def test_quoted_text_survives_any_delimiter(listed, texts, delimiter):
         ("l.txt", f"{A} 3\n{B}", r"l\.txt:2: give every sample a label"),
         ("l.txt", f"notes.xyz 1\n{A} 3", r'l\.txt:1: "notes\.xyz.*" is not a picture'),
         ("l.txt", f"{B} 3".encode("latin-1"), "not UTF-8"),
+        ("net.onnx", b"\x08\x0a\x12\xff\0", "or name a folder"),
         ("l.txt", "\n", "has no pictures"),
         ("l.csv", "review,stars\nfine,3", 'no "text" column'),
         ("l.csv", "text,label\nfine, really,1", r"l\.csv:2: more cells"),

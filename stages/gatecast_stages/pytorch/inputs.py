@@ -28,9 +28,8 @@ def declared_inputs(
     """The config's inputs, and how `forward` is to be given them."""
     names, required, open_ended = _parameters(module)
     if not overrides or any(override.shape is None for override in overrides.values()):
-        lines = (
-            f"  {name}: {{shape: [1, 3, 224, 224], dtype: float32}}" for name in required or "x"
-        )
+        example = "{shape: [1, 3, 224, 224], dtype: float32}"
+        lines = (f"  {name}: {example}" for name in required or ["x"])
         raise MissingInputsError(
             "a PyTorch module does not say what it takes. Add each input's shape to the config:\n"
             + "\n".join(["inputs:", *lines])

@@ -19,6 +19,7 @@ from gatecast_stages.pytorch.examples import dynamic_shapes
 from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.float_interface import restore_float_interface
 from gatecast_stages.pytorch.free_dims import lowering_free_dims
+from gatecast_stages.source_signature import example_shape
 from gatecast_stages.stage import Job
 
 
@@ -74,11 +75,10 @@ def _quantization(model: Artifact) -> Any:
 
 
 def _fixed_sizes(signature: Signature) -> str:
-    lines = []
-    for spec in signature.inputs:
-        side = 224 if len(spec.shape) > 3 else 128
-        shape = [d if isinstance(d, int) else side if a else 1 for a, d in enumerate(spec.shape)]
-        lines.append(f"  {spec.name}: {{shape: {shape}, dtype: {spec.dtype}}}")
+    lines = (
+        f"  {spec.name}: {{shape: {example_shape(spec)}, dtype: {spec.dtype}}}"
+        for spec in signature.inputs
+    )
     return (
         f"litert-torch converts this model only at fixed sizes, and cannot keep "
         f"{' and '.join(signature.free_dims)} free. Choose sizes in the config, such as:\n"

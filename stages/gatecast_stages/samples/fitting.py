@@ -1,5 +1,6 @@
 """Gives a sample the shapes and types of a model's inputs, or says why it cannot have them."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,17 +22,11 @@ def _fit(sample: Array, spec: TensorSpec, where: object) -> Array:
         array = np.broadcast_to(array, (batch, *array.shape[1:]))
     sizes = zip(spec.shape, array.shape, strict=False)
     if array.ndim != len(spec.shape) or any(d != n for d, n in sizes if isinstance(d, int)):
-        swapped = array.ndim == 4 and sorted(map(str, array.shape[1:])) == sorted(
-            map(str, spec.shape[1:])
-        )
+        moved = array.ndim == 4 and Counter(array.shape[1:]) == Counter(spec.shape[1:])
+        hint = "Its channels are on another axis" if moved else "A file's first axis counts samples"
         raise InputError(
             f"{where} has a sample of shape {list(sample.shape)}, which does not fit the input "
-            f"{spec}. "
-            + (
-                "Its channels are on another axis"
-                if swapped
-                else "A file's first axis counts samples"
-            )
+            f"{spec}. {hint}"
         )
     with np.errstate(invalid="ignore", over="ignore"):
         converted = np.require(array, spec.dtype, ["C", "W"])

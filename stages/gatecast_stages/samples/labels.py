@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gatecast_stages.errors import InputError, check_utf8, suggest
@@ -50,7 +51,8 @@ def _index(classes: Sequence[str]) -> dict[str, int]:
             owners.setdefault(_plain(synonym), set()).add(index)
     synonyms = {name: min(found) for name, found in owners.items() if len(found) == 1}
     whole = [_plain(name) for name in classes]
-    return synonyms | {name: i for i, name in enumerate(whole) if whole.count(name) == 1}
+    counts = Counter(whole)
+    return synonyms | {name: index for index, name in enumerate(whole) if counts[name] == 1}
 
 
 def _plain(name: str) -> str:

@@ -20,6 +20,7 @@ LABEL_COLUMNS = (
     "category",
 )  # fmt: skip
 
+_OTHER_DATA = "Save a list or a table as UTF-8, or name a folder, an .npy or an .npz file"
 _SAMPLED_LINES = 50
 _SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SPACED = re.compile(
@@ -29,7 +30,7 @@ _DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 
 
 def read_manifest(path: Path, labels: bool) -> list[Row]:
-    text, suffix = read_text(path), path.suffix.lower()
+    text, suffix = read_text(path, _OTHER_DATA), path.suffix.lower()
     if suffix in (".jsonl", ".ndjson", ".json"):
         lines = _json_lines(path, text)
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gatecast_stages.errors import InputError, reading
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, remedy: str = "Save it as UTF-8") -> str:
     with reading(path):
         if not path.is_file():
             raise InputError(f"{path} is not a file. Paths are relative to the config file")
@@ -16,7 +16,7 @@ def read_text(path: Path) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+        raise InputError(f"{path} is not UTF-8 text. {remedy}") from None
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

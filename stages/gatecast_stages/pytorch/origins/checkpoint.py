@@ -161,7 +161,7 @@ def _classes(weights: Weights, own: Weights) -> int | None:
     return counts.pop() if len(counts) == 1 else None
 
 
-def _mismatch(weights: Weights, own: Weights) -> str | None:
+def _mismatch(weights: Weights, own: Weights) -> str:
     tied = {id(own[key]) for key in own if key in weights}  # safetensors keeps one of each.
     missing = [key for key in own if id(own[key]) not in tied and "num_batches_tracked" not in key]
     spare = [key for key in weights if key not in own and not key.endswith("position_ids")]
@@ -171,11 +171,8 @@ def _mismatch(weights: Weights, own: Weights) -> str | None:
         if key in weights and weights[key].shape != own[key].shape
     ]
     problems = (("lacks", missing), ("has the extra", spare), ("has another shape for", reshaped))
-    return (
-        "; ".join(
-            f"it {verb} {', '.join(keys[:2])}{f' and {len(keys) - 2} more' if keys[2:] else ''}"
-            for verb, keys in problems
-            if keys
-        )
-        or None
-    )
+    return "; ".join(f"it {verb} {_first_few(keys)}" for verb, keys in problems if keys)
+
+
+def _first_few(keys: list[str]) -> str:
+    return ", ".join(keys[:2]) + (f" and {len(keys) - 2} more" if keys[2:] else "")

@@ -17,8 +17,7 @@ from typing import Any
 
 import torch
 
-from gatecast_stages.errors import InputError
-from gatecast_stages.errors import untrusted as untrusted
+from gatecast_stages.errors import InputError, untrusted
 
 _PLAIN_MEMBER = re.compile(
     r"archive_(format|version)|byteorder|\.data/\w+|extra/.*|models/model\.json"

@@ -33,9 +33,8 @@ def pooling_of(repo: Repo, asked: str | None) -> tuple[str | None, bool]:
 
 
 def pool(tokens: Any, mask: Any, mode: str, normalise: bool) -> Any:
-    weights = (torch.ones_like(tokens[..., 0]) if mask is None else mask.to(tokens.dtype))[
-        ..., None
-    ]
+    real = torch.ones_like(tokens[..., 0]) if mask is None else mask.to(tokens.dtype)
+    weights = real[..., None]
     if mode == "cls":
         pooled = tokens[:, 0]
     elif mode == "max":
