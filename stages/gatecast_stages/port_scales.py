@@ -1,5 +1,6 @@
 """Reads what the integers at a quantized model's inputs and outputs stand for."""
 
+import math
 from pathlib import Path
 
 from gatecast_stages.measurements import Scale, Scales
@@ -22,16 +23,16 @@ def of_litert(path: Path) -> Scales:
 
 def of_onnx(path: Path) -> Scales:
     from gatecast_stages.onnx.model import read
+    from gatecast_stages.onnx.nodes import number_of, optional_input
 
     graph = read(path).graph
     known: dict[object, Scale] = {}
     for node in graph:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-            tensors = [value.const_value for value in node.inputs[1:] if value is not None]
-            numbers = [float(t.numpy().item()) for t in tensors if t is not None and t.size == 1]
-            if len(numbers) == len(tensors) and numbers[0] > 0:
+            step, zero = number_of(node.inputs[1]), number_of(optional_input(node, 2), absent=0)
+            if step > 0 and not math.isnan(zero):
                 ends = node.outputs if node.op_type == "QuantizeLinear" else node.inputs
-                known[ends[0]] = numbers[0], sum(numbers[1:])
+                known[ends[0]] = step, zero
         elif node.op_type == "Identity" and node.inputs[0] in known:
             known[node.outputs[0]] = known[node.inputs[0]]
     inputs = [value for value in graph.inputs if not value.is_initializer()]

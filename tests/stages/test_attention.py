@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from gatecast_stages.attention.fusing import fuse
 from gatecast_stages.attention.integer import LONG
@@ -43,6 +44,7 @@ def attention(path, masked=True, axis=-1, keys=(0, 2, 3, 1), length="length", to
 def test_fused_attention_gives_the_same_outputs(tmp_path, masked):
     model = read_for_editing(source := attention(tmp_path / "plain.onnx", masked))
     assert fuse(model) == 1
+    RemoveUnusedNodesPass()(model)
     assert not {"Softmax", "Transpose"} & {node.op_type for node in model.graph}
     write(model, fused := tmp_path / "fused.onnx")
     for shape in ((1, 5), (3, 17)):
@@ -61,6 +63,7 @@ def test_unread_tokens_are_dropped_where_that_is_exact(tmp_path, fused, tokens):
     model = read_for_editing(source := attention(tmp_path / "plain.onnx", tokens=tokens))
     if fused:
         fuse(model)
+        RemoveUnusedNodesPass()(model)
     assert bool(drop(model)) == (tokens in ((0,), (-1,)))
     write(model, narrow := tmp_path / "narrow.onnx")
     x = np.random.default_rng(0).standard_normal((3, 17, WIDTH)).astype(np.float32)

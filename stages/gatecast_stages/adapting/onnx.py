@@ -6,7 +6,8 @@ from onnx_ir.passes import common as passes
 from gatecast_stages.adapting.decision import TO_NCHW, TO_NHWC, Changes, adapt, normalising
 from gatecast_stages.adapting.options import AdaptOptions
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.onnx.model import add_constant, read_for_editing, write
+from gatecast_stages.onnx.model import read_for_editing, write
+from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.stage import Job, Product
 
 
@@ -24,24 +25,17 @@ def run(job: Job[AdaptOptions]) -> Product:
 
 def _replace_input(model: ir.Model, place: int, spec: TensorSpec) -> None:
     assert spec.encoding
-    graph, nodes = model.graph, list[ir.Node]()
-    old = graph.inputs[place]
-    value = new = ir.val(spec.name, old.dtype, spec.shape)
-
-    def append(kind: str, *others: ir.Value, **attributes: tuple[int, ...]) -> ir.Value:
-        nodes.append(ir.node(kind, [value, *others], attributes, name=f"{spec.name}/{kind}"))
-        return nodes[-1].outputs[0]
-
+    graph, op = model.graph, Tape(model, model.graph[0], spec.name)
+    old, axes = graph.inputs[place], spec.encoding.axes
+    new = ir.val(spec.name, old.dtype, spec.shape)
     # Transposing comes first: ONNX Runtime is slow to broadcast along a last axis of three.
-    if spec.encoding.axes:
-        value = append("Transpose", perm=TO_NCHW)
-    channel_axis = 1 if spec.encoding.axes else spec.encoding.channel_axis
-    for kind, operand in normalising(spec.encoding, channel_axis):
-        value = append(kind, add_constant(model, f"{spec.name}/{kind}_operand", operand))
+    value = op("Transpose", new, perm=TO_NCHW) if axes else new
+    steps = normalising(spec.encoding, 1 if axes else spec.encoding.channel_axis)
+    for kind, operand in steps:
+        value = op(kind, value, operand)
     old.replace_all_uses_with(value)
     graph.inputs[place] = new
-    graph.insert_before(graph[0], nodes)
-    if [node.op_type for node in nodes] == ["Transpose"]:
+    if axes and not steps:
         _cancel_transposes(value, new)
 
 

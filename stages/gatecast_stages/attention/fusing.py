@@ -4,17 +4,25 @@ ONNX Runtime fuses only the layouts that older exporters wrote. Its fused kernel
 transposes, and without a mask it never holds the whole matrix of scores.
 """
 
+import math
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
-from gatecast_stages.onnx.model import constant_of, read_for_editing, write
+from gatecast_stages.onnx.model import constant_of
+from gatecast_stages.onnx.nodes import (
+    input_of,
+    made_by,
+    number_of,
+    only_reader,
+    producer_of,
+    rank_of,
+)
+from gatecast_stages.onnx.rewriting import rewrite
+from gatecast_stages.onnx.tape import CONTRIB, Tape
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 
-DOMAIN = "com.microsoft"
 _HEADS_FIRST = (0, 2, 1, 3)
 _KEYS_LAST = (0, 2, 3, 1)
 
@@ -32,60 +40,50 @@ class Heads:
 
 
 def run(job: Job[RewriteOptions]) -> Product:
-    model = read_for_editing(job.model.path)
-    if count := fuse(model):
-        write(model, job.destination)
-    return Product(facts={"rewritten": count}, unchanged=not count)
+    return rewrite(job, fuse)
 
 
 def fuse(model: ir.Model) -> int:
     count = 0
     for node in [node for node in model.graph if node.op_type == "Softmax"]:
         try:
-            _fuse_one(model.graph, node)
+            _fuse_one(model, node)
             count += 1
         except DeclinedError:
             continue
     if count:
-        model.opset_imports[DOMAIN] = 1
         _keep_norms_apart(model.graph)
-        passes.RemoveUnusedNodesPass()(model)
-        passes.NameFixPass()(model)
     return count
 
 
-def _fuse_one(graph: ir.Graph, softmax: ir.Node) -> None:
-    _require(
-        softmax.attributes.get_int("axis", -1 if graph.opset_imports[""] > 12 else 1) in (-1, 3)
-    )
+def _fuse_one(model: ir.Model, softmax: ir.Node) -> None:
+    default_axis = -1 if model.opset_imports[""] > 12 else 1
+    _require(softmax.attributes.get_int("axis", default_axis) in (-1, 3))
     scores, mask = _unmasked(input_of(softmax, 0))
     scores, scale = _unscaled(scores)
-    product = _made_by(scores, "MatMul")
-    query, key = (
-        _heads(input_of(product, 0), _HEADS_FIRST),
-        _heads(input_of(product, 1), _KEYS_LAST),
-    )
+    product = _found(made_by(scores, "MatMul"))
+    query = _heads(input_of(product, 0), _HEADS_FIRST)
+    key = _heads(input_of(product, 1), _KEYS_LAST)
     weights = softmax.outputs[0]
-    weighted = _only_reader(weights, "MatMul")
+    weighted = _found(only_reader(weights, ["MatMul"], but_shapes=True))
     value = _heads(input_of(weighted, 1), _HEADS_FIRST)
-    back = _only_reader(weighted.outputs[0], "Transpose")
-    merged = _only_reader(back.outputs[0], "Reshape")
+    back = _found(only_reader(weighted.outputs[0], ["Transpose"], but_shapes=True))
+    merged = _found(only_reader(back.outputs[0], ["Reshape"], but_shapes=True))
     result = merged.outputs[0]
     _require(weighted.inputs[0] is weights and value.scale == 1)
     _require(query.count == key.count == value.count and rank_of(result) == 3)
     _require(tuple(back.attributes.get_ints("perm", ())) == _HEADS_FIRST)
     _require(query.tokens.dtype == ir.DataType.FLOAT and not result.is_graph_output())
     _require(_same_rows(query.tokens, result))
-    nodes = _full_mask(mask, query.tokens, key.tokens) if mask else []
-    inputs = [query.tokens, key.tokens, value.tokens]
-    inputs_and_mask = [*inputs, None, None, nodes[-1].outputs[0]] if nodes else inputs
-    settings = {"num_heads": query.count, "scale": scale * query.scale * key.scale}
-    fused = ir.node("MultiHeadAttention", inputs_and_mask, settings, domain=DOMAIN)
-    fused.name = f"{softmax.name}/MultiHeadAttention"
+    op = Tape(model, merged, str(softmax.name))
+    masking = [None, None, _full_mask(op, mask, query.tokens, key.tokens)] if mask else []
+    inputs = [query.tokens, key.tokens, value.tokens, *masking]
+    scale *= query.scale * key.scale
+    fused = op("MultiHeadAttention", *inputs, domain=CONTRIB, num_heads=query.count, scale=scale)
+    producer_of(fused).name = f"{softmax.name}/MultiHeadAttention"  # `exclude` may use this name.
     # No other tool can infer these through an op of ONNX Runtime's own.
-    fused.outputs[0].type, fused.outputs[0].shape = query.tokens.type, result.shape
-    graph.insert_after(merged, [*nodes, fused])
-    ir.convenience.replace_all_uses_with(result, fused.outputs[0])
+    fused.type, fused.shape = query.tokens.type, result.shape
+    result.replace_all_uses_with(fused)
 
 
 def _keep_norms_apart(graph: ir.Graph) -> None:
@@ -100,38 +98,35 @@ def _keep_norms_apart(graph: ir.Graph) -> None:
 
 
 def _unmasked(scores: ir.Value) -> tuple[ir.Value, ir.Value | None]:
-    node = scores.producer()
-    if not node or node.op_type != "Add":
+    if not (node := made_by(scores, "Add")):
         return scores, None
     for side in (0, 1):
-        producer = _unscaled(input_of(node, side))[0].producer()
-        if producer and producer.op_type == "MatMul":
+        if made_by(_unscaled(input_of(node, side))[0], "MatMul"):
             return input_of(node, side), input_of(node, 1 - side)
     raise DeclinedError
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
     """What was multiplied or divided by single numbers to give this, and by how much."""
-    node = value.producer()
-    for side in {"Mul": (1, 0), "Div": (1,)}.get(node.op_type, ()) if node else ():
-        assert node
-        if (factor := constant_of(node.inputs[side])) is not None and factor.size == 1:
-            inner, scale = _unscaled(input_of(node, 1 - side))
-            number = float(factor.numpy().item())
+    if not (node := made_by(value, "Mul") or made_by(value, "Div")):
+        return value, 1.0
+    for side in (1, 0) if node.op_type == "Mul" else (1,):
+        if not math.isnan(number := number_of(node.inputs[side])):
             _require(number != 0)
+            inner, scale = _unscaled(input_of(node, 1 - side))
             return inner, scale * number if node.op_type == "Mul" else scale / number
     return value, 1.0
 
 
 def _heads(value: ir.Value, wanted: tuple[int, ...]) -> Heads:
     order, (value, scale) = [0, 1, 2, 3], _unscaled(value)
-    while (node := value.producer()) and node.op_type == "Transpose":
+    while node := made_by(value, "Transpose"):
         permutation = node.attributes.get_ints("perm", ())
         _require(len(permutation) == 4)
         order = [permutation[axis] for axis in order]
         value, factor = _unscaled(input_of(node, 0))
         scale *= factor
-    split = _made_by(value, "Reshape")
+    split = _found(made_by(value, "Reshape"))
     tokens, factor = _unscaled(input_of(split, 0))
     _require(tuple(order) == wanted and rank_of(tokens) == 3 and _same_rows(tokens, value))
     width, (count, size) = (tokens.shape or [0])[-1], _last_two(input_of(split, 1))
@@ -143,28 +138,18 @@ def _heads(value: ir.Value, wanted: tuple[int, ...]) -> Heads:
 
 def _last_two(shape: ir.Value) -> tuple[int, int]:
     """Of a constant shape, or of one that is joined from parts. What is not known is -1."""
-    node = shape.producer()
+    joined = made_by(shape, "Concat")
     sizes: list[int] = []
-    for part in node.inputs if node and node.op_type == "Concat" else [shape]:
+    for part in joined.inputs if joined else [shape]:
         sizes += [-1] if (known := constant_of(part)) is None else known.numpy().ravel().tolist()
     _require(len(sizes) > 1)
     return sizes[-2], sizes[-1]
 
 
-def _full_mask(mask: ir.Value, query: ir.Value, key: ir.Value) -> list[ir.Node]:
+def _full_mask(op: Tape, mask: ir.Value, query: ir.Value, key: ir.Value) -> ir.Value:
     """The fused op broadcasts a mask over batch and heads, but not over tokens."""
-
-    def ints(*values: int) -> ir.Node:
-        return ir.node("Constant", [], {"value": ir.tensor(np.array(values, np.int64))})
-
-    nodes = [ones := ints(1, 1), one := ints(1)]
-    lengths = []
-    for tokens in (query, key):
-        nodes.append(shape := ir.node("Shape", [tokens]))
-        nodes.append(length := ir.node("Gather", [shape.outputs[0], one.outputs[0]]))
-        lengths.append(length.outputs[0])
-    nodes.append(sizes := ir.node("Concat", [ones.outputs[0], *lengths], {"axis": 0}))
-    return [*nodes, ir.node("Expand", [mask, sizes.outputs[0]])]
+    lengths = (op("Gather", op("Shape", tokens), [1]) for tokens in (query, key))
+    return op("Expand", mask, op("Concat", [1, 1], *lengths, axis=0))
 
 
 def _same_rows(one: ir.Value, other: ir.Value) -> bool:
@@ -173,26 +158,10 @@ def _same_rows(one: ir.Value, other: ir.Value) -> bool:
     return all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
-def rank_of(value: ir.Value | None) -> int | None:
-    return None if value is None or value.shape is None else value.shape.rank()
-
-
-def input_of(node: ir.Node, index: int) -> ir.Value:
-    value = node.inputs[index]
-    assert value
-    return value
-
-
-def _made_by(value: ir.Value, op_type: str) -> ir.Node:
-    if (node := value.producer()) and node.op_type == op_type:
-        return node
-    raise DeclinedError
-
-
-def _only_reader(value: ir.Value, op_type: str) -> ir.Node:
-    readers = [node for node in value.consumers() if node.op_type != "Shape"]
-    _require(not value.is_graph_output() and [node.op_type for node in readers] == [op_type])
-    return readers[0]
+def _found(node: ir.Node | None) -> ir.Node:
+    if node is None:
+        raise DeclinedError
+    return node
 
 
 def _require(condition: bool) -> None:

@@ -6,17 +6,19 @@ them all leaves the rest few levels. Weights can take up the difference.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from gatecast_stages.attention import SmoothingOptions
-from gatecast_stages.attention.fusing import input_of
 from gatecast_stages.encoding import encode
 from gatecast_stages.measurements import RuntimeSettings
-from gatecast_stages.onnx.model import constant_of, read_for_editing, write
+from gatecast_stages.onnx.model import add_constant, constant_of, write
+from gatecast_stages.onnx.nodes import array_of, data_readers, input_of
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
@@ -38,7 +40,10 @@ class Channels:
 
 
 def run(job: Job[SmoothingOptions]) -> Product:
-    model = read_for_editing(job.model.path)
+    return rewrite(job, partial(_smooth_all, job))
+
+
+def _smooth_all(job: Job[SmoothingOptions], model: ir.Model) -> int:
     groups: dict[ir.Value, list[ir.Node]] = {}
     for node in model.graph:
         weights = constant_of(node.inputs[1]) if node.op_type == "MatMul" else None
@@ -46,11 +51,7 @@ def run(job: Job[SmoothingOptions]) -> Product:
             groups.setdefault(input_of(node, 0), []).append(node)
     measured = _measure(job, model, list(groups)) if groups else []
     pairs = zip(groups.items(), measured, strict=True)
-    if count := sum(_smooth(model.graph, x, nodes, channels) for (x, nodes), channels in pairs):
-        passes.RemoveUnusedNodesPass()(model)
-        passes.NameFixPass()(model)
-        write(model, job.destination)
-    return Product(facts={"rewritten": count}, unchanged=not count)
+    return sum(_smooth(model, x, nodes, channels) for (x, nodes), channels in pairs)
 
 
 def best_scales(channels: Channels, weights: Array) -> tuple[Array, float]:
@@ -92,25 +93,25 @@ def _measure(job: Job[SmoothingOptions], model: ir.Model, values: list[ir.Value]
     return [Channels(np.max(seen, axis=0)[0], np.mean(seen, axis=0)[1]) for seen in found]
 
 
-def _smooth(graph: ir.Graph, x: ir.Value, nodes: Sequence[ir.Node], channels: Channels) -> bool:
+def _smooth(model: ir.Model, x: ir.Value, nodes: Sequence[ir.Node], channels: Channels) -> bool:
     if not np.isfinite(channels.power).all():
         return False
-    scales, gain = best_scales(channels, np.hstack([_array(node, 1) for node in nodes]))
+    scales, gain = best_scales(channels, np.hstack([array_of(node, 1) for node in nodes]))
     norm = x.producer()
-    readers = {node for node in x.consumers() if node.op_type != "Shape"}
-    foldable = norm and _is_norm(norm) and readers == set(nodes) and not x.is_graph_output()
+    alone = set(data_readers(x)) == set(nodes) and not x.is_graph_output()
+    foldable = norm and _is_norm(norm) and alone
     if gain <= (1 if foldable else WORTH_AN_OP):
         return False
     if norm and foldable:
         for index in range(1, len(norm.inputs)):
-            norm.replace_input_with(index, _constant(graph, _array(norm, index) / scales))
+            _set_array(model, norm, index, array_of(norm, index) / scales)
     else:
-        graph.insert_before(nodes[0], scaled := ir.node("Mul", [x, _constant(graph, 1 / scales)]))
-        scaled.outputs[0].type, scaled.outputs[0].shape = x.type, x.shape
+        scaled = Tape(model, nodes[0])("Mul", x, (1 / scales).astype(np.float32))
+        scaled.type, scaled.shape = x.type, x.shape
         for node in nodes:
-            node.replace_input_with(0, scaled.outputs[0])
+            node.replace_input_with(0, scaled)
     for node in nodes:
-        node.replace_input_with(1, _constant(graph, _array(node, 1) * scales[:, None]))
+        _set_array(model, node, 1, array_of(node, 1) * scales[:, None])
     return True
 
 
@@ -119,14 +120,7 @@ def _is_norm(node: ir.Node) -> bool:
     return node.op_type == "LayerNormalization" and constants
 
 
-def _array(node: ir.Node, index: int) -> Array:
-    tensor = constant_of(node.inputs[index])
-    assert tensor is not None
-    return tensor.numpy()
-
-
-def _constant(graph: ir.Graph, array: Array) -> ir.Value:
-    name = f"smoothed_{len(graph.initializers)}"
-    value = ir.val(name, const_value=ir.tensor(array.astype(np.float32), name=name))
-    graph.register_initializer(value)
-    return value
+def _set_array(model: ir.Model, node: ir.Node, index: int, array: Array) -> None:
+    """As a new constant, since other nodes may read the old one."""
+    name = f"{input_of(node, index).name}_smoothed"
+    node.replace_input_with(index, add_constant(model, name, array.astype(np.float32)))

@@ -5,10 +5,11 @@ A classifier reads one token of its last layer, and the exported graph computes 
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
-from gatecast_stages.attention.fusing import rank_of
-from gatecast_stages.onnx.model import add_constant, constant_of, read_for_editing, write
+from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.nodes import number_of, rank_of
+from gatecast_stages.onnx.rewriting import rewrite
+from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 
@@ -18,25 +19,21 @@ _ENDS = (0, -1)
 
 
 def run(job: Job[RewriteOptions]) -> Product:
-    model = read_for_editing(job.model.path)
-    if count := drop(model):
-        write(model, job.destination)
-    return Product(facts={"rewritten": count}, unchanged=not count)
+    return rewrite(job, drop)
 
 
 def drop(model: ir.Model) -> int:
     """The number of ops that now work on one token."""
     count = 0
     for gather in [node for node in model.graph if node.op_type == "Gather"]:
-        data, index = gather.inputs[0], constant_of(gather.inputs[1])
+        data, token = gather.inputs[0], number_of(gather.inputs[1])
         on_tokens = rank_of(data) == 3 and gather.attributes.get_int("axis", 0) in (1, -2)
-        if not on_tokens or index is None or index.size != 1 or index.numpy().item() not in _ENDS:
+        if not on_tokens or token not in _ENDS:
             continue
         region = _serving_only(model.graph, gather)
         if any(node.op_type == "MatMul" for node in region):
-            _narrow(model, region, index.numpy().item())
+            _narrow(model, region, int(token))
             count += len(region)
-    passes.NameFixPass()(model)
     return count
 
 
@@ -74,9 +71,7 @@ def _narrow(model: ir.Model, region: dict[ir.Node, tuple[int, ...]], token: int)
         for place in places:
             value = node.inputs[place]
             if value and value.producer() not in region and (rank_of(value) or 0) > 1:
-                taken = ir.node("Gather", [value, index], {"axis": -2})
-                model.graph.insert_before(node, taken)
-                node.replace_input_with(place, taken.outputs[0])
+                node.replace_input_with(place, Tape(model, node)("Gather", value, index, axis=-2))
     for node in region:
         batch, _, width = list(node.outputs[0].shape or ())
         node.outputs[0].shape = ir.Shape([batch, 1, width])

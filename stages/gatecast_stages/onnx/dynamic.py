@@ -5,18 +5,21 @@ holds the whole model three times over, where this holds one float weight.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Recipe
+from gatecast_stages.onnx.grids import Grid, symmetric_int8
 from gatecast_stages.onnx.model import add_constant, values_of
+from gatecast_stages.onnx.nodes import optional_input, producer_of
 from gatecast_stages.onnx.rounded import weight_levels
+from gatecast_stages.onnx.tape import CONTRIB, Tape
 from gatecast_stages.runner import Array
 
-_CONTRIB = "com.microsoft"
 _FLOAT = int(ir.DataType.FLOAT)
 
 
@@ -27,37 +30,30 @@ class Integers(NamedTuple):
 
 
 class Writer:
-    """Gathers the ops that take the place of one node."""
+    """Adds the ops that take the place of a node. Each tensor is quantized once."""
 
     def __init__(self, model: ir.Model, levels: int) -> None:
-        self.nodes: list[ir.Node] = []
         self._model, self._levels = model, levels
         self._known: dict[object, Integers] = {}
 
-    def op(self, kind: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        self.nodes.append(ir.node(kind, inputs, attributes))
-        return self.nodes[-1].outputs[0]
+    def before(self, node: ir.Node) -> Tape:
+        return Tape(self._model, node)
 
     def like(
         self, node: ir.Node, kind: str, inputs: Sequence[ir.Value | None], domain: str = ""
     ) -> Sequence[ir.Value]:
         """An op with the name and the settings of `node`."""
-        settings = [] if node.op_type == "Gemm" else list(node.attributes.values())
-        settings = [setting for setting in settings if setting.name != "layout"]
+        own = {} if node.op_type == "Gemm" else node.attributes
+        settings = {name: setting for name, setting in own.items() if name != "layout"}
         count = len(node.outputs)
-        self.nodes.append(
-            ir.Node(domain, kind, inputs, settings, num_outputs=count, name=node.name)
-        )
-        self._model.opset_imports.setdefault(domain, 1)
-        return self.nodes[-1].outputs
-
-    def constant(self, name: str, array: Array) -> ir.Value:
-        return add_constant(self._model, name, array)
+        results = self.before(node).many(kind, *inputs, outputs=count, domain=domain, **settings)
+        producer_of(results[0]).name = node.name
+        return results
 
     def activation(self, node: ir.Node) -> Integers:
         if (key := (node.graph, node.inputs[0])) not in self._known:
-            self.nodes.append(ir.node("DynamicQuantizeLinear", node.inputs[:1], num_outputs=3))
-            self._known[key] = Integers(*self.nodes[-1].outputs)
+            results = self.before(node).many("DynamicQuantizeLinear", node.inputs[0], outputs=3)
+            self._known[key] = Integers(*results)
         return self._known[key]
 
     def weight(self, value: ir.Value | None, over: int | None, swap: bool = False) -> Integers:
@@ -66,12 +62,8 @@ class Writer:
         if (key := (value, over, swap)) not in self._known:
             array = values_of(value.const_value)
             array = array.swapaxes(-1, -2) if swap else array
-            peak = np.maximum(array.max(over, keepdims=True), -array.min(over, keepdims=True))
-            scale = np.where(peak < 1e-30, 1, peak / self._levels).astype(np.float32)
-            levels = array / scale
-            levels = np.rint(levels, out=levels).astype(np.int8, order="C")
-            scale = scale.squeeze(over)
-            self._known[key] = self._stored(value, levels, scale, np.zeros(scale.shape, np.int8))
+            levels, steps = symmetric_int8(array, over, self._levels)
+            self._known[key] = self._stored(value, levels, steps, np.zeros(steps.shape, np.int8))
         return self._known[key]
 
     def table(self, value: ir.Value | None) -> Integers:
@@ -79,23 +71,18 @@ class Writer:
         assert value and value.const_value is not None
         if value not in self._known:
             array = values_of(value.const_value)
-            low, high = array.min(initial=0), array.max(initial=0)
-            scale = np.array((high - low) / 255 or 1, np.float32)
-            zero = np.array(np.rint(-low / scale), np.uint8)
-            levels = array / scale
-            np.add(np.rint(levels, out=levels), zero, out=levels).clip(0, 255, out=levels)
-            self._known[value] = self._stored(value, levels.astype(np.uint8), scale, zero)
+            grid = Grid.spanning(array.min(), array.max(), np.uint8)
+            self._known[value] = self._stored(value, grid.integers(array), grid.step, grid.zero)
         return self._known[value]
 
     def product(self, node: ir.Node, kind: str, weight: Integers) -> ir.Value:
-        x = self.activation(node)
+        x, op = self.activation(node), self.before(node)
         (sums,) = self.like(node, kind, [x.values, weight.values, x.zero, weight.zero])
-        floats = self.op("Cast", sums, to=_FLOAT)
-        return self.op("Mul", floats, self.op("Mul", x.scale, weight.scale))
+        return op("Mul", op("Cast", sums, to=_FLOAT), op("Mul", x.scale, weight.scale))
 
     def _stored(self, value: ir.Value, *arrays: Array) -> Integers:
-        named = zip(("quantized", "scale", "zero_point"), arrays, strict=True)
-        return Integers(*(self.constant(f"{value.name}_{role}", array) for role, array in named))
+        names = (f"{value.name}_{role}" for role in ("quantized", "scale", "zero_point"))
+        return Integers(*map(partial(add_constant, self._model), names, arrays))
 
 
 Results = Sequence[ir.Value] | None
@@ -109,17 +96,17 @@ def _dense(writer: Writer, node: ir.Node) -> Results:
         return None
     over = 0 if rank == 2 else None  # The kernel takes a scale per column of a matrix alone.
     weight = writer.weight(node.inputs[1], over, swap=bool(settings.get_int("transB")))
-    result, bias = writer.product(node, "MatMulInteger", weight), _input(node, 2)
-    return [writer.op("Add", result, bias) if bias else result]
+    result, bias = writer.product(node, "MatMulInteger", weight), optional_input(node, 2)
+    return [writer.before(node)("Add", result, bias) if bias else result]
 
 
 def _convolution(writer: Writer, node: ir.Node) -> Results:
     if not (rank := _weight_rank(node, 1)):
         return None
     result = writer.product(node, "ConvInteger", writer.weight(node.inputs[1], None))
-    if bias := _input(node, 2):
-        shape = writer.constant(f"{bias.name}_shape", np.array([-1] + [1] * (rank - 2), np.int64))
-        result = writer.op("Add", result, writer.op("Reshape", bias, shape))
+    if bias := optional_input(node, 2):
+        op = writer.before(node)
+        result = op("Add", result, op("Reshape", bias, [-1] + [1] * (rank - 2)))
     return [result]
 
 
@@ -129,27 +116,27 @@ def _embedding(writer: Writer, node: ir.Node) -> Results:
         return None
     table = writer.table(node.inputs[0])
     (rows,) = writer.like(node, "Gather", [table.values, node.inputs[1]])
-    return [writer.op("DequantizeLinear", rows, table.scale, table.zero)]
+    return [writer.before(node)("DequantizeLinear", rows, table.scale, table.zero)]
 
 
 def _attention(writer: Writer, node: ir.Node) -> Results:
     """QAttention needs a bias, and has no place for an attention bias or for unequal sizes."""
-    plain = _input(node, 2) and not any(node.inputs[5:])
+    plain = optional_input(node, 2) and not any(node.inputs[5:])
     if not (plain and _weight_rank(node, 1)) or set(node.attributes) - _ATTENTION_SETTINGS:
         return None
     x, weight = writer.activation(node), writer.weight(node.inputs[1], 0)
-    bias, mask, past = (_input(node, index) for index in (2, 3, 4))
+    bias, mask, past = (optional_input(node, index) for index in (2, 3, 4))
     inputs = [x.values, weight.values, bias, x.scale, weight.scale, mask, x.zero, weight.zero, past]
-    return writer.like(node, "QAttention", inputs, _CONTRIB)
+    return writer.like(node, "QAttention", inputs, CONTRIB)
 
 
 def _lstm(writer: Writer, node: ir.Node) -> Results:
     if not _weight_rank(node, 1) or not _weight_rank(node, 2) or node.attributes.get_int("layout"):
         return None
     w, r = (writer.weight(value, 1, swap=True) for value in node.inputs[1:3])
-    others = (_input(node, index) for index in range(3, 8))
+    others = (optional_input(node, index) for index in range(3, 8))
     inputs = [node.inputs[0], w.values, r.values, *others, w.scale, w.zero, r.scale, r.zero]
-    return writer.like(node, "DynamicQuantizeLSTM", inputs, _CONTRIB)
+    return writer.like(node, "DynamicQuantizeLSTM", inputs, CONTRIB)
 
 
 _ATTENTION_SETTINGS = {"num_heads", "unidirectional", "mask_filter_value", "scale"}
@@ -159,7 +146,7 @@ _RULES: dict[tuple[str, str], Callable[[Writer, ir.Node], Results]] = {
     ("", "Conv"): _convolution,
     ("", "Gather"): _embedding,
     ("", "LSTM"): _lstm,
-    (_CONTRIB, "Attention"): _attention,
+    (CONTRIB, "Attention"): _attention,
 }
 
 
@@ -167,23 +154,19 @@ def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
     """In place, and also in the bodies of loops and branches."""
     writer = Writer(model, weight_levels(depthwise=False, options=recipe.options))
     for node in list(model.graph.all_nodes()):
-        rule, writer.nodes = _RULES.get((node.domain, node.op_type)), []
+        rule = _RULES.get((node.domain, node.op_type))
         if rule and node.name not in recipe.float_ops and (results := rule(writer, node)):
             assert node.graph
             ir.convenience.replace_nodes_and_values(
-                node.graph, node, [node], writer.nodes, node.outputs, results
+                node.graph, node, [node], [], node.outputs, results
             )
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
 
 
-def _input(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
 def _weight_rank(node: ir.Node, index: int) -> int:
     """0 unless this input is a float32 constant that integers can stand for."""
-    tensor = value.const_value if (value := _input(node, index)) else None
+    tensor = value.const_value if (value := optional_input(node, index)) else None
     if tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
         return 0
     return len(tensor.shape) if np.isfinite(values_of(tensor)).all() else 0

@@ -7,8 +7,8 @@ exponential saturates at 1, and its zero point does the subtraction.
 import numpy as np
 import onnx_ir as ir
 
-from gatecast_stages.onnx.kernels import only_reader
 from gatecast_stages.onnx.model import add_constant, constant_of
+from gatecast_stages.onnx.nodes import made_by, number_of, only_reader, optional_input
 
 _TOP = 255
 
@@ -16,23 +16,23 @@ _TOP = 255
 def shorten_elus(model: ir.Model, float_ops: frozenset[str]) -> None:
     """The nodes that it replaces are left unused."""
     for node in [n for n in model.graph if n.op_type == "Max" and n.name not in float_ops]:
-        source = _made_by(node.inputs[0], "DequantizeLinear")
+        source = made_by(node.inputs[0], "DequantizeLinear")
         rounding = only_reader(node.outputs[0], ["QuantizeLinear"])
         if not (source and rounding and _is_uint8(source) and _is_uint8(rounding)):
             continue
         # The exponential is rounded to 1/255, which must be no coarser than the result is.
-        if _is_elu(node) and _number(rounding.inputs[1]) >= 1 / _TOP:
+        if _is_elu(node) and number_of(rounding.inputs[1]) >= 1 / _TOP:
             _shorten(model, node, source)
 
 
 def _is_elu(node: ir.Node) -> bool:
     """Whether this is Max(x, Exp(Min(x, 0)) - 1)."""
-    minus = _made_by(node.inputs[-1], "Sub")
-    power = minus and _made_by(minus.inputs[0], "Exp")
-    least = power and _made_by(power.inputs[0], "Min")
+    minus = made_by(node.inputs[-1], "Sub")
+    power = minus and made_by(minus.inputs[0], "Exp")
+    least = power and made_by(power.inputs[0], "Min")
     if not (minus and least and len(node.inputs) == len(least.inputs) == 2):
         return False
-    numbers = (_number(least.inputs[1]), _number(minus.inputs[1]))
+    numbers = (number_of(least.inputs[1]), number_of(minus.inputs[1]))
     return least.inputs[0] is node.inputs[0] and numbers == (0, 1)
 
 
@@ -58,15 +58,5 @@ def _shorten(model: ir.Model, node: ir.Node, source: ir.Node) -> None:
 
 
 def _is_uint8(conversion: ir.Node) -> bool:
-    zero = constant_of(conversion.inputs[2]) if conversion.inputs[2:] else None
+    zero = constant_of(optional_input(conversion, 2))
     return zero is not None and zero.dtype == ir.DataType.UINT8 and not len(zero.shape)
-
-
-def _made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and node.op_type == op_type else None
-
-
-def _number(value: ir.Value | None) -> float:
-    tensor = constant_of(value)
-    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else np.nan

@@ -5,6 +5,8 @@ import onnx_ir as ir
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.onnx.model import add_constant, constant_of
+from gatecast_stages.onnx.nodes import array_of, data_readers, input_of, optional_input
+from gatecast_stages.runner import Array
 
 
 def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
@@ -15,19 +17,16 @@ def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
         if value.dtype != ir.DataType.FLOAT:
             continue
         name, is_input = str(value.name), value.is_graph_input()
-        readers = [node for node in value.consumers() if node.op_type != "Shape"]
-        nodes = readers if is_input else [value.producer()]
+        nodes = data_readers(value) if is_input else [value.producer()]
         node = nodes[0] if len(nodes) == 1 else None
         if not node or node.op_type != ("QuantizeLinear" if is_input else "DequantizeLinear"):
             raise InputError(
                 f'io: {io} needs the op next to "{name}" to be quantized, and it is float. '
                 "Remove `io`, or stop excluding that op"
             )
-        scale, zero = (constant_of(parameter) for parameter in node.inputs[1:])
-        assert scale is not None and zero is not None
-        own = zero.numpy()
+        own = _zero_point(node, integers=node.outputs[0] if is_input else input_of(node, 0))
         zero_point = own.item() - np.iinfo(own.dtype).min + np.iinfo(io).min
-        found[name] = (scale.numpy().item(), zero_point)
+        found[name] = (array_of(node, 1).item(), zero_point)
         outer = [node.inputs[1], add_constant(model, f"{name}_zero", np.array(zero_point, io))]
         dtype = ir.DataType.from_numpy(np.dtype(io))
         if is_input:
@@ -39,6 +38,13 @@ def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
             result.name, result.dtype, result.shape = name, dtype, value.shape
             graph.outputs[list(graph.outputs).index(value)] = result
     return found
+
+
+def _zero_point(conversion: ir.Node, integers: ir.Value) -> Array:
+    """A model that arrives quantized may leave it out."""
+    if (zero := constant_of(optional_input(conversion, 2))) is not None:
+        return zero.numpy()
+    return np.zeros((), (integers.dtype or ir.DataType.UINT8).numpy())
 
 
 def _take_integers(

@@ -4,6 +4,9 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
+from gatecast_stages.onnx.nodes import made_by, only_reader
+from gatecast_stages.onnx.tape import CONTRIB
+
 
 def fuse_silu(model: ir.Model) -> None:
     """x * Sigmoid(x) -> QuickGelu(x), in float.
@@ -14,12 +17,12 @@ def fuse_silu(model: ir.Model) -> None:
     for sigmoid in list(model.graph):
         product = only_reader(sigmoid.outputs[0], ["Mul"]) if sigmoid.op_type == "Sigmoid" else None
         if product and sigmoid.inputs[0] in product.inputs:
-            product.op_type, product.domain = "QuickGelu", "com.microsoft"
+            product.op_type, product.domain = "QuickGelu", CONTRIB
             product.attributes["alpha"] = ir.AttrFloat32("alpha", 1.0)
             product.resize_inputs(1)
             product.replace_input_with(0, sigmoid.inputs[0])
             model.graph.remove(sigmoid, safe=True)
-            model.opset_imports["com.microsoft"] = 1
+            model.opset_imports[CONTRIB] = 1
 
 
 def miscounts_padding(node: ir.Node) -> bool:
@@ -47,20 +50,11 @@ def hold_in_float(model: ir.Model, names: Container[str]) -> None:
     """
     for node in [node for node in model.graph if node.name in names]:
         source, result = node.inputs[0], node.outputs[0]
-        producer, clamp = (
-            source.producer() if source else None,
-            only_reader(result, ["Relu", "Clip"]),
-        )
+        clamp = only_reader(result, ["Relu", "Clip"])
         quantized = only_reader(clamp.outputs[0] if clamp else result, ["QuantizeLinear"])
-        if quantized and producer and producer.op_type == "DequantizeLinear":
+        if quantized and made_by(source, "DequantizeLinear"):
             held = ir.Value(name=f"{node.name}/held")
             model.graph.insert_before(
                 node, ir.node("Sum", [source], outputs=[held], name=held.name)
             )
             node.replace_input_with(0, held)
-
-
-def only_reader(value: ir.Value, types: Container[str]) -> ir.Node | None:
-    readers = value.consumers()
-    alone = len(readers) == 1 and not value.is_graph_output()
-    return readers[0] if alone and readers[0].op_type in types else None

@@ -1,36 +1,25 @@
-"""The grids of a static model, and its constants as integers on them."""
+"""Adds the conversions of a static model, and stores its constants as integers."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from gatecast_stages.onnx.grids import Grid, symmetric_steps, usable
 from gatecast_stages.onnx.model import add_constant, constant_of, values_of
 from gatecast_stages.onnx.weights import output_axis
 from gatecast_stages.quantization.options import QuantizeOptions
-from gatecast_stages.quantization.weights import round_kernels
 from gatecast_stages.runner import Array
 
+PORTABLE_LEVELS = 64
+"""Two products of such a weight and a uint8 fit in 16 bits."""
 _LARGEST_BIAS = 2**30
 """Half of the accumulator, whose other half is for the products."""
 
 
-@dataclass(frozen=True)
-class Grid:
-    step: Array
-    zero: Array
-    axis: int | None = None
-    """Where each channel has a step of its own."""
-
-    @property
-    def key(self) -> Hashable:
-        return self.step.tobytes(), self.step.ndim, self.zero.tobytes(), self.zero.dtype
-
-
 def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
     """The depthwise kernels widen before they add, so their weights can keep all 8 bits."""
-    return 64 if options.guards_saturation and not depthwise else 127
+    return PORTABLE_LEVELS if options.guards_saturation and not depthwise else 127
 
 
 class Rounder:
@@ -42,9 +31,7 @@ class Rounder:
         self._parameters: dict[Hashable, list[ir.Value]] = {}
 
     def grid(self, low: float, high: float) -> Grid:
-        low, high = min(low, 0), max(high, 0)
-        step = _usable(np.float32((high - low) / np.iinfo(self._dtype).max))
-        return Grid(step, np.asarray(np.rint(-low / step), self._dtype))
+        return Grid.spanning(low, high, self._dtype)
 
     def convert(self, type: str, name: str, value: ir.Value, grid: Grid) -> ir.Value:
         """Adds a QuantizeLinear or a DequantizeLinear."""
@@ -84,35 +71,20 @@ class Rounder:
         axis = output_axis(node, 1, weights.ndim) if is_plain else None
         others = tuple(other for other in range(weights.ndim) if other != axis)
         depthwise = node.attributes.get_int("group") not in (None, 1) and weights.shape[1] == 1
-        peaks = np.maximum(weights.max(others), -weights.min(others))
-        step = peaks / np.float32(weight_levels(depthwise, self._options))
+        step = symmetric_steps(weights, others, weight_levels(depthwise, self._options))
         if bias is not None and data and bias.shape in ((step.size,), (1, step.size)):
             # A bias counts in steps that shrink with the weights. Dead ones would overflow it.
             bias = bias.ravel()
-            step = _usable(np.maximum(step, np.abs(bias) / (data.step * _LARGEST_BIAS)))
+            step = usable(np.maximum(step, np.abs(bias) / (data.step * _LARGEST_BIAS)))
             self._store(node, 2, bias, Grid(step * data.step, np.zeros(step.shape, np.int32), 0))
-        self._store(node, 1, weights, Grid(_usable(step), np.zeros(step.shape, np.int8), axis))
+        self._store(node, 1, weights, Grid(usable(step), np.zeros(step.shape, np.int8), axis))
 
     def _store(self, node: ir.Node, index: int, array: Array, grid: Grid) -> None:
         value = node.inputs[index]
         assert value
         if (key := (value, (grid.axis, grid.key))) not in self._stored:
             name = f"{value.name}_{len(self._stored)}"
-            levels = _integers(array, grid, is_kernel=(node.op_type, index) == ("Conv", 1))
+            levels = grid.integers(array, is_kernel=(node.op_type, index) == ("Conv", 1))
             integers = add_constant(self._model, f"{name}_quantized", levels)
             self._stored[key] = self.convert("DequantizeLinear", name, integers, grid)
         node.replace_input_with(index, self._stored[key])
-
-
-def _integers(array: Array, grid: Grid, is_kernel: bool) -> Array:
-    shape = [-1 if axis == grid.axis else 1 for axis in range(array.ndim)]
-    levels = np.asarray(array / grid.step.reshape(shape))
-    levels = round_kernels(levels) if is_kernel else np.rint(levels, out=levels)
-    if grid.zero.dtype.kind == "u":
-        levels = (levels + grid.zero).clip(0, np.iinfo(grid.zero.dtype).max)
-    return np.asarray(levels, grid.zero.dtype)
-
-
-def _usable(step: Array | np.float32) -> Array:
-    """Any step serves for zeros."""
-    return np.asarray(np.where(step < 1e-18, 1, step), np.float32)

@@ -10,9 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Recipe
-from gatecast_stages.onnx.kernels import only_reader
+from gatecast_stages.onnx.grids import Grid
 from gatecast_stages.onnx.model import constant_of
-from gatecast_stages.onnx.rounded import Grid, Rounder
+from gatecast_stages.onnx.nodes import number_of, only_reader, optional_input, producer_of
+from gatecast_stages.onnx.rounded import Rounder
 
 # These have an integer kernel on the CPU. Quantizing around any other op only adds conversions.
 _ARITHMETIC = (
@@ -145,7 +146,7 @@ class _Writer:
 
     def _pad_integers(self, node: ir.Node, data: ir.Value) -> None:
         """Between two conversions, the runtime would pad in float."""
-        integers, _, zero = _conversion_of(data).inputs
+        integers, _, zero = producer_of(data).inputs
         inputs, result = [integers, node.inputs[1], zero, *node.inputs[3:]], node.outputs[0]
         padded = ir.val(f"{result.name}_QuantizeLinear_Output", ir.DataType.UINT8, result.shape)
         self._graph.append(
@@ -165,10 +166,10 @@ class _Writer:
     def _fold_factor(self, node: ir.Node) -> bool:
         """A product with a positive number is the same integers, read with another step."""
         for data, other in (node.inputs, node.inputs[::-1]) if node.op_type == "Mul" else ():
-            factor, result = _scalar(other), node.outputs[0]
+            factor, result = number_of(other), node.outputs[0]
             same_rank = data and data.shape and other and len(other.shape or ()) <= len(data.shape)
             if data in self._grids and same_rank and factor > 0 and not result.is_graph_output():
-                integers, grid = _conversion_of(data).inputs[0], self._grids[data]
+                integers, grid = producer_of(data).inputs[0], self._grids[data]
                 assert integers
                 scaled = Grid(grid.step * np.float32(factor), grid.zero)
                 restored = self._restore(result, integers, scaled)
@@ -177,26 +178,12 @@ class _Writer:
         return False
 
 
-def _conversion_of(rounded: ir.Value) -> ir.Node:
-    dequantize = rounded.producer()
-    assert dequantize
-    return dequantize
-
-
 def _keeps_to_grid(node: ir.Node) -> bool:
     """Every grid holds zero, and need not hold any other padding or bound, or an overshoot."""
     if node.op_type == "Resize":
         overshoots = node.attributes.get_string("mode") == "cubic"
         return not overshoots and not node.attributes.get_float("extrapolation_value")
-    settings = (*node.inputs[1:], None, None)
+    second, third = (number_of(optional_input(node, index), absent=0) for index in (1, 2))
     if node.op_type == "Clip":
-        return _scalar(settings[0], absent=0) <= 0 <= _scalar(settings[1], absent=0)
-    return node.op_type != "Pad" or _scalar(settings[1], absent=0) == 0
-
-
-def _scalar(value: ir.Value | None, absent: float = np.nan) -> float:
-    """NaN unless it is one constant number."""
-    if value is None:
-        return absent
-    tensor = constant_of(value)
-    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else np.nan
+        return second <= 0 <= third
+    return node.op_type != "Pad" or third == 0

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.kernels import only_reader
+from gatecast_stages.onnx.nodes import only_reader
 from gatecast_stages.onnx.rewrites import apply, scalar
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product

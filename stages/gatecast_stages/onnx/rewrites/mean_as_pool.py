@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
 from gatecast_stages.onnx.model import constant_of
+from gatecast_stages.onnx.nodes import optional_input, rank_of
 from gatecast_stages.onnx.rewrites import apply
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
@@ -17,9 +18,9 @@ class MeanAsPool(RewriteRuleClassBase):
 
     def check(self, context: Any, x: ir.Value, mean: Any, **_: Any) -> MatchResult:
         node, result = mean.producer(), MatchResult()
-        given = constant_of(node.inputs[1]) if node.inputs[1:] else None
+        given = constant_of(optional_input(node, 1))
         axes = node.attributes.get_ints("axes", ()) if given is None else given.numpy()
-        if x.shape is None or x.shape.rank() != 4 or x.dtype != ir.DataType.FLOAT:
+        if rank_of(x) != 4 or x.dtype != ir.DataType.FLOAT:
             return result.fail("the input is not a float tensor of rank 4")
         if sorted(axis % 4 for axis in axes) != [2, 3]:
             return result.fail("the axes are not the spatial ones")

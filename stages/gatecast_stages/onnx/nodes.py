@@ -1,0 +1,61 @@
+"""Looks at what stands next to a node or a value, for the edits that match a pattern by hand."""
+
+import math
+from collections.abc import Container
+
+import onnx_ir as ir
+
+from gatecast_stages.onnx.model import constant_of, values_of
+from gatecast_stages.runner import Array
+
+
+def input_of(node: ir.Node, index: int) -> ir.Value:
+    value = node.inputs[index]
+    assert value
+    return value
+
+
+def optional_input(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def rank_of(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else value.shape.rank()
+
+
+def number_of(value: ir.Value | None, absent: float = math.nan) -> float:
+    """NaN unless it is one constant number."""
+    if value is None:
+        return absent
+    tensor = constant_of(value)
+    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else math.nan
+
+
+def array_of(node: ir.Node, index: int) -> Array:
+    """Of an input that is known to be a constant."""
+    tensor = constant_of(node.inputs[index])
+    assert tensor is not None
+    return values_of(tensor)
+
+
+def producer_of(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node
+    return node
+
+
+def made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if node and node.op_type == op_type else None
+
+
+def data_readers(value: ir.Value) -> list[ir.Node]:
+    """Those that read more than its shape."""
+    return [node for node in value.consumers() if node.op_type != "Shape"]
+
+
+def only_reader(value: ir.Value, types: Container[str], but_shapes: bool = False) -> ir.Node | None:
+    """`but_shapes` lets others read its shape, for an edit that leaves the value in the graph."""
+    readers = data_readers(value) if but_shapes else value.consumers()
+    alone = len(readers) == 1 and not value.is_graph_output()
+    return readers[0] if alone and readers[0].op_type in types else None

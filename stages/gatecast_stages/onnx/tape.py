@@ -1,0 +1,52 @@
+"""Adds ops to an ONNX graph, as calls that take values and give values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from gatecast_stages.onnx.model import add_constant
+
+CONTRIB = "com.microsoft"
+"""The domain of ONNX Runtime's own ops."""
+_AXES_AS_INPUT_OPSET = 18
+
+
+class Tape:
+    """An input that is a number, a list or an array becomes a constant."""
+
+    def __init__(self, model: ir.Model, before: ir.Node | None = None, name: str = "") -> None:
+        """The ops go before a node, or else at the end. `name` starts their names."""
+        self.model, self._before, self._name, self._count = model, before, name, 0
+
+    def __call__(self, kind: str, *inputs: Any, domain: str = "", **attributes: Any) -> ir.Value:
+        return self.many(kind, *inputs, outputs=1, domain=domain, **attributes)[0]
+
+    def many(
+        self, kind: str, *inputs: Any, outputs: int, domain: str = "", **attributes: Any
+    ) -> Sequence[ir.Value]:
+        node = ir.node(kind, list(map(self._value, inputs)), attributes, num_outputs=outputs)
+        node.domain = domain
+        self.model.opset_imports.setdefault(domain, 1)
+        if self._name:
+            self._count += 1
+            node.name = f"{self._name}/{kind}_{self._count}"
+            for index, value in enumerate(node.outputs):
+                value.name = f"{node.name}:{index}"
+        if self._before and self._before.graph is not None:
+            self._before.graph.insert_before(self._before, node)
+        else:
+            self.model.graph.append(node)
+        return node.outputs
+
+    def reduce(self, kind: str, x: ir.Value, axes: list[int], keepdims: int = 1) -> ir.Value:
+        if self.model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
+            return self(kind, x, axes=axes, keepdims=keepdims)
+        return self(kind, x, axes, keepdims=keepdims)
+
+    def _value(self, given: Any) -> ir.Value | None:
+        if given is None or isinstance(given, ir.Value):
+            return given
+        name = f"{self._name or 'gatecast'}/constant_{len(self.model.graph.initializers)}"
+        return add_constant(self.model, name, np.asarray(given))
