@@ -56,7 +56,7 @@ def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Tri
     note, noted = stepper.workspace.monitor.note, None
     deadline = time.monotonic() + step.gate.repair_seconds
     while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
-        evidence = Evidence(best.last.before.model, best.last.report, _goal(step))
+        evidence = Evidence(best.last.before.model, best.last.report, _goal(step), best.last.error)
         if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
             break
         if time.monotonic() > deadline:
@@ -76,9 +76,13 @@ def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Tri
 
 def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
     """A right model beats a fast one."""
+    if old.after.model.quantized and not new.after.model.quantized:
+        return False  # A float model would be published under a quantized target's name.
     if _faults(new) != _faults(old):
         return _faults(new) < _faults(old)
-    if new.error or new.changed_nothing:
+    # A model that arrives quantized is left as it is by the step, but not by a rewrite before it.
+    same = new.after.model.digest == old.after.model.digest
+    if new.error or same or (new.changed_nothing and not old.changed_nothing):
         return False
     if repair.for_accuracy:
         return _closeness(new) > _closeness(old) + WORTHWHILE_DB
