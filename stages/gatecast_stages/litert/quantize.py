@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +19,39 @@ from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.integer_io import set_integer_io
 from gatecast_stages.litert.layers import make_room_for_bias
 from gatecast_stages.litert.model import graph_of, op_name
+from gatecast_stages.litert.steps import too_fine
 
 BLOCK = 32
 
+_WIDENINGS = 8
+"""A wider range can leave the next op's too narrow, though by far less each time."""
 _ALL = TFLOperationName.ALL_SUPPORTED
 _NO_QUANTIZE = algorithm_manager.AlgorithmName.NO_QUANTIZE
 
 
 def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantized:
+    for _ in range(_WIDENINGS):
+        quantized = _rounded(original, recipe)
+        narrow = {name: by for name, by in too_fine(quantized).items() if name in recipe.ranges}
+        if not narrow:
+            break
+        wider = {
+            n: (recipe.ranges[n][0] * by, recipe.ranges[n][1] * by) for n, by in narrow.items()
+        }
+        recipe = replace(recipe, ranges={**recipe.ranges, **wider})
+    interface = set_integer_io(quantized, original, recipe.options.io)
+    _restore_names(quantized, original)
+    quantized.prune()
+    quantized.write(destination)
+    graph = graph_of(quantized)
+    floats = set(graph.activations)
+    arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
+    return Quantized(
+        tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs))), interface
+    )
+
+
+def _rounded(original: Flatbuffer, recipe: Recipe) -> Flatbuffer:
     model = original.copy()
     for op in model.ops if recipe.options.activations != "int16" else ():
         limits = recipe.ranges.get(model.name(op.inputs[0])) if op.inputs else None
@@ -44,16 +70,7 @@ def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantiz
     root = flatbuffer_utils.read_model_from_bytearray(bytes(packed))
     quantized = Flatbuffer(root, original.attachments)
     shared_outputs.rejoin(quantized, shared)
-    interface = set_integer_io(quantized, original, recipe.options.io)
-    _restore_names(quantized, original)
-    quantized.prune()
-    quantized.write(destination)
-    graph = graph_of(quantized)
-    floats = set(graph.activations)
-    arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
-    return Quantized(
-        tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs))), interface
-    )
+    return quantized
 
 
 def _rules(model: Flatbuffer, recipe: Recipe) -> recipe_manager.RecipeManager:
