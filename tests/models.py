@@ -93,6 +93,11 @@ class LiteRtBuilder(Weights):
         options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
         return self.op("DEPTHWISE_CONV_2D", x, weights, self.normal(channels), options=options)
 
+    def concat(self, *parts):
+        shape = (*self.model.shape(parts[0])[:-1], sum(self.model.shape(x)[-1] for x in parts))
+        options = schema.ConcatenationOptionsT(axis=-1)
+        return self.op("CONCATENATION", *parts, shape=shape, options=options)
+
     def head(self, x, classes=10):
         batch, *_, before = self.model.shape(x)
         axes = np.array([1, 2], np.int32)

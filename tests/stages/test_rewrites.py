@@ -149,6 +149,8 @@ LITERT_BLOCKS = {
     ),
     "scale by column": lambda net, x, _: net.op("MUL", x, net.shared(BREADTH, 1)),
     "sum": lambda net, x, y: net.op("ADD", x, y, options=schema.AddOptionsT()),
+    "residual": lambda net, x, _: net.op("ADD", x, net.depthwise(x), options=schema.AddOptionsT()),
+    "join": lambda net, x, y: net.conv(net.concat(x, y), net.width),
 }
 
 
@@ -288,6 +290,11 @@ def test_a_pool_is_padded_with_zeros_only_behind_a_relu(tmp_path):
     names = ("relu", "pool", "conv", "pool", "relu", "lopsided pool")
     ops = rewritten(litert_graph(tmp_path, **chain(*names)), "litert")
     assert (ops["PAD"], ops["PADV2"]) == (2, 1)
+
+
+def test_a_hard_swish_before_a_residual_block_needs_one_product(tmp_path):
+    path = litert_graph(tmp_path, **chain("hard-swish", "residual", "conv"))
+    assert rewritten(path, "litert")["MUL"] == 1
 
 
 def test_a_window_that_holds_only_padding_keeps_its_value(tmp_path):

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -21,7 +23,10 @@ class LiteRtEditor(Editor):
     channel_axis = -1
 
     def __init__(self, path: Path) -> None:
-        self.model = Flatbuffer.read(path)
+        self._hold(Flatbuffer.read(path))
+
+    def _hold(self, model: Flatbuffer) -> None:
+        self.model = model
         self.graph = graph_of(self.model)
         self._ops = {op_name(self.model, op): op for op in self.model.ops}
 
@@ -65,6 +70,14 @@ class LiteRtEditor(Editor):
     def edit(
         self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
     ) -> None:
+        self._with(layers, rescales).write(destination)
+
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
+        editor = copy(self)
+        editor._hold(self._with(layers, rescales))
+        return editor
+
+    def _with(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> Flatbuffer:
         model = self.model.copy()
         ops = {op_name(model, op): op for op in model.ops}
         for name, layer in layers.items():
@@ -72,7 +85,7 @@ class LiteRtEditor(Editor):
         for rescale in rescales:
             add_rescale(model, ops[rescale.op], rescale)
         model.prune()
-        model.write(destination)
+        return model
 
 
 def _read(

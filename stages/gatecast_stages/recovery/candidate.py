@@ -1,5 +1,6 @@
 """Turns a choice of remedies into a quantized model."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,18 +8,22 @@ import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Editor, Op, Quantized, Recipe
+from gatecast_stages.graph import Editor, Graph, Op, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
 from gatecast_stages.quantization.options import Remedies
 from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.gates import useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
+from gatecast_stages.recovery.headroom import with_headroom
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.recovery.noise import best_range, is_rounded
 from gatecast_stages.recovery.rounding import rounded_layers
+from gatecast_stages.recovery.sifting import sifted
 
 _OP_OVERHEAD = 20_000
 """What running one more op costs, in elements."""
+_MAX_CHECKS = 24
+"""A count and not a time, so that pinned remedies give the same bytes."""
 
 
 class Maker:
@@ -30,18 +35,24 @@ class Maker:
         self.free = [scaling for scaling in useful if not scaling.group.gates]
         self.paid = sorted((s for s in useful if s.group.gates), key=self._value, reverse=True)
 
-    def write_float(self, destination: Path) -> None:
-        """With every equalisation and nothing else. It has to compute what the original does."""
-        network, rescales = equalise.apply(self._network, [*self.free, *self.paid])
-        self._editor.edit(network.layers, rescales, destination)
+    def drop_inexact(self, is_exact: Callable[[Path], bool], path: Path) -> None:
+        """An op may not be what its kind and shapes suggest. `path` is for the float models."""
+
+        def holds(scalings: list[equalise.Scaling]) -> bool:
+            network, rescales = equalise.apply(self._network, scalings)
+            self._editor.edit(network.layers, rescales, path)
+            return is_exact(path)
+
+        exact = sifted([*self.free, *self.paid], holds, _MAX_CHECKS)
+        self.free = [scaling for scaling in exact if not scaling.group.gates]
+        self.paid = [scaling for scaling in exact if scaling.group.gates]
 
     def write(self, remedies: Remedies, destination: Path) -> Quantized:
         network, rescales = equalise.apply(self._network, self._scalings(remedies))
         float_ops = self._recipe.float_ops | self._float_ops(remedies)
-        edited = self._scratch / f"equalised{destination.suffix}"
-        self._editor.edit(rounded_layers(network, float_ops), rescales, edited)
-        editor = type(self._editor)(edited)
-        ranges = self._ranges(network, remedies.clipping)
+        spare = self._scratch / f"equalised{destination.suffix}"
+        editor = self._editor.edited(rounded_layers(network, float_ops), rescales, spare)
+        ranges = self._ranges(network, remedies)
         for rescale in (added for added in rescales if added.name in editor.graph.tensors):
             seen = self._network.channels[rescale.tensor].extent
             low, high = np.clip(seen, *useful_interval(editor.graph, rescale.name))
@@ -75,22 +86,49 @@ class Maker:
         pixels = sum(self._network.pixels(tensor) for _, tensor in scaling.group.gates)
         return scaling.gain / (pixels * len(scaling.scales) + _OP_OVERHEAD)
 
-    def _ranges(self, network: Network, caution: float) -> dict[str, Range]:
+    def _ranges(self, network: Network, remedies: Remedies) -> dict[str, Range]:
         graph, ranges = network.graph, dict(self._recipe.ranges)
-        as_calibrated = answers(graph)
+        as_calibrated, moved = answers(graph), list[Op]()
+        fitted: dict[str, Range] = {}
+        noise = 0.0
         for name, op in graph.producers.items():
             if name not in network.channels or name not in ranges or name in as_calibrated:
                 continue
             if network.channels[name].extent == (0, 0):
                 continue
             if op.kind in ("pad", "reshape", "transpose"):
-                if not _pads_past_its_input(network, op):
-                    ranges[name] = ranges.get(op.inputs[0], ranges[name])
-            elif not is_gate(graph, name) or op.name in network.layers:
-                ranges[name] = best_range(network, name, caution)[0]
-            else:
+                moved += [] if _pads_past_its_input(network, op) else [op]
+            elif is_gate(graph, name) and op.name not in network.layers:
                 ranges[name] = network.channels[name].extent
+            else:
+                ranges[name], own = best_range(network, name, remedies.clipping)
+                if is_rounded(graph, name):
+                    fitted[name], noise = ranges[name], noise + own
+        ranges |= with_headroom(network, fitted, noise)
+        evened = {name for one in self._scalings(remedies) for name in one.group.tensors}
+        ranges |= _joined_ranges(graph, {n: ranges[n] for n in evened if n in fitted})
+        for op in moved:
+            ranges[op.outputs[0]] = ranges.get(op.inputs[0], ranges[op.outputs[0]])
         return ranges
+
+
+def _joined_ranges(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, Range]:
+    """A part with its concatenation's range is copied, where it would be rounded a second time.
+
+    Concatenations of the same parts, as in a dense block, all take the range of the last.
+    """
+    shared: dict[str, Range] = {}
+    for op in reversed(graph.ops):
+        if op.kind == "concat" and op.outputs[0] in ranges:
+            readers = {name: graph.consumers[name] for name in op.inputs if name in ranges}
+            parts = [n for n, ops in readers.items() if all(one.kind == "concat" for one in ops)]
+            is_within = bool(parts) and len({shared.get(name) for name in parts}) == 1
+            own = ranges[op.outputs[0]]
+            common = shared.get(parts[0], own) if is_within else own
+            shared = (
+                dict.fromkeys((*parts, *op.outputs), shared.get(op.outputs[0], common)) | shared
+            )
+    return shared
 
 
 def _pads_past_its_input(network: Network, op: Op) -> bool:

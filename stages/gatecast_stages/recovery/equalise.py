@@ -20,7 +20,7 @@ _MAX_FACTOR = 128
 class Scaling:
     group: Group
     scales: Array
-    """What each channel of the group's tensors is divided by."""
+    """What the channels in each of the group's slots are divided by."""
     gain: float
     """The predicted fall in noise."""
 
@@ -28,35 +28,38 @@ class Scaling:
 def best_scaling(network: Network, group: Group) -> Scaling:
     """Even activations make a dense reader's weights uneven, so go only as far as pays."""
     rounded = [name for name in group.tensors if is_rounded(network.graph, name)]
-    plain = np.ones_like(network.channels[group.tensors[0]].mean)
     alive = [name for name in rounded if network.channels[name].extent != (0, 0)]
-    candidates = [plain, *_candidates(network, alive)]
+    candidates = [np.ones(group.size), *_candidates(network, group, alive)]
     dense = [op for op in group.readers if op.kind != "depthwise"]
     peaks = {op: np.abs(network.layers[op.name].weights).max(axis=2) for op in dense}
-    noises = [_noise(network, rounded, peaks, scales) for scales in candidates]
+    noises = [_noise(network, group, rounded, peaks, scales) for scales in candidates]
     best = int(np.argmin(noises))
     return Scaling(group, candidates[best], noises[0] - noises[best])
 
 
-def _candidates(network: Network, names: Sequence[str]) -> Iterator[Array]:
+def _candidates(network: Network, group: Group, names: Sequence[str]) -> Iterator[Array]:
     """From half of the samples, so that the other half shows up scales that fit only those."""
+    # Each tensor has a step of its own, but the parts of a concatenation come to share one.
+    joined = any(network.graph.producers[name].kind == "concat" for name in group.tensors)
     for low_weight in (1, 3) if names else ():
-        spans = [
-            np.quantile(np.maximum(own.highs[::2], -low_weight * own.lows[::2]), 0.9, axis=0)
-            for own in (network.channels[name] for name in names)
-        ]
-        span = np.max([span / (span.max() + TINY) for span in spans], axis=0)
+        span = np.zeros(group.size)
+        for name in names:
+            own = network.channels[name]
+            ends = np.quantile(np.maximum(own.highs[::2], -low_weight * own.lows[::2]), 0.9, axis=0)
+            np.maximum.at(span, group.slots[name], ends if joined else ends / (ends.max() + TINY))
+        span /= span.max() + TINY
         yield from (span.clip(1 / _MAX_FACTOR, 1) ** strength for strength in _STRENGTHS)
 
 
 def _noise(
-    network: Network, rounded: Sequence[str], peaks: Mapping[Op, Array], scales: Array
+    network: Network, group: Group, rounded: Sequence[str], peaks: Mapping[Op, Array], scales: Array
 ) -> float:
     """`peaks` has the largest tap of each kernel, for each dense reader."""
-    total = sum(best_range(network, name, 1, scales)[1] for name in rounded)
+    total = sum(best_range(network, name, 1, scales[group.slots[name]])[1] for name in rounded)
     for op in (op for op in peaks if op.outputs[0] in network.channels):
-        steps = (peaks[op] * scales.astype(np.float32)).max(axis=1) / network.levels[op.name]
-        inputs = (network.channels[op.inputs[0]].variance / scales**2).sum()
+        own = scales[group.slots[op.inputs[0]]]
+        steps = (peaks[op] * own.astype(np.float32)).max(axis=1) / network.levels[op.name]
+        inputs = (network.channels[op.inputs[0]].variance / own**2).sum()
         taps = network.layers[op.name].weights.shape[2]
         total += float(network.channels[op.outputs[0]].importance @ steps**2) / 12 * inputs * taps
     return total
@@ -66,14 +69,16 @@ def apply(network: Network, scalings: Sequence[Scaling]) -> tuple[Network, list[
     layers, channels = dict(network.layers), dict(network.channels)
     rescales = list[Rescale]()
     for scaling in scalings:
-        group, scales = scaling.group, scaling.scales.astype(np.float32)
+        group = scaling.group
+        own = {name: scaling.scales[at].astype(np.float32) for name, at in group.slots.items()}
         for op in group.writers:
-            layer = layers[op.name]
+            layer, scales = layers[op.name], own[op.outputs[0]]
             layers[op.name] = Layer(layer.weights / scales[:, None, None], layer.bias / scales)
         for op in group.readers:
+            scales = own[op.inputs[0]]
             factors = scales[:, None, None] if op.kind == "depthwise" else scales[:, None]
             layers[op.name] = Layer(layers[op.name].weights * factors, layers[op.name].bias)
         for name in group.tensors:
-            channels[name] = channels[name].divided(scales)
-        rescales += (Rescale(op.name, tensor, scales) for op, tensor in group.gates)
+            channels[name] = channels[name].divided(own[name])
+        rescales += (Rescale(op.name, tensor, own[tensor]) for op, tensor in group.gates)
     return replace(network, layers=layers, channels=channels), rescales

@@ -6,7 +6,6 @@ channels, tensors and remedies against each other. Only measurement accepts a mo
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -22,29 +21,42 @@ _SMOOTH_SHARE = 0.3
 """Neighbouring pixels are alike, and so is about this share of their rounding errors."""
 
 
-@dataclass(frozen=True)
 class Backward:
-    graph: Graph
-    layers: Mapping[str, Layer]
-    windows: Mapping[str, Window]
+    def __init__(
+        self, graph: Graph, layers: Mapping[str, Layer], windows: Mapping[str, Window]
+    ) -> None:
+        self.graph, self.windows = graph, windows
+        self.taps = {name: _by_tap(layer) for name, layer in layers.items()}
+        self._given = set(graph.inputs)
+        """No remedy changes how these are rounded, and a stem is slow to go back through."""
+        for op in graph.ops:
+            if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in self._given:
+                self._given.update(op.outputs)
 
     def power(self, values: Mapping[str, Array], seed: int) -> dict[str, Array]:
         """For each channel, the outputs' relative squared error from noise of variance 1 in it.
 
+        The first row has noise in the values that are not clamped, and the second in all.
         `values` are finite, are not empty, and have their channels last.
         """
-        return {
-            name: _power(gradient) + _SMOOTH_SHARE * _power(_patches(gradient))
-            for name, gradient in self.gradients(values, seed)
-        }
+        given = self._given & values.keys()
+        found = {name: np.zeros((2, values[name].shape[-1])) for name in given}
+        last, power = None, np.zeros(0)
+        for name, gradient, unmasked in self.gradients(values, seed):
+            if gradient is not last:  # A ReLU's input has the gradient of its output.
+                last, power = gradient, _felt(gradient)
+            found[name] = np.array([power, power if unmasked is gradient else _felt(unmasked)])
+        return found
 
-    def gradients(self, values: Mapping[str, Array], seed: int) -> Iterator[tuple[str, Array]]:
-        """Of one random direction of the outputs."""
+    def gradients(
+        self, values: Mapping[str, Array], seed: int
+    ) -> Iterator[tuple[str, Array, Array]]:
+        """Of one random direction of the outputs. The second includes the clamped values."""
         random = np.random.default_rng(seed)
         pending: dict[str, Array] = {}
         share = 1.0
-        for op in (*reversed(self.graph.ops), *map(_source, self.graph.inputs)):
-            for name in (name for name in op.outputs if name in values):
+        for op in reversed(self.graph.ops):
+            for name in (name for name in op.outputs if name in values and name not in self._given):
                 value, gradient = values[name], pending.pop(name, None)
                 if gradient is None or name in self.graph.outputs:
                     # Behind an op of unknown slope, relative errors are taken to pass unchanged.
@@ -52,11 +64,14 @@ class Backward:
                     fresh = random.standard_normal(value.shape, np.float32)
                     fresh *= math.sqrt(own / (_energy(value) + TINY))
                     gradient = fresh if gradient is None else gradient + fresh
+                unmasked = gradient
                 if op.kind != "sigmoid" and op.type not in _SQUASHING:
                     gradient = _unclamped(op, value, gradient)
-                yield name, gradient
-                if op.name in self.layers:
+                yield name, gradient, unmasked
+                if op.name in self.taps:
                     share = _energy(gradient) / value.size * _energy(value)
+                    if op.inputs[0] in self._given:
+                        continue
                 for source, part in self._through(op, gradient, value, values):
                     pending[source] = pending[source] + part if source in pending else part
 
@@ -75,11 +90,11 @@ class Backward:
             yield known[0][0], part
 
     def _unary(self, op: Op, gradient: Array, x: Array, y: Array) -> Array | None:
-        layer, window = self.layers.get(op.name), self.windows.get(op.name)
-        if layer and layer.weights.shape[2] == 1 and x.shape[:-1] == y.shape[:-1]:
-            return _through_tap(op, gradient, layer.weights[..., 0])
-        if window and (layer or op.kind == "pool"):
-            return _through_window(op, gradient, x, y, window, layer)
+        taps, window = self.taps.get(op.name, ()), self.windows.get(op.name)
+        if len(taps) == 1 and x.shape[:-1] == y.shape[:-1]:
+            return _through_tap(op, gradient, taps[0])
+        if window and (taps or op.kind == "pool"):
+            return _through_window(op, gradient, x, y, window, taps)
         if op.kind in ("mean", "pool", "reshape") and y.size == len(x) * x.shape[-1]:
             per_pixel = gradient.reshape(len(x), *[1] * (x.ndim - 2), -1) * (y.size / x.size)
             return np.broadcast_to(per_pixel, x.shape)
@@ -99,8 +114,10 @@ class Backward:
         return np.asarray(gradient * slope)
 
 
-def _source(name: str) -> Op:
-    return Op("", "", "other", (), (name,))
+def _by_tap(layer: Layer) -> list[Array]:
+    """Matrices that BLAS takes as they are. Gathering one costs as much as multiplying by it."""
+    taps = layer.weights.transpose(2, 0, 1)
+    return list(taps if len(taps) == 1 else np.ascontiguousarray(taps))
 
 
 def _joins_channels(parts: Sequence[Array], whole: Array) -> bool:
@@ -110,6 +127,10 @@ def _joins_channels(parts: Sequence[Array], whole: Array) -> bool:
 
 def _energy(value: Array) -> float:
     return float(np.vdot(value, value))
+
+
+def _felt(gradient: Array) -> Array:
+    return np.asarray(_power(gradient) + _SMOOTH_SHARE * _power(_patches(gradient)))
 
 
 def _power(gradient: Array) -> Array:
@@ -152,12 +173,12 @@ def _cropped(gradient: Array, x: Array, y: Array) -> Array:
 def _through_tap(op: Op, gradient: Array, weights: Array) -> Array:
     if op.kind == "depthwise":
         return np.asarray(gradient * weights[:, 0])
-    rows = gradient.reshape(-1, len(weights)) @ np.ascontiguousarray(weights)
+    rows = gradient.reshape(-1, len(weights)) @ weights
     return np.asarray(rows.reshape(*gradient.shape[:-1], -1))
 
 
 def _through_window(
-    op: Op, gradient: Array, x: Array, y: Array, window: Window, layer: Layer | None
+    op: Op, gradient: Array, x: Array, y: Array, window: Window, weights: Sequence[Array]
 ) -> Array:
     taps, margins = [], []
     for axis in range(2):
@@ -168,12 +189,13 @@ def _through_window(
         margins.append((before, max(needed - before, 0)))
         starts = range(0, reach + 1, window.dilation[axis])
         taps.append([slice(start, start + travel, stride) for start in starts])
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)])
-    total = np.zeros_like(padded)
+    widths = [(0, 0), *margins, (0, 0)]
+    total = np.zeros(np.add(x.shape, np.sum(widths, axis=1)), x.dtype)
+    padded = np.pad(x, widths) if op.type in _MAX_POOLS else None
     for tap, (rows, columns) in enumerate(product(*taps)):
-        if layer:
-            part = _through_tap(op, gradient, layer.weights[..., tap])
-        elif op.type in _MAX_POOLS:
+        if weights:
+            part = _through_tap(op, gradient, weights[tap])
+        elif padded is not None:
             part = gradient * (padded[:, rows, columns] == y)
         else:
             part = gradient / math.prod(window.size)

@@ -1,7 +1,7 @@
 """Measures candidates against the float model, on samples that the gate never sees."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.quantization.options import Recovery
+from gatecast_stages.recovery.survey import Studied
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry
 from gatecast_stages.verification import MIN_CONFIDENT, MIN_CONFIDENT_SHARE
@@ -34,29 +35,40 @@ class Judge:
         budget: Recovery,
     ) -> None:
         self._runner, self._ends, self._budget = runner, ends, budget
-        self._model = model
+        self._model, self._entries = model, entries
         self._samples: list[list[Array]] = []
         self._expected: list[list[Array]] = []
-
-        def first_run(runner: Runner, entry: Entry) -> tuple[list[Array], list[Array]]:
-            return (sample := entry.load()), _outputs(runner, ends, sample)
-
-        held = 0
-        for sample, outputs in map_with_runners(first_run, self._open(model), entries):
-            self._samples.append(sample)
-            self._expected.append(outputs)
-            if (held := held + sum(array.nbytes for array in (*sample, *outputs))) > MAX_BYTES:
-                break
+        self._held = 0
 
     def observe(
-        self, editor: Editor, path: Path, probes: Sequence[Probe], limit: int | None
-    ) -> Iterator[list[Array]]:
-        editor.instrument(probes, path)
-        yield from map_with_runners(
-            lambda runner, sample: runner.run(encode(sample, self._ends.inputs)),
-            self._open(path),
-            self._samples[:limit],
-        )
+        self,
+        editor: Editor,
+        path: Path,
+        probes: Sequence[Probe],
+        part: slice,
+        study: Callable[[int, list[Array]], Studied],
+    ) -> Iterator[Studied]:
+        """The same pass gives the float outputs, so candidates are judged on what was observed."""
+        numbers = range(len(self._entries))[part]
+        if not numbers or self._held > MAX_BYTES:
+            return
+        wanted = [Probe(name, "values") for name in editor.graph.outputs]
+        places = {probe: n for n, probe in enumerate(dict.fromkeys((*probes, *wanted)))}
+        editor.instrument(list(places), path)
+
+        def one(runner: Runner, number: int) -> tuple[list[Array], list[Array], Studied]:
+            sample = self._entries[number].load()
+            arrays = runner.run(encode(sample, self._ends.inputs))
+            outputs = decode([arrays[places[probe]] for probe in wanted], self._ends.outputs)
+            return sample, outputs, study(number, arrays[: len(probes)])
+
+        for sample, outputs, studied in map_with_runners(one, self._open(path), numbers):
+            self._samples.append(sample)
+            self._expected.append(outputs)
+            self._held += sum(array.nbytes for array in (*sample, *outputs))
+            yield studied
+            if self._held > MAX_BYTES:
+                return
 
     def is_exact(self, model: Path) -> bool:
         tallies = [Tally() for _ in self._ends.outputs]
@@ -65,16 +77,20 @@ class Judge:
             tally.add(one, other)
         return all(tally.result().sqnr_db > 60 for tally in tallies)
 
-    def measure(self, model: Path, ends: Signature) -> tuple[float, float]:
-        """The loss, where 1 is the budget, and the latency against float."""
+    def measure(
+        self, model: Path, ends: Signature, has_rivals: Callable[[float], bool]
+    ) -> tuple[float, float]:
+        """The loss, where 1 is the budget, and the latency against float.
+
+        The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
+        """
         runner = self._open(model)
         found = list(map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples))
         columns = zip(zip(*self._expected, strict=True), zip(*found, strict=True), strict=True)
         loss = max(self._loss(expected, outputs) for expected, outputs in columns)
         theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
-        ratios = (
-            min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in range(_ROUNDS)
-        )
+        rounds = range(_ROUNDS if has_rivals(loss) else 1)
+        ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
         return loss, statistics.median(ratios)
 
     @cached_property

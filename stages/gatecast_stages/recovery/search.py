@@ -23,7 +23,7 @@ class Candidate:
     label: str
     remedies: Remedies
     loss: float
-    """1 is the accuracy budget."""
+    """1 is the accuracy budget. Infinite, as `ratio` is, for a model that does not run."""
     ratio: float
     size_bytes: int
 
@@ -45,6 +45,10 @@ class Search:
         self.tried.append(self.measure(label, Remedies()))
         self._leave_in_float(self._refit(self._equalise_gates(self.tried[0])))
         return self._choose()
+
+    def goes_past(self, loss: float) -> bool:
+        """Whether a candidate with this loss will be compared with any other."""
+        return bool(self.tried) or loss > COMFORTABLE or self.goal == "accuracy"
 
     def _attempt(self, label: str, base: Candidate, **changes: object) -> Candidate:
         self.tried.append(self.measure(label, base.remedies.model_copy(update=changes)))

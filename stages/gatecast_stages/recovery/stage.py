@@ -40,17 +40,20 @@ def recover(
     judge = Judge(runner, job.model.path, job.model.signature, entries, budget)
     observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
     maker = Maker(editor, network_of(editor, observe, options), recipe, job.scratch)
-    maker.write_float(exact := job.scratch / f"exact-{name}")
-    if not judge.is_exact(exact):  # An op that is not what its kind and shapes suggest.
-        maker.free, maker.paid = [], []
+    maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
     if options.remedies:
         return maker.write(options.remedies, job.destination), {}
     made: dict[Remedies, tuple[Path, Quantized]] = {}
+    broken: dict[Remedies, Exception] = {}
 
     def measure(label: str, remedies: Remedies) -> Candidate:
         folder = Path(tempfile.mkdtemp(dir=job.scratch))
-        made[remedies] = (folder, quantized := maker.write(remedies, folder / name))
-        loss, ratio = judge.measure(folder / name, signature_of(quantized))
+        quantized = maker.write(remedies, folder / name)
+        try:
+            loss, ratio = judge.measure(folder / name, signature_of(quantized), search.goes_past)
+        except Exception as error:  # The runtimes' errors have no narrower base in common.
+            loss, ratio, broken[remedies] = math.inf, math.inf, error.with_traceback(None)
+        made[remedies] = (folder, quantized)
         size = sum(file.stat().st_size for file in folder.iterdir())
         job.progress(len(made) * len(entries), (len(made) + 1) * len(entries))
         return Candidate(label, remedies, loss, ratio, size)
@@ -66,6 +69,8 @@ def recover(
         budget.max_ratio or math.inf,
     )
     chosen = search.run()
+    if chosen.remedies in broken:
+        raise broken[chosen.remedies]
     folder, quantized = made[chosen.remedies]
     shutil.copytree(folder, job.destination.parent, dirs_exist_ok=True)
     return quantized, {
@@ -80,6 +85,7 @@ def recover(
                 "chosen": one is chosen,
             }
             for one in search.tried
+            if one.remedies not in broken
         ],
     }
 

@@ -1,15 +1,14 @@
 """Statistics of each channel of each activation, on the samples that the search may see."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol, TypeVar
 
 import numpy as np
 
 from gatecast_stages.calibration.ranges import HUGE
 from gatecast_stages.graph import Editor, Graph, Layer, Probe
-from gatecast_stages.parallel import map_in_threads
 from gatecast_stages.recovery.gradients import Backward
 from gatecast_stages.runner import Array
 
@@ -19,8 +18,23 @@ _PIXEL_SAMPLES = 32
 _VALUES_PER_SAMPLE = 3072
 _GRADIENT_SAMPLES = 12
 
-Observe = Callable[[Sequence[Probe], int | None], Iterator[list[Array]]]
-"""Runs the instrumented model, and gives the probes' values for each of so many samples."""
+Studied = TypeVar("Studied")
+
+
+class Observe(Protocol):
+    def __call__(
+        self, probes: Sequence[Probe], part: slice, study: Callable[[int, list[Array]], Studied], /
+    ) -> Iterable[Studied]:
+        """Runs this part of the samples. `study` gets each one's number and the probes' values."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What is kept of one sample, by tensor."""
+
+    readings: dict[str, Array]
+    pixels: dict[str, Array]
+    power: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class Channels:
     mean_square: Array
     importance: Array
     """The outputs' relative squared error from noise of variance 1."""
+    stake: Array
+    """The same, were the channel never clamped. One that seldom fires matters when it does."""
 
     @property
     def variance(self) -> Array:
@@ -54,6 +70,7 @@ class Channels:
             self.mean / scales,
             self.mean_square / scales**2,
             self.importance * scales**2,
+            self.stake * scales**2,
         )
 
 
@@ -63,42 +80,46 @@ def channel_count(graph: Graph, name: str, axis: int) -> int | None:
 
 
 def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dict[str, Channels]:
+    """Each sample is run once. The first ones give their whole tensors beside the readings."""
     graph, axis = editor.graph, editor.channel_axis
-    readings = _usable_readings(graph, axis, observe)
-    if not (names := list(readings)):
-        return {}
-    whole = observe([Probe(name, "values") for name in names], _PIXEL_SAMPLES)
+    names = [name for name in graph.activations if channel_count(graph, name, axis)]
+    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
     windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
     backward = Backward(graph, layers, windows)
 
-    def study(numbered: tuple[int, list[Array]]) -> tuple[list[Array], dict[str, Array]]:
-        seed, tensors = numbered[0], [np.moveaxis(tensor, axis, -1) for tensor in numbered[1]]
-        values = zip(names, map(np.ascontiguousarray, tensors), strict=True)
+    def study(number: int, arrays: list[Array]) -> _Sample:
+        readings = dict(zip(names, _in_fours(arrays[: len(probes)]), strict=True))
+        whole = zip(names, arrays[len(probes) :], strict=False)
+        values = {name: np.moveaxis(a, axis, -1) for name, a in whole if _is_usable(readings[name])}
+        pixels = {name: _some_pixels(value, number) for name, value in values.items()}
+        if number >= _GRADIENT_SAMPLES:
+            return _Sample(readings, pixels, {})
+        values = {name: np.ascontiguousarray(value) for name, value in values.items()}
         with np.errstate(all="ignore"):  # A gradient may overflow.
-            power = backward.power(dict(values), seed) if seed < _GRADIENT_SAMPLES else {}
-        return [_some_pixels(tensor, seed) for tensor in tensors], power
+            return _Sample(readings, pixels, backward.power(values, number))
 
-    drawn, powers = zip(*map_in_threads(study, enumerate(whole)), strict=True)
+    with_values = [*probes, *(Probe(name, "values") for name in names)]
+    first = list(observe(with_values, slice(_PIXEL_SAMPLES), study))
+    samples = [*first, *observe(probes, slice(_PIXEL_SAMPLES, None), study)]
     found = {}
-    for name, pixels in zip(names, zip(*drawn, strict=True), strict=True):
-        lows, highs, means, squares = readings[name]
-        moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
-        power = np.nan_to_num([one[name] for one in powers if one]).mean(0, np.float64)
-        found[name] = Channels(lows, highs, np.concatenate(pixels), *moments, power)
+    for name in names:
+        if _is_usable(readings := np.stack([one.readings.pop(name) for one in samples], axis=1)):
+            lows, highs, means, squares = readings
+            moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
+            pixels = np.concatenate([one.pixels.pop(name) for one in first])
+            power = np.nan_to_num([one.power[name] for one in first if one.power])
+            found[name] = Channels(lows, highs, pixels, *moments, *power.mean(0, np.float64))
     return found
 
 
-def _usable_readings(graph: Graph, axis: int, observe: Observe) -> dict[str, list[Array]]:
+def _in_fours(arrays: Sequence[Array]) -> Iterator[Array]:
+    size = len(_READINGS)
+    return (np.array(arrays[start : start + size]) for start in range(0, len(arrays), size))
+
+
+def _is_usable(readings: Array) -> bool:
     """An infinity would spoil every gradient before it. An empty tensor's extremes are infinite."""
-    names = [name for name in graph.activations if channel_count(graph, name, axis)]
-    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
-    columns = map(np.array, zip(*observe(probes, None) if probes else (), strict=True))
-    readings = {name: [next(columns) for _ in _READINGS] for name in names}
-    return {
-        name: [lows, highs, means, squares]
-        for name, (lows, highs, means, squares) in readings.items()
-        if np.abs([lows, highs]).max() < HUGE and np.isfinite(squares).all()
-    }
+    return bool(np.abs(readings[:2]).max() < HUGE and np.isfinite(readings).all())
 
 
 def _some_pixels(by_pixel: Array, seed: int) -> Array:

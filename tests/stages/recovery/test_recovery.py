@@ -32,6 +32,13 @@ BLOCKS = {
         ),
         "square": lambda n, x: n.op("Mul", x, x),
         "residual": lambda n, x: n.op("Add", x, n.conv(x, WIDTH, WIDTH, size=1)),
+        "halves": lambda n, x: n.op(
+            "Concat", *(n.conv(x, WIDTH, width, size=1) for width in (5, WIDTH - 5)), axis=1
+        ),
+        "twice": lambda n, x: n.op("Concat", *[n.conv(x, WIDTH, WIDTH // 2)] * 2, axis=1),
+        "dense": lambda n, x: n.conv(
+            n.op("Concat", n.conv(x, WIDTH, 4), x, axis=1), WIDTH + 4, WIDTH
+        ),
     },
     "litert": {
         "conv": lambda n, x: n.conv(x, WIDTH, size=1),
@@ -48,6 +55,9 @@ BLOCKS = {
         "residual": lambda n, x: n.op(
             "ADD", x, n.conv(x, WIDTH, size=1), options=schema.AddOptionsT()
         ),
+        "halves": lambda n, x: n.concat(*(n.conv(x, width, size=1) for width in (5, WIDTH - 5))),
+        "twice": lambda n, x: n.concat(*[n.conv(x, WIDTH // 2)] * 2),
+        "dense": lambda n, x: n.conv(n.concat(n.conv(x, 4), x), WIDTH),
     },
 }
 
@@ -73,14 +83,14 @@ def test_any_scaling_of_any_group_is_exact(tmp_path_factory, format, blocks, see
     editor = editor_of(path := network(folder, format, blocks, seed), format)
     sample = random.standard_normal((1, *SHAPES[format])).astype(np.float32)
 
-    def observe(probes, _):
+    def observe(probes, part, study):
         editor.instrument(probes, path.with_stem("probed"))
-        return [infer(path.with_stem("probed"), sample)]
+        return [study(0, infer(path.with_stem("probed"), one)) for one in [sample][part]]
 
     known = network_of(editor, observe, QuantizeOptions())
     groups = find_groups(known.graph, known.layers, known.channels, editor.channel_axis)
     assert groups or "square" in blocks or {"silu", "hard gate"} & set(blocks)
-    scalings = [equalise.Scaling(group, random.uniform(0.05, 1, WIDTH), 1) for group in groups]
+    scalings = [equalise.Scaling(one, random.uniform(0.05, 1, one.size), 1) for one in groups]
     scaled, rescales = equalise.apply(known, scalings)
     editor.edit(scaled.layers, rescales, path.with_stem("scaled"))
     expected = infer(path, sample)[0]
@@ -113,9 +123,30 @@ def test_uneven_channels_are_caught_and_recovered(project, format, activation):
     assert_the_pin_gives_the_same_bytes(project, start, format, build)
 
 
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_a_loud_part_of_a_concatenation_is_evened_out(project, format):
+    editor = editor_of(path := network(project.folder, format, ["halves"]), format)
+    _, part, _, reader = [op for op in editor.graph.ops if editor.layer(op)]
+    loud = np.where(np.arange(WIDTH) < 5, 100, 1).astype(np.float32)
+    one, other = editor.layer(part), editor.layer(reader)
+    layers = {
+        part.name: Layer(one.weights * 100, one.bias * 100),
+        reader.name: Layer(other.weights / loud[:, None], other.bias),
+    }
+    editor.edit(layers, [], path)
+    project.samples("samples.npy", 24, *SHAPES[format])
+    start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
+    quantize = stages(passed(project.run(f"{start}targets: [{format}-int8]")))["quantize"]
+    assert quantize.verdict == "repaired"
+    assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.995
+    assert quantize.facts["float_ops"] == {}
+
+
 def test_the_goal_of_accuracy_searches_a_close_model_and_its_pin_keeps_the_rewrites(project):
     net = OnnxBuilder(1, 3, 8, 8)
-    x = net.op("HardSwish", net.conv(net.input, 3, WIDTH))
+    loud = np.float32([8, *[1] * (WIDTH - 1)]).reshape(-1, 1, 1, 1)
+    x = net.op("Relu", net.op("Conv", net.input, net.normal(WIDTH, 3, 1, 1, fan_in=3) * loud))
+    x = net.op("HardSwish", net.op("Conv", x, 1 / loud, group=WIDTH))
     x = net.op("ReduceMean", net.conv(x, WIDTH, WIDTH), np.array([2, 3]))
     net.save(project.folder / "net.onnx", net.conv(x, WIDTH, WIDTH, size=1), 1, WIDTH, 1, 1)
     project.samples("samples.npy", 24, 3, 8, 8)
@@ -148,7 +179,7 @@ def test_gradients_predict_what_a_changed_bias_does(tmp_path_factory, format, bl
     values = dict(zip(graph.activations, arrays, strict=True))
     layers = {op.name: layer for op in graph.ops if (layer := editor.layer(op))}
     windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
-    gradients = dict(Backward(graph, layers, windows).gradients(values, seed))
+    gradients = {n: g for n, g, _ in Backward(graph, layers, windows).gradients(values, seed)}
 
     first, output = graph.ops[0], graph.outputs[0]
     slope = gradients[first.outputs[0]].sum((0, 1, 2))

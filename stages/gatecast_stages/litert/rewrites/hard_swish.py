@@ -1,24 +1,26 @@
 """HARD_SWISH(x) -> x * (RELU6(x + 3) * 1/6). XNNPACK has int8 kernels for these, not for it.
 
-Where only layers read the result, their weights take the 1/6, and one product goes.
+Where only layers read the result, their weights take the 1/6, and one product goes. A layer
+whose output is added to the result, as in a residual block, grows six times to match.
 """
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.graph import Graph, Layer
+from gatecast_stages.graph import WEIGHTED, Graph, Layer
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.layers import read_layer, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
 from gatecast_stages.litert.rewrites import apply
 from gatecast_stages.options import RewriteOptions
-from gatecast_stages.recovery.groups import readers_behind
+from gatecast_stages.recovery.groups import group_around
 from gatecast_stages.stage import Job, Product
 
 
 class Decompose:
     def __init__(self) -> None:
         self._graph: Graph | None = None
+        self._layers: set[str] = set()
 
     def __call__(
         self, model: Flatbuffer, op: Operator, _: dict[int, Operator]
@@ -40,12 +42,17 @@ class Decompose:
     def _fold_sixth(self, model: Flatbuffer, tensor: str) -> bool:
         self._graph = self._graph or graph_of(model)
         ops = {op_name(model, op): op for op in model.ops}
-        readers = [ops[op.name] for op in readers_behind(self._graph, tensor, -1)]
-        layers = [layer for op in readers if (layer := read_layer(model, op))]
-        if not readers or len(layers) < len(readers):
+        weighted = (op.name for op in self._graph.ops if op.kind in WEIGHTED)
+        self._layers = self._layers or {name for name in weighted if read_layer(model, ops[name])}
+        group, others = group_around(self._graph, tensor, self._layers, -1)
+        shows = not set(self._graph.outputs).isdisjoint(group.tensors)
+        if others != [tensor] or group.gates or shows or not group.readers:
             return False
-        for op, layer in zip(readers, layers, strict=True):
-            write_layer(model, op, Layer(layer.weights / 6, layer.bias))
+        for members, weights, bias in ((group.readers, 1 / 6, 1), (group.writers, 6, 6)):
+            for op in (ops[member.name] for member in members):
+                layer = read_layer(model, op)
+                assert layer
+                write_layer(model, op, Layer(layer.weights * weights, layer.bias * bias))
         return True
 
 
