@@ -1,5 +1,6 @@
 """A GraphDef that holds its own weights, and the walks over one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,7 +15,8 @@ GraphDef = Any
 NodeDef = Any
 """Protobuf's generated classes have no annotations."""
 
-CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class FlatGraph:
 
     def inlined(self) -> Self:
         """With each function call replaced by its body. Loops and branches stay whole."""
-        if not any(node.op in CALLS for node in self.graph.node):
+        if not any(node.op in _CALLS for node in self.graph.node):
             return self
         graph = self.pruned().graph
         for function in graph.library.function:
@@ -86,13 +88,25 @@ def node_of(reference: str) -> str:
 
 def ancestors(graph: GraphDef, ends: Iterable[str]) -> set[str]:
     """The names of these nodes, and of all that they depend on."""
-    inputs = {node.name: node.input for node in graph.node}
+    return _reached({node.name: node.input for node in graph.node}, ends)
+
+
+def descendants(graph: GraphDef, starts: Iterable[str]) -> set[str]:
+    """The names of these nodes, and of all that depend on them."""
+    readers = defaultdict(list)
+    for node in graph.node:
+        for reference in node.input:
+            readers[node_of(reference)].append(node.name)
+    return _reached(readers, starts)
+
+
+def _reached(edges: Mapping[str, Iterable[str]], starts: Iterable[str]) -> set[str]:
     found: set[str] = set()
-    pending = list(ends)
+    pending = list(starts)
     while pending:
         if (name := node_of(pending.pop())) not in found:
             found.add(name)
-            pending += inputs.get(name, ())
+            pending += edges.get(name, ())
     return found
 
 

@@ -1,5 +1,6 @@
 """Turns a signature into one flat graph: variables become constants, and calls their bodies."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.tensorflow.flat_graph import FlatGraph
+from gatecast_stages.tensorflow.flat_graph import VARIABLES, FlatGraph
 from gatecast_stages.tensorflow.saved_model import SavedModel
 
-_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
-_STATE = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "LookupTableFindV2")
+_STATE = re.compile(
+    r"Assign|^(Resource)?(Scatter(?!Nd$|NdNonAliasing)|(Sparse)?Apply|CountUpTo)|^LookupTable"
+)
+"""The ops that write to a variable, or need a table that loading the model fills."""
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
     """The `optimize` stage. It leaves alone a model that would lose state or a signature."""
     model = SavedModel.read(job.model.path)
-    if model.keys[1:] or any(node.op in _STATE for node in model.nodes):
+    if model.keys[1:] or any(_STATE.search(node.op) for node in model.nodes):
         return Product(unchanged=True)
     frozen = SavedModel.of(freeze(job.model.path, model))
     frozen.rename_signature(model.key)
@@ -28,7 +31,7 @@ def run(job: Job[OptimizeOptions]) -> Product:
 
 
 def freeze(folder: Path, model: SavedModel) -> FlatGraph:
-    if not any(node.op in _VARIABLES for node in model.nodes):
+    if not any(node.op in VARIABLES for node in model.nodes):
         return model.flat.pruned().inlined()
     loaded = tf.saved_model.load(str(folder), model.tags)  # It owns the variables: keep it alive.
     function = loaded.signatures[model.key]

@@ -77,7 +77,19 @@ class TwoSignatures(tf.Module):
         return {"scores": tf.nn.softmax(features * self.weights[0, 0, 0])}
 
 
+class Remembering(tf.Module):
+    def __init__(self):
+        self.rows = tf.Variable(normal(2, 4))
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 4], tf.float32, "x")])
+    def __call__(self, x):
+        self.rows.scatter_nd_update([[0]], x)
+        return {"y": tf.tanh(self.rows)}
+
+
 def saved_models():
+    remembering = Remembering()
+    tf.saved_model.save(remembering, folder / "remembering", remembering.__call__)
     module = TwoSignatures()
     signatures = {"serving_default": module.embed, "score": module.score}
     tf.saved_model.save(module, folder / "two_signatures", signatures)

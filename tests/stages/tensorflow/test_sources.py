@@ -200,6 +200,11 @@ def test_a_python_stage_edits_a_saved_model_and_optimize_flattens_one(shop):
     assert built.model.ops == {"Tanh": 1}
 
 
+def test_optimize_keeps_a_variable_that_the_model_writes_to(shop):
+    (built,) = shop.passed("model: remembering\nstages: [optimize]")
+    assert "ResourceScatterNdUpdate" in built.model.ops
+
+
 def external(folder, location):
     """A model in `folder`/model whose weights are in `folder`/model/weights.bin."""
     (folder / "model").mkdir()

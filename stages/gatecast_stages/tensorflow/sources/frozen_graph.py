@@ -11,7 +11,14 @@ from google.protobuf.message import DecodeError
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.tensorflow.flat_graph import FlatGraph, GraphDef, ancestors, node_of
+from gatecast_stages.tensorflow.flat_graph import (
+    VARIABLES,
+    FlatGraph,
+    GraphDef,
+    ancestors,
+    descendants,
+    node_of,
+)
 from gatecast_stages.tensorflow.saved_model import FILENAME
 from gatecast_stages.tensorflow.sources import training
 from gatecast_stages.tensorflow.sources.admission import store, vet
@@ -66,11 +73,11 @@ def _guess_outputs(
     """The ends of the graph that come from an input, other than losses and scores."""
     nodes = [node for node in graph.node if node.name not in trained]
     read = {node_of(reference) for node in nodes for reference in node.input}
-    fed = training.descendants(graph, (n.name for n in nodes if n.op == "Placeholder"))
+    fed = descendants(graph, (n.name for n in nodes if n.op == "Placeholder"))
     loose = fed - read - plumbing
     ends = [node.name for node in nodes if node.name in loose]
     scoring = (n.name for n in nodes if _LOSS.search(n.op) or _SCORE_OR_LABEL.search(n.name))
-    scores = training.descendants(graph, scoring) if trained else set()
+    scores = descendants(graph, scoring) if trained else set()
     results = [name for name in ends if name not in scores]
     if 0 < len(results) <= (1 if scores else _MOST_OUTPUTS):
         return tuple(results)
@@ -93,7 +100,7 @@ def _tensors(graph: GraphDef, names: Iterable[str], file: str) -> dict[str, str]
 
 def _check_frozen(graph: GraphDef, needed: set[str], file: str) -> None:
     for node in graph.node:
-        if node.name in needed and node.op in ("VariableV2", "Variable", "VarHandleOp"):
+        if node.name in needed and node.op in VARIABLES:
             raise InputError(
                 f'{file} is not frozen: the values of its variable "{node.name}" are not in it. '
                 "Freeze it with its checkpoint, or export a SavedModel"

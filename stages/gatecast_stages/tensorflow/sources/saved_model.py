@@ -11,7 +11,7 @@ from gatecast_stages.containment import belongs_to
 from gatecast_stages.errors import InputError
 from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.tensorflow.flat_graph import shape_of
+from gatecast_stages.tensorflow.flat_graph import VARIABLES, shape_of
 from gatecast_stages.tensorflow.freezing import freeze
 from gatecast_stages.tensorflow.saved_model import FILENAME, INIT_OP, SavedModel
 from gatecast_stages.tensorflow.sources.admission import settled_inputs, store, vet
@@ -77,7 +77,7 @@ def _check_files(folder: Path, model: SavedModel) -> None:
 
 
 def _check_variables(folder: Path, model: SavedModel) -> None:
-    if not any(node.op in ("VarHandleOp", "VariableV2") for node in model.nodes):
+    if not any(node.op in VARIABLES for node in model.nodes):
         return
     try:
         reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))

@@ -1,12 +1,11 @@
 """Takes training out of a GraphDef. TensorFlow often cannot import one before this is done."""
 
 import re
-from collections import defaultdict
 from collections.abc import Container, Iterable
 
 import tensorflow as tf
 
-from gatecast_stages.tensorflow.flat_graph import GraphDef, NodeDef, node_of
+from gatecast_stages.tensorflow.flat_graph import GraphDef, NodeDef, descendants, node_of
 
 _UPDATES = re.compile(r"^(Resource)?(Sparse)?Apply|^Assign")
 _BOOKKEEPING = re.compile(r"^(Save|Restore)|Summary|Grad(V\d)?$|BackpropFilter$")
@@ -52,7 +51,7 @@ def fix_flags(graph: GraphDef, keep: Container[str]) -> dict[str, object]:
 def take_fixed_branches(graph: GraphDef) -> None:
     """Wherever a condition is a constant, keep only the branch that it takes."""
     nodes = {node.name: node for node in graph.node}
-    dead: list[str] = []
+    dead: set[str] = set()
     taken: dict[str, str] = {}
     for node in graph.node:
         switch = node.op in ("Switch", "RefSwitch")
@@ -61,14 +60,14 @@ def take_fixed_branches(graph: GraphDef) -> None:
         if (truth := _truth(node.input[switch], nodes)) is None:
             continue
         if switch:
-            dead.append(f"{node.name}:{int(not truth)}")
+            dead.add(f"{node.name}:{int(not truth)}")
             taken[f"{node.name}:{int(truth)}"] = node.name
         else:
             _call_branch(node, "then_branch" if truth else "else_branch")
-    gone = _dead_nodes(graph, dead)
+    gone, decided = _dead_nodes(graph, dead), set(taken.values())
     for node in graph.node:
         live = [ref for ref in node.input if node_of(ref) not in gone and _port(ref) not in dead]
-        if node.name in taken.values():
+        if node.name in decided:
             _become(node, "Identity", [node.input[0]], "T", node.attr["T"].type)
         elif node.op in ("Merge", "RefMerge") and len(live) == 1 < len(node.input):
             _become(node, "Identity", live, "T", node.attr["T"].type)
@@ -87,25 +86,10 @@ def drop_updates(graph: GraphDef) -> None:
         node.input[:] = [reference for reference in node.input if reference not in waits]
 
 
-def descendants(graph: GraphDef, names: Iterable[str]) -> set[str]:
-    """These nodes, and all that depend on them."""
-    readers = defaultdict(list)
-    for node in graph.node:
-        for reference in node.input:
-            readers[node_of(reference)].append(node.name)
-    found: set[str] = set()
-    pending = list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += readers[name]
-    return found
-
-
-def _dead_nodes(graph: GraphDef, dead_ports: list[str]) -> set[str]:
+def _dead_nodes(graph: GraphDef, ports: set[str]) -> set[str]:
     """A node is dead with any of its inputs, and a Merge with all of them."""
     gone: set[str] = set()
-    ports, count = set(dead_ports), -1
+    count = -1
     while ports and count != len(gone):
         count = len(gone)
         for node in graph.node:
