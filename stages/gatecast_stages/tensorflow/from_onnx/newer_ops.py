@@ -66,10 +66,20 @@ def _reduce(call: Call) -> Tensor:
 
 
 def _unsqueeze(call: Call) -> Tensor:
-    x, axes = call.x, np.atleast_1d(axes_of(call)).tolist()
-    for axis in sorted(axis % (call.rank + len(axes)) for axis in axes):
+    x, axes = call.x, np.atleast_1d(_fixed_axes(call)).tolist()
+    if x.shape.rank is not None:
+        axes = [axis % (call.rank + len(axes)) for axis in axes]
+    elif min(axes) < 0 <= max(axes):
+        raise ValueError("its axes count from both ends, and the input's rank is not known")
+    for axis in sorted(axes, key=abs):
         x = tf.expand_dims(x, axis)
     return x
+
+
+def _fixed_axes(call: Call) -> Any:
+    if (axes := axes_of(call)) is None and call.input(1) is not None:
+        raise ValueError("its axes are computed, and must be constant")
+    return axes
 
 
 def _reshape(call: Call) -> Tensor:
@@ -217,6 +227,6 @@ RULES: dict[str, Rule] = {
     "Shape": lambda call: shape_from(call, sizes_of(call.x)) if call.rank else None,
     "Slice": _slice,
     "Split": _split,
-    "Squeeze": lambda call: tf.squeeze(call.x, axes_of(call)),
+    "Squeeze": lambda call: tf.squeeze(call.x, _fixed_axes(call)),
     "Unsqueeze": _unsqueeze,
 }

@@ -71,7 +71,8 @@ def _weights(codes: Array, scale: Array, zero: Array, axis: int) -> Tensor:
     values = tf.constant((codes.transpose(order).astype(np.float32) - points) * scale)
     if codes.itemsize == 1:
         limits = np.iinfo(codes.dtype)
-        narrow = bool(codes.min() > limits.min)
+        # TensorFlow shifts a range that leaves out zero, which would clip the largest code.
+        narrow = bool(min(codes.min(), zero.min()) > limits.min)
         ends = [(code - points) * scale for code in (limits.min + narrow, limits.max)]
         fake_quant = tf.quantization.fake_quant_with_min_max_vars
         if scale.ndim:

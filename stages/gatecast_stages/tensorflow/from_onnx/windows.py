@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework.tensor_util import constant_value_as_shape
 
 from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, transposed
 
@@ -90,6 +91,10 @@ def resize(call: Call) -> Tensor:
         size = [side * int(scale) for side, scale in zip(sizes_of(x)[1:3], scales[2:], strict=True)]
     elif not scales and call.input(3) is not None:
         size = (call.constant(3) or tf.cast(call.inputs[3], tf.int32))[2:]
+        known = constant_value_as_shape(call.inputs[3]).with_rank(4)[2:]
+        if coordinates == "pytorch_half_pixel" and 1 in known:
+            # A single row or column is taken from the first, and not from the middle.
+            x = x[:, *(slice(1 if side == 1 else None) for side in known)]
     else:
         return None
     op = tf.raw_ops.ResizeNearestNeighbor if mode == "nearest" else tf.raw_ops.ResizeBilinear
