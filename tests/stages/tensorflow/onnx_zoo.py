@@ -76,6 +76,8 @@ def vision(path):
                       nearest_mode="floor"),
         "default_nearest": op("Resize", x, *twice),
         "linear": op("Resize", x, *twice, mode="linear"),
+        "one_row": op("Resize", x, None, None, op("Concat", op("Shape", x, end=2), ints(1, 4),
+                      axis=0), mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
         "swapped": op("Concat", right, op("Mish", left), axis=1),
         "padded": op("Pad", x, ints(0, 0, 1, 2, 0, 0, 2, 0), mode="reflect"),
         "filled": op("Pad", x, ints(1, 2), np.float32(3), ints(1)),
@@ -89,6 +91,48 @@ def vision(path):
         "tokens": op("Transpose", x, perm=[0, 2, 3, 1]),
         "cropped": op("Slice", x, ints(1, -1), ints(END, -END), ints(1, 3), ints(2, -1)),
         "scores": net.head(x, 8),
+    })  # fmt: skip
+
+
+def excitation(path, batch=1):
+    """The pointwise convolutions, gates and activations that have a form of their own."""
+    net = Zoo(batch, 8, 6, 5)
+    op, normal, x = net.op, net.normal, net.input
+    squeezed = net.conv(op("GlobalAveragePool", x), 8, 4, size=1)
+    extreme = op("Mul", squeezed, np.float32(1e4))
+    gate = op("Sigmoid", net.conv(op("Mul", squeezed, op("Sigmoid", squeezed)), 4, 8, size=1))
+    gated = op("Mul", gate, x)
+    across = op("Mul", op("ReduceMean", x, ints(1)), gate)
+    return net.save_all(path, {
+        "projected": net.conv(gated, 8, 4, size=1),
+        "gated": gated,
+        "widened": op("Conv", gated, normal(12, 8, 1, 1)),
+        "one_channel_gated": net.conv(across, 8, 4, size=1),
+        "masked": net.conv(op("Mul", x, op("ReduceMax", x, ints(1))), 8, 4, size=1),
+        "strided": op("Conv", gated, normal(4, 8, 1, 1), strides=[2, 2]),
+        "padded": op("Conv", gated, normal(4, 8, 1, 1), pads=[1] * 4),
+        "saturated": op("Tanh", op("Mul", op("Sigmoid", extreme), extreme)),
+        "no_silu": op("Mul", squeezed, op("Sigmoid", op("Neg", squeezed))),
+    })  # fmt: skip
+
+
+def corners(path):
+    """Constants whose codes lie on one side of zero, and a tensor whose rank is not known."""
+    net = Zoo("batch", 3, 1, 2)
+    op, x = net.op, net.input
+
+    def scaled(codes, zero):
+        return op("Mul", x, op("DequantizeLinear", codes, np.float32(0.01), zero))
+
+    def stacked(axis):
+        parts = (op("Unsqueeze", op("Squeeze", y), ints(axis)) for y in (x, op("Neg", x)))
+        return op("Reshape", op("Concat", *parts, axis=axis), ints(-1, 12))
+
+    return net.save_all(path, {
+        "unsigned": scaled(np.uint8([255, 9]), np.uint8(0)),
+        "signed": scaled(np.int8([127, -9]), np.int8(-128)),
+        "from_the_start": stacked(1),
+        "from_the_end": stacked(-1),
     })  # fmt: skip
 
 

@@ -15,15 +15,33 @@ ZOO = {
 }
 
 
+def check_outputs(shop, built, source, inputs):
+    found, expected = shop.infer(built.model, inputs), infer(source, *inputs.values())
+    for spec, ours, theirs in zip(built.model.signature.outputs, found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, err_msg=spec.name)
+
+
 @pytest.mark.parametrize(("name", "repair"), [*((name, True) for name in ZOO), ("vision", False)])
 def test_ops_compute_what_onnx_runtime_does(shop, name, repair):
     path = getattr(onnx_zoo, name)(shop.folder / f"{name}.onnx")
-    expected = infer(path, *ZOO[name].values())
     config = f"model: {path.name}\ntargets: [saved-model, litert]"
     for built in shop.passed(config, f"latency: off, repair: {repair}"):
-        found = shop.infer(built.model, ZOO[name])
-        for spec, ours, theirs in zip(built.model.signature.outputs, found, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-5, err_msg=spec.name)
+        check_outputs(shop, built, path, ZOO[name])
+
+
+def test_one_sided_codes_and_unknown_ranks_keep_their_values(shop):
+    path = onnx_zoo.corners(shop.folder / "corners.onnx")
+    (built,) = shop.passed(f"model: {path.name}\ntargets: [saved-model]")
+    check_outputs(shop, built, path, {"x": RANDOM.standard_normal((2, 3, 1, 2), np.float32)})
+
+
+@pytest.mark.parametrize(("batch", "size", "convolutions"), [(1, 1, 2), ("batch", 3, 3)])
+def test_tuned_forms_compute_what_onnx_runtime_does(shop, batch, size, convolutions):
+    path = onnx_zoo.excitation(shop.folder / f"excitation{size}.onnx", batch)
+    (built,) = shop.passed(f"model: {path.name}\ntargets: [saved-model]")
+    # Only at batch 1 can the gate go into the weights, which makes a MatMul of the widening one.
+    assert (built.model.ops["Conv2D"], built.model.ops["Exp"]) == (convolutions, 2)
+    check_outputs(shop, built, path, {"x": RANDOM.standard_normal((size, 8, 6, 5), np.float32)})
 
 
 def mobile_blocks(path):
@@ -45,7 +63,7 @@ def test_repairs_leave_one_transpose_native_convolutions_and_no_calls(shop):
     }  # fmt: skip
     ops = repaired.model.ops
     assert (ops["Transpose"], ops["Conv2D"], ops["DepthwiseConv2dNative"]) == (1, 2, 1)
-    assert (ops["MatMul"], ops.get("Pad")) == (3, None)
+    assert (ops["MatMul"], ops["Pad"]) == (3, 1)
     assert not any("Call" in op for op in ops)
 
     (plain,) = shop.passed(config, "latency: off, repair: false")

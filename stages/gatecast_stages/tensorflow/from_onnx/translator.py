@@ -37,6 +37,8 @@ class Translator:
         self._rules: dict[str, Rule] = {"Conv": self._convolution}
         for module in (newer_ops, quantized, recurrent, windows):
             self._rules |= module.RULES
+        if options.tuned:
+            self._rules |= tuned.RULES
         if not options.inline:
             # onnx-tf's Flatten reads the shape at run time, which is what older TensorFlow chases
             # through function calls. Ours belongs to that repair, and is off when it is.
