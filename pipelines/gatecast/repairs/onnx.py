@@ -1,5 +1,8 @@
 """Keeps a quantized ONNX model on ONNX Runtime's fast kernels."""
 
+from dataclasses import replace
+
+from gatecast.planning.steps import Steps
 from gatecast.repairs.repair import (
     Repair,
     inserting_rewrite,
@@ -7,6 +10,20 @@ from gatecast.repairs.repair import (
     may_use_float,
     quantizes,
 )
+
+_UNSIGN = "unsign-activations"
+
+
+def _unsigning(steps: Steps, index: int) -> Steps:
+    """An integer kernel rounds otherwise than the float ops that it replaces. So the outputs are
+    checked at `quantize`, against the model from before the rewrite, and not as a float edit's."""
+    return tuple(
+        replace(step, gate=step.gate.model_copy(update={"outputs": "off"}))
+        if step.id == _UNSIGN and step.serves
+        else step
+        for step in inserting_rewrite(_UNSIGN)(steps, index)
+    )
+
 
 REPAIRS = (
     Repair(
@@ -43,6 +60,13 @@ REPAIRS = (
         fits=lambda step: step.stage.takes == "onnx" and step.kind in ("optimize", "quantize"),
         foreseen=lambda model: "Elu" in model.ops,
         change=inserting_rewrite("vectorise-elu", "Elu"),
+    ),
+    Repair(
+        name=_UNSIGN,
+        reason="on x86, the layers around a signed activation with several readers run in float",
+        fits=quantizes("onnx", "static"),
+        symptom=lambda evidence: "QuantizeLinear" in evidence.model.ops,
+        change=_unsigning,
     ),
     Repair(
         name="keep-convolutions-float",

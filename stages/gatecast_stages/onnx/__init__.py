@@ -6,10 +6,11 @@ from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
 _REWRITES = {
-    "mean-as-pool": "mean_as_pool",
-    "vectorise-elu": "elu",
-    "decompose-hard-swish": "hard_swish",
-    "pad-channels": "channels",
+    "mean-as-pool": "rewrites.mean_as_pool",
+    "vectorise-elu": "rewrites.elu",
+    "decompose-hard-swish": "rewrites.hard_swish",
+    "pad-channels": "rewrites.channels",
+    "unsign-activations": "unsigned",
 }
 
 FORMAT = Format(
@@ -28,7 +29,7 @@ DECLARATIONS = (
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantize"),
     *(
-        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.rewrites.{m}:run", RewriteOptions, n)
+        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", RewriteOptions, n)
         for n, m in _REWRITES.items()
     ),
 )
