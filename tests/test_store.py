@@ -168,14 +168,29 @@ def test_each_change_in_any_order_reruns_what_depends_on_it(tmp_path, monkeypatc
         assert site.rerun() == RERUNS[change], change.__name__
 
 
-def test_a_stages_code_digest_follows_its_imports(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def run():\n    from . import used",
+        "from plugin.used import A",
+        "from .used import *",
+        "import os, plugin.used as other",
+        "from plugin import (  # (a remark)\n    absent,\n    used,\n)",
+        "from plugin \\\n\timport absent, \\\n    used",
+        "import os; from plugin import used",
+        "if True: from plugin import used",
+        "# taken from os\nimport plugin.used",
+        "# we import (some\nfrom plugin import used\nprint()",
+    ],
+)
+def test_a_stages_code_digest_follows_its_imports(tmp_path, monkeypatch, source):
     def digest():
         digests._read_module.cache_clear()
         return digests.digest_code(["plugin.stage:run"])
 
     package = Project(tmp_path / "plugin")
     package.write("__init__.py", "")
-    package.write("stage.py", "def run():\n    from . import used")
+    package.write("stage.py", source)
     package.write("used.py", "A = 1")
     package.write("unused.py", "A = 1")
     monkeypatch.setattr(digests, "package_roots", lambda: {"plugin": str(tmp_path)})

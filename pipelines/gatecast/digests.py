@@ -1,17 +1,14 @@
 """Content hashes of files, folders and our own code."""
 
-import ast
 import hashlib
 import json
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-
-from pydantic import TypeAdapter
 
 from gatecast import atomic
 from gatecast.home import home
@@ -19,7 +16,10 @@ from gatecast_stages.catalog import declared, package_roots
 from gatecast_stages.stage import Source
 
 _OWN_ROOT = str(Path(__file__).parents[1])
-_NAMES = TypeAdapter(list[str])
+_IMPORT = re.compile(
+    r"(?:from *(\.*)([\w.]*) *)?import\b"
+    r"(?=( *\((?:[^)#]|#.*)*+\)|[^;#\n]*))"  # A list in brackets, or the rest of the statement.
+)
 _SETTLED_NS = 50_000_000
 _COARSE_SETTLED_NS = 2_000_000_000
 """A file can change again within one tick of its file system's clock, with no sign in its times."""
@@ -80,7 +80,7 @@ def _digest_file(path: str | Path) -> str:
 
 @cache
 def _read_module(name: str) -> tuple[str, list[str]] | None:
-    """Its digest and its imports. Parsing all of them would take a third of a cached run."""
+    """Its digest and its imports."""
     if not (root := {**package_roots(), "gatecast": _OWN_ROOT}.get(name.partition(".")[0])):
         return None
     stem = os.path.join(root, *name.split("."))
@@ -89,29 +89,17 @@ def _read_module(name: str) -> tuple[str, list[str]] | None:
         (f"{stem}/__init__.py", name.split(".")),
     ):
         if os.path.isfile(file):
-            source = Path(file).read_bytes()
-            digest = hashlib.sha256(source).hexdigest()
-            memo = home() / "digests" / digest_of(digest, package)
-            with suppress(OSError, ValueError):
-                return digest, _NAMES.validate_json(memo.read_bytes())
-            imports = _imports(source, package)
-            with suppress(OSError):
-                atomic.write_text(memo, json.dumps(imports))
-            return digest, imports
+            source = Path(file).read_text("utf-8", errors="surrogateescape")
+            return digest_of(source), list(_imports(source, package))
     return None
 
 
-def _imports(source: bytes, package: list[str]) -> list[str]:
-    imports: list[str] = []
-    pending: list[ast.AST] = [ast.parse(source)]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Import):
-            imports += (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) - node.level + 1] if node.level else []
-            module = ".".join([*parents, *filter(None, [node.module])])
-            imports += (module, *(f"{module}.{alias.name}" for alias in node.names))
-        elif not isinstance(node, ast.expr):
-            pending += ast.iter_child_nodes(node)
-    return imports
+def _imports(source: str, package: list[str]) -> Iterator[str]:
+    """With some words that name no module. Parsing would take a third of a cached run."""
+    for dots, origin, listed in _IMPORT.findall(source.replace("\\\n", " ").expandtabs()):
+        names = re.findall(r"[\w.]+", listed)
+        if dots or origin:
+            parents = package[: len(package) - len(dots) + 1] if dots else []
+            yield (module := ".".join([*parents, *filter(None, [origin])]))
+            names = [f"{module}.{name}" for name in names]
+        yield from names
