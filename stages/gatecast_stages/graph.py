@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from gatecast_stages.artifact import Description, Signature
+from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.quantization.options import QuantizeOptions
-from gatecast_stages.runner import Array
+from gatecast_stages.runner import Array, Runner
 
 Kind = Literal[
     "conv", "depthwise", "matmul", "reshape", "transpose", "pad", "relu", "sigmoid",
@@ -167,6 +168,11 @@ class Editor(ABC):
     @abstractmethod
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         """Write a model with the same inputs, and one output for each probe."""
+
+    def probed(self, probes: Sequence[Probe], runner: type[Runner], spare: Path) -> Runner:
+        """The model that `instrument` would write, loaded. It may be kept in the file `spare`."""
+        self.instrument(probes, spare)
+        return runner(spare, RuntimeSettings())
 
     @abstractmethod
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized: ...

@@ -7,14 +7,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Probe
-from gatecast_stages.onnx.model import add_constant, constant_of
+from gatecast_stages.onnx.model import constant_of
+from gatecast_stages.onnx.tape import Tape
 
 SAMPLES = "gatecast_samples"
 """The last input: how many samples are joined along the first axis of the others."""
 
 _SHAPE_INPUTS = {"Reshape": 1, "Resize": 3}
 _REDUCTIONS = {"min": "ReduceMin", "max": "ReduceMax"}
-_AXES_AS_INPUT_OPSET = 18
 
 
 def instrument(model: ir.Model, names: Sequence[str], probes: Sequence[Probe]) -> None:
@@ -24,28 +24,20 @@ def instrument(model: ir.Model, names: Sequence[str], probes: Sequence[Probe]) -
     """
     graph = model.graph
     values = dict(zip(names, (*graph.inputs, *graph.outputs), strict=True))
-    samples = _free_the_batch(model)
-
-    def append(kind: str, *inputs: ir.Value | int, **attributes: int | list[int]) -> ir.Value:
-        given = [_integers(model, [v]) if isinstance(v, int) else v for v in inputs]
-        graph.append(node := ir.node(kind, given, attributes))
-        return node.outputs[0]
-
-    shape = append("Concat", samples, -1, axis=0)
+    samples, op = _free_the_batch(model), Tape(model)
+    shape = op("Concat", samples, [-1], axis=0)
     rows: dict[str, ir.Value] = {}
     extremes, thinned = [], []
     for probe in probes:
         if probe.tensor not in rows:
-            rows[probe.tensor] = append("Reshape", values[probe.tensor], shape)
+            rows[probe.tensor] = op("Reshape", values[probe.tensor], shape)
         row = rows[probe.tensor]
         if probe.reads == "values":
-            thinned.append(append("Slice", row, 0, np.iinfo(np.int64).max, 1, probe.stride))
-        elif model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
-            extremes.append(append(_REDUCTIONS[probe.reads], row, axes=[1]))
+            thinned.append(op("Slice", row, [0], [np.iinfo(np.int64).max], [1], [probe.stride]))
         else:
-            extremes.append(append(_REDUCTIONS[probe.reads], row, 1))
+            extremes.append(op.reduce(_REDUCTIONS[probe.reads], row, [1]))
     graph.outputs.clear()
-    for output in (append("Concat", *extremes, axis=1), *thinned):
+    for output in (op("Concat", *extremes, axis=1), *thinned):
         output.dtype = ir.DataType.FLOAT
         graph.outputs.append(output)
     passes.NameFixPass()(model)
@@ -67,13 +59,7 @@ def _free_the_batch(model: ir.Model) -> ir.Value:
             continue
         first, *rest = constant.numpy().tolist()
         if first > 0:
-            leading = ir.node("Mul", [samples, _integers(model, [first])])
-            joined = ir.node("Concat", [leading.outputs[0], _integers(model, rest)], {"axis": 0})
-            graph.insert_before(node, [leading, joined])
-            node.replace_input_with(place, joined.outputs[0])
+            op = Tape(model, node)
+            shape = op("Concat", op("Mul", samples, [first]), np.array(rest, np.int64), axis=0)
+            node.replace_input_with(place, shape)
     return samples
-
-
-def _integers(model: ir.Model, values: list[int]) -> ir.Value:
-    name = f"gatecast_{len(model.graph.initializers)}"
-    return add_constant(model, name, np.array(values, np.int64))

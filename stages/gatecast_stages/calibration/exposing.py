@@ -14,7 +14,6 @@ from gatecast_stages.calibration.stage import editor_of, samples_of
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.encoding import encode
 from gatecast_stages.graph import Graph, Probe
-from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.stage import Job
 
 GRAPH = "graph.json"
@@ -28,10 +27,9 @@ def run(job: Job[CalibrateOptions]) -> None:
     probes = [Probe(name, "values") for name in exposed(editor.graph)]
     editor.instrument(probes, folder / format.filename)
     (folder / GRAPH).write_bytes(TypeAdapter(Graph).dump_json(editor.graph))
-    editor.instrument(plan.probes, instrumented := job.scratch / format.filename)
+    runner = editor.probed(plan.probes, resolve(format.runner), job.scratch / format.filename)
     first = encode(next(iter(samples_of(job))).load(), job.model.signature.inputs)
-    outputs = resolve(format.runner)(instrumented, RuntimeSettings()).run(first)
-    np.save(folder / REFERENCE, plan.extremes(outputs))
+    np.save(folder / REFERENCE, plan.extremes(runner.run(first)))
 
 
 def exposed(graph: Graph) -> list[str]:

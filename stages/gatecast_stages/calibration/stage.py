@@ -12,7 +12,6 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.encoding import encode
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Editor, Graph
-from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.parallel import map_with_runners
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry, Samples
@@ -28,8 +27,8 @@ def run(job: Job[CalibrateOptions]) -> Product:
     graph, strided = editor.graph, editor.applies_strides
     plan = ExtremeProbes(graph)
     values = ValueProbes(graph) if job.options.histograms else None
-    instrumented = job.scratch / format.filename
-    editor.instrument([*plan.probes, *(values.probes if values else ())], instrumented)
+    probes = [*plan.probes, *(values.probes if values else ())]
+    runner = editor.probed(probes, resolve(format.runner), job.scratch / format.filename)
     del editor
 
     def observe(runner: Runner, entry: Entry) -> Observation:
@@ -38,7 +37,6 @@ def run(job: Job[CalibrateOptions]) -> Product:
         binned = values.binned(outputs[count:], strided) if values else ()
         return plan.extremes(outputs[:count]), binned
 
-    runner = resolve(format.runner)(instrumented, RuntimeSettings())
     return gather(job, graph, map_with_runners(observe, runner, samples), len(samples))
 
 

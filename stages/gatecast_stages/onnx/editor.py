@@ -10,14 +10,19 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
+from gatecast_stages.measurements import RuntimeSettings
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
-from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
+from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, weight_bytes, write
 from gatecast_stages.onnx.rounded import weight_levels
+from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.runner import Runner
 
 _OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
-_AXES_AS_INPUT_OPSET = 18
 _SLICE_STEPS_OPSET = 10
+_IN_MEMORY_BYTES = 200_000_000
+"""Up to this size, a copy that is only run is not written to a file."""
 
 
 class OnnxEditor(Editor):
@@ -32,6 +37,15 @@ class OnnxEditor(Editor):
         self._nodes = {node.name: node for node in model.graph}
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
+        write(self._instrumented(probes), destination)
+
+    def probed(self, probes: Sequence[Probe], runner: type[Runner], spare: Path) -> Runner:
+        if weight_bytes(self.model) > _IN_MEMORY_BYTES:
+            return super().probed(probes, runner, spare)
+        model = ir.external_data.load_to_model(self._instrumented(probes))
+        return OnnxRunner(spare, RuntimeSettings(), ir.to_proto(model).SerializeToString())
+
+    def _instrumented(self, probes: Sequence[Probe]) -> ir.Model:
         model = self.model.clone()
         values = ir.convenience.create_value_mapping(model.graph)
         places = {name: place for place, name in enumerate(self.graph.producers)}
@@ -44,7 +58,7 @@ class OnnxEditor(Editor):
         model.graph.outputs.clear()
         model.graph.outputs.extend(outputs[number] for number in range(len(probes)))
         passes.RemoveUnusedNodesPass()(model)
-        write(model, destination)
+        return model
 
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
         from gatecast_stages.onnx.quantize import quantize
@@ -81,9 +95,7 @@ class OnnxEditor(Editor):
         return model
 
     def _read(self, model: ir.Model, value: ir.Value, probe: Probe) -> ir.Value:
-        def append(kind: str, inputs: list[ir.Value], **attributes: int | list[int]) -> ir.Value:
-            model.graph.append(node := ir.node(kind, inputs, attributes))
-            return node.outputs[0]
+        op = Tape(model)
 
         def integer(number: int) -> ir.Value:
             known = model.graph.initializers.get(name := f"gatecast_integer_{number}")
@@ -91,14 +103,11 @@ class OnnxEditor(Editor):
 
         if probe.stride > 1 and self.applies_strides:
             bounds = map(integer, (0, np.iinfo(np.int64).max, 0, probe.stride))
-            return append("Slice", [append("Reshape", [value, integer(-1)]), *bounds])
+            return op("Slice", op("Reshape", value, integer(-1)), *bounds)
         if probe.reads == "values":
-            return append("Identity", [value])
-        source = append("Mul", [value, value]) if probe.reads == "mean-square" else value
+            return op("Identity", value)
+        source = op("Mul", value, value) if probe.reads == "mean-square" else value
         if not probe.per_channel:
-            return append(_OPS[probe.reads], [source], keepdims=0)
+            return op(_OPS[probe.reads], source, keepdims=0)
         axes = [0, *range(2, len(value.shape or ()))]
-        if model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
-            return append(_OPS[probe.reads], [source], keepdims=0, axes=axes)
-        given = add_constant(model, f"{value.name}/{probe.reads}", np.array(axes, np.int64))
-        return append(_OPS[probe.reads], [source, given], keepdims=0)
+        return op.reduce(_OPS[probe.reads], source, axes, keepdims=0)

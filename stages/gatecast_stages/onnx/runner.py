@@ -23,8 +23,10 @@ ONE_SESSION_BYTES = 500_000_000
 
 
 class OnnxRunner(Runner):
-    def __init__(self, path: Path, settings: RuntimeSettings) -> None:
+    def __init__(self, path: Path, settings: RuntimeSettings, content: bytes | None = None) -> None:
+        """With `content`, no file is needed to run the model."""
         super().__init__(path, settings)
+        self._model = content or str(path)
         self._provider = settings.provider or CPU
         if self._provider not in (available := ort.get_available_providers()):
             raise InputError(
@@ -120,6 +122,6 @@ class OnnxRunner(Runner):
 
     def _open(self, options: Any) -> Any:
         providers = list(dict.fromkeys([self._provider, CPU]))
-        session = ort.InferenceSession(str(self.path), options, providers=providers)
+        session = ort.InferenceSession(self._model, options, providers=providers)
         session.disable_fallback()  # After a provider's error it would go on, on the CPU.
         return session

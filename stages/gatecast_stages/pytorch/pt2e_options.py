@@ -14,10 +14,6 @@ class Pt2eOptions(QuantizeOptions):
 
     reads_source: ClassVar[bool] = True
 
-    @property
-    def reads_data(self) -> bool:
-        return self.mode == "static"
-
     @model_validator(mode="after")
     def _fit_pt2e(self) -> Self:
         if self.mode not in ("static", "dynamic"):

@@ -1,19 +1,27 @@
 """The range of each activation, given what the graph does with it."""
 
+import math
+
 from gatecast_stages.calibration.ranges import Range, choose_ranges
 from gatecast_stages.calibration.statistics import Statistics
-from gatecast_stages.graph import WEIGHTED, Graph
+from gatecast_stages.graph import WEIGHTED, Graph, Tensor
 from gatecast_stages.quantization.options import QuantizeOptions
 
 _ENOUGH_SAMPLES = 8
 """Among fewer, the largest sample cannot be told to be an outlier."""
 _BOUNDED = 2
 """An input whose whole range is within this factor of its usual one gives up one bit at most."""
+_FEW_PIXELS = 100
+_HEADROOM = 2
+"""In a small map, as a network's last layers have, one peak is much of what a channel says. Its
+range may be this much wider than that of the average sample."""
 _NEVER_FIRED = (0.0, 1.0)
 """For a tensor that was always zero. Kernels refuse a step that is vanishingly small."""
 
 
-def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -> dict[str, Range]:
+def ranges_for(
+    graph: Graph, statistics: Statistics, options: QuantizeOptions, channel_axis: int
+) -> dict[str, Range]:
     levels = 65536 if options.activations == "int16" else 256
     ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
     whole = choose_ranges(statistics, "minmax")
@@ -24,11 +32,27 @@ def ranges_for(graph: Graph, statistics: Statistics, options: QuantizeOptions) -
         bounded = name in inputs and _span(whole[name]) <= _BOUNDED * _span(ranges[name])
         return bounded or levels > 256 or statistics.samples < _ENOUGH_SAMPLES
 
-    def stays_whole(name: str) -> bool:
-        return name in peaks_matter or (options.ranges == "mean" and gains_little(name))
+    def range_of(name: str) -> Range:
+        if name in peaks_matter or (options.ranges == "mean" and gains_little(name)):
+            return whole[name]
+        if options.ranges == "mean" and _pixels(graph.tensors[name], channel_axis) <= _FEW_PIXELS:
+            (low, high), (lowest, highest) = ranges[name], whole[name]
+            return max(_HEADROOM * low, lowest), min(_HEADROOM * high, highest)
+        return ranges[name]
 
-    chosen = {name: (whole if stays_whole(name) else ranges)[name] for name in ranges}
+    chosen = {name: range_of(name) for name in ranges}
     return {name: limits if _span(limits) else _NEVER_FIRED for name, limits in chosen.items()}
+
+
+def _pixels(tensor: Tensor, channel_axis: int) -> float:
+    """The values that a sample has in each channel. Infinite where that is not known."""
+    dims = list(tensor.shape or ())
+    if len(dims) == 2:  # A sequence may have been folded into the first axis.
+        return dims[0] or 1
+    if len(dims) != 4:
+        return math.inf
+    del dims[channel_axis]
+    return math.prod(dim or math.inf for dim in dims[1:])
 
 
 def _inputs_as_given(graph: Graph) -> set[str]:

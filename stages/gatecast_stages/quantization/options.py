@@ -65,6 +65,10 @@ class QuantizeOptions(Options):
 
     @property
     def reads_data(self) -> bool:
+        return self.mode == "static"
+
+    @property
+    def recovers(self) -> bool:
         return self.recover is not None or self.remedies is not None
 
     @property

@@ -12,6 +12,7 @@ from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
+from gatecast_stages.quantization.biases import with_corrected_biases
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.recovery.stage import recover
 from gatecast_stages.stage import Job, Product
@@ -29,14 +30,17 @@ def run(job: Job[QuantizeOptions]) -> Product:
         float_ops = {op.name for op in graph.ops}
     ranges = {}
     if options.mode == "static":
-        ranges = ranges_for(graph, Statistics.load(job.sides["calibrate"]), options)
+        statistics = Statistics.load(job.sides["calibrate"])
+        ranges = ranges_for(graph, statistics, options, editor.channel_axis)
         float_ops |= exclusions.without_range(graph, ranges)
     recipe = Recipe(options, ranges, frozenset(float_ops))
     signature_of = partial(_with_integer_io, job.model.signature, graph, options.io)
     facts: dict[str, JsonValue] = {}
-    if options.reads_data and not job.model.quantized:
+    if options.recovers and not job.model.quantized:
         quantized, facts = recover(job, editor, recipe, signature_of)
     else:
+        if options.mode == "static" and not job.model.quantized:
+            editor = with_corrected_biases(job, editor, recipe)
         quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:
         raise StageError(_not_integer_only(quantized.float_ops))

@@ -1,8 +1,25 @@
-"""Rounds a convolution's weights so that their errors cancel."""
+"""Rounds a layer's weights so that their errors cancel."""
 
 import numpy as np
 
+from gatecast_stages.graph import Layer, Op
 from gatecast_stages.runner import Array
+
+
+def rounded_layer(op: Op, layer: Layer, levels: int, mean: Array) -> Layer:
+    """With the mean error taken out of its bias. `mean` is that of each input channel.
+
+    The weights come to lie on the quantizer's own grid, so it changes them no further.
+    """
+    weights = on_grid(layer.weights, levels)
+    error = (weights - layer.weights) @ np.ones(weights.shape[2], np.float32)
+    shift = error[:, 0] * mean if op.kind == "depthwise" else error @ mean
+    return Layer(weights, layer.bias - shift)
+
+
+def on_grid(weights: Array, levels: int) -> Array:
+    step = np.abs(weights).max(axis=(1, 2), keepdims=True) / levels
+    return np.asarray(round_kernels(weights / np.where(step, step, 1)) * step, np.float32)
 
 
 def round_kernels(exact: Array) -> Array:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ GRAPH = Graph(
         Op(after, kind, kind, (before,), (after,))
         for kind, before, after in zip(("pad", "conv", "matmul"), NAMES, NAMES[1:], strict=False)
     ),
-    tensors={name: Tensor(name, "float32", (1, 4)) for name in NAMES},
+    tensors={name: Tensor(name, "float32", (1, 4, 20, 20)) for name in NAMES},
     inputs=("x",),
     outputs=("y",),
 )
@@ -26,8 +28,31 @@ def test_outputs_bounded_inputs_and_few_samples_keep_their_whole_range(peak, rep
     statistics = Statistics.empty(NAMES, histograms=False)
     for high in (1, 1, 1, peak) * repeats:
         statistics.add(np.array([[0, high]] * len(NAMES), np.float32))
-    ranges = ranges_for(GRAPH, statistics, QuantizeOptions())
+    ranges = ranges_for(GRAPH, statistics, QuantizeOptions(), channel_axis=1)
     assert [ranges[name][1] for name in NAMES] == highs
+
+
+@pytest.mark.parametrize(
+    ("shape", "channel_axis", "method", "peak", "high"),
+    [
+        ((None, 512, 7, 7), 1, "mean", 9, 6),
+        ((1, 7, 7, 512), -1, "mean", 9, 6),
+        ((1, 7, 7, 512), -1, "mean", 1.5, 1.5),
+        ((None, 512), 1, "mean", 9, 6),
+        ((1, 7, 7, 512), 1, "mean", 9, 3),
+        ((1, 512, None, None), 1, "mean", 9, 3),
+        ((197, 512), -1, "mean", 9, 3),
+        ((1, 8, 512), -1, "mean", 9, 3),
+        ((1, 512, 7, 7), 1, "minmax", 9, 9),
+    ],
+)
+def test_a_small_map_gets_headroom_up_to_its_peak(shape, channel_axis, method, peak, high):
+    graph = replace(GRAPH, tensors={name: Tensor(name, "float32", shape) for name in NAMES})
+    statistics = Statistics.empty(NAMES, histograms=False)
+    for one in (1, 1, 1, peak) * 2:
+        statistics.add(np.array([[-one, one]] * len(NAMES), np.float32))
+    ranges = ranges_for(graph, statistics, QuantizeOptions(ranges=method), channel_axis)
+    assert ranges["inner"] == (-high, high)
 
 
 def test_a_last_layer_keeps_its_peaks_through_a_separate_bias():

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Layer, Probe
 from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.quantization.weights import on_grid
 from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.gradients import Backward
 from gatecast_stages.recovery.groups import find_groups
 from gatecast_stages.recovery.network import network_of
-from gatecast_stages.recovery.rounding import on_grid
 from tests.models import LiteRtBuilder, OnnxBuilder, infer
 from tests.project import passed, stages
 

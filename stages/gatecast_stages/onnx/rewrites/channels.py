@@ -6,11 +6,11 @@ sixteen. Any other count goes through a copy of every patch, at up to three time
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Graph, Layer, Op
 from gatecast_stages.onnx.layers import read_layer, write_layer
-from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, write
+from gatecast_stages.onnx.model import add_constant, graph_of
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 
@@ -24,7 +24,10 @@ _PER_CHANNEL = (
 
 
 def run(job: Job[RewriteOptions]) -> Product:
-    model = read_for_editing(job.model.path)
+    return rewrite(job, _pad)
+
+
+def _pad(model: ir.Model) -> int:
     graph, nodes = graph_of(model), {str(node.name): node for node in model.graph}
     convolutions = {op.name for op in graph.ops if op.type == "Conv" and read_layer(nodes[op.name])}
     values, widened, count = ir.convenience.create_value_mapping(model.graph), set[str](), 0
@@ -44,10 +47,7 @@ def run(job: Job[RewriteOptions]) -> Product:
                 values[name].shape = None
             widened |= tensors
             count += bool(tensors)
-    if count:
-        passes.RemoveUnusedNodesPass()(model)
-        write(model, job.destination)
-    return Product(facts={"rewritten": count}, unchanged=not count)
+    return count
 
 
 def _tied_to(graph: Graph, depthwise: Op, convolutions: set[str]) -> set[str]:
