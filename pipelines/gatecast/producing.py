@@ -9,21 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast import machine
+from gatecast.child import Child
 from gatecast.digests import builders_of, digest_code, digest_of, digest_path, files_in
 from gatecast.importing import ready_worker
 from gatecast.planning.drafts import reads_source
 from gatecast.planning.steps import Step
 from gatecast.toolchains import Toolchain
-from gatecast.workers import Child
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
-from gatecast_stages.catalog import format_named
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.environment import digest_variable
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.stage import Product, Receipt
+from gatecast_stages.stage import Format, Product, Receipt
+from gatecast_stages.user_code import names_in
 
 EXECUTE = "gatecast_stages.execute"
 SMALL_BYTES = 200_000_000
@@ -116,7 +117,7 @@ def _digest_read(path: Path) -> str:
     if not path.exists():
         return "absent"
     if path.is_dir():
-        return digest_of(sorted(set(os.listdir(path)) - {"__pycache__"}))
+        return digest_of(names_in(path))
     return digest_path(path)
 
 
@@ -150,9 +151,10 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
     for toolchain in later.keys() - {own}:
         workspace.workers.start_early(toolchain, later[toolchain])
     worker = ready_worker(workspace, own, modules_for(step))
-    with worker.child(modules_for(step), log) as child:
+    small = _is_small(work)
+    plain = small and _only_edits_a_graph(step)
+    with (worker.resident if plain else worker.child)(modules_for(step), log) as child:
         workspace.workers.start_early(own, later.get(own, ()))  # Sooner, it would delay the child.
-        small = bool(work.model and work.model.size_bytes < SMALL_BYTES)
         if small:
             child.call("gatecast_stages.allocator:keep_freed_memory", step.gate.time_limit)
         reply = child.call(
@@ -171,7 +173,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         workspace.ledger.add("stages", receipt.seconds)
         wrote = not receipt.product.unchanged
         # The stage's own process is quicker, unless the user's code may have changed it.
-        if wrote and small and stage.gives == stage.takes and not step.options.code_fields:
+        if wrote and small and stage.takes in (stage.gives, "") and not step.options.code_fields:
             description = _description(child, step, destination)
     if wrote and stage.gives and not description:
         description = _describe(workspace, step, destination, log)
@@ -184,8 +186,25 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
         variables={name: digest_variable(name) for name in receipt.variables},
     )
-    shutil.rmtree(root)
+    shutil.rmtree(root, ignore_errors=True)  # On NFS, a dying child keeps its open files there.
     return record
+
+
+def _is_small(work: Work) -> bool:
+    """A source is, only if it is a plain graph in a file. Others run code and bring a framework."""
+    step, options = work.step, work.step.options
+    if isinstance(options, LoadOptions):
+        is_graph = options.is_path and format_named(str(step.stage.gives)).editor
+        return bool(is_graph) and os.path.getsize(options.model) < SMALL_BYTES
+    return bool(work.model and work.model.size_bytes < SMALL_BYTES)
+
+
+def _only_edits_a_graph(step: Step) -> bool:
+    """Whether a stage is ours, runs no converter, and so leaves its process as it found it."""
+    stage = step.stage
+    ours = stage.run.startswith("gatecast_stages.") and not step.options.code_fields
+    graphs = {(format.name, format.toolchain) for format in declared(Format) if format.editor}
+    return ours and (stage.gives or stage.takes, stage.toolchain) in graphs
 
 
 def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Description:

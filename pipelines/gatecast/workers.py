@@ -7,29 +7,25 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import gatecast_stages
 from gatecast import machine, telemetry
-from gatecast.faults import MachineError, StorageError, check_room
+from gatecast.child import Child
+from gatecast.faults import MachineError, check_room
 from gatecast.monitor import Monitor
-from gatecast.processes import Lifeline, cause_of_death, kill_group, stop
-from gatecast.redacting import redacted
+from gatecast.processes import Lifeline, cause_of_death, stop
 from gatecast.toolchains import Toolchain
-from gatecast_stages import errors
 from gatecast_stages.catalog import package_roots
 from gatecast_stages.channel import Channel
 from gatecast_stages.errors import GatecastError, StageError
-from gatecast_stages.meters import seconds_waiting
 
 IMPORT_SECONDS = 600
-_LONGEST_WAIT = 86400
-"""`poll` counts milliseconds in 32 bits, and a time limit may be longer than that."""
+_DYING = 2
+"""So many killed children may be left to give back their memory while the run goes on."""
 
 _ENVIRONMENT = {
     **telemetry.OFF,
@@ -43,14 +39,6 @@ _ENVIRONMENT = {
 }
 
 
-class TimeLimitError(StageError):
-    """A call did not answer in time."""
-
-
-class HangError(TimeLimitError):
-    """A call was silent for longer than its child's patience."""
-
-
 class Worker:
     """One toolchain's process. It starts, and the toolchain is installed, on first use."""
 
@@ -59,6 +47,10 @@ class Worker:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._imported: set[str] = set()
+        self._killed: list[int] = []
+        self._resident: Child | None = None
+        self._kept, self._its_own = ExitStack(), set[str]()
+        """What ends the resident, and the imports that it was forked with."""
         self._closed = False
 
     def preload(self, modules: Iterable[str]) -> None:
@@ -71,34 +63,60 @@ class Worker:
                 self._imported.update(new)
 
     @contextmanager
-    def child(self, modules: Iterable[str], log: Path) -> Iterator["Child"]:
+    def child(self, modules: Iterable[str], log: Path) -> Iterator[Child]:
         self.preload(modules)
         log.parent.mkdir(parents=True, exist_ok=True)
         ours, theirs = socket.socketpair()
         with closing(Lifeline()) as lifeline, closing(Channel(ours.detach())) as channel:
             with self._lock, theirs:
+                self._bury(but=_DYING)
                 pid = self._ask(theirs.fileno(), lifeline.far_end, fork=log)["pid"]
                 lifeline.tie(-pid)
-            child = Child(self, pid, channel, self._monitor, log)
+            child = Child(self._reap, pid, channel, self._monitor, log)
             try:
                 yield child
-            except (KeyboardInterrupt, SystemExit):
-                child.abandon()
-                raise
             finally:
-                child.end()
+                child.abandon()
+                self._killed.append(pid)
 
-    def reap(self, pid: int) -> int:
+    @contextmanager
+    def resident(self, modules: Iterable[str], log: Path) -> Iterator[Child]:
+        """A child that is kept for the next stage, which then finds its memory mapped already.
+
+        Only for our own code, and for the thread that drives the run. An error ends the child.
+        """
+        self.preload(modules)
+        with self._kept.pop_all() as lifetime:
+            if not (self._resident and self._resident.is_ready and self._imported == self._its_own):
+                lifetime.close()
+                self._its_own = set(self._imported)
+                self._resident = lifetime.enter_context(self.child(modules, log))
+            self._resident.start_afresh(log, IMPORT_SECONDS)
+            yield self._resident
+            self._kept = lifetime.pop_all()
+
+    def close(self) -> None:
+        self._closed = True
+        if not self._process:
+            return
+        try:
+            self._kept.close()
+            if not self._lock.locked():  # An import in progress is not waited for.
+                with self._lock, suppress(GatecastError, OSError):
+                    self._bury(but=0)
+        finally:
+            stop(self._process)
+            self._lifeline.close()
+
+    def _reap(self, pid: int) -> int:
         """The exit status of a child that has been killed."""
         with self._lock, suppress(StageError):
             return int(self._ask(end=pid)["status"])
         return -signal.SIGKILL
 
-    def close(self) -> None:
-        self._closed = True
-        if self._process:
-            stop(self._process)
-            self._lifeline.close()
+    def _bury(self, but: int) -> None:
+        while len(self._killed) > but:
+            self._ask(end=self._killed.pop(0))
 
     def _start(self) -> None:
         self._toolchain.install(self._monitor.note)
@@ -128,7 +146,7 @@ class Worker:
             )
         self._lifeline.tie(-self._process.pid)
         self._channel = Channel(ours.detach())
-        self._imported = set()
+        self._imported, self._killed = set(), []
 
     def _ask(self, *descriptors: int, **request: object) -> dict[str, Any]:
         """A worker that is left with a question open is ended, or its answers would lag by one."""
@@ -147,75 +165,6 @@ class Worker:
             reason = hung if isinstance(error, TimeoutError) else cause_of_death(status)
             message = f"the {self._toolchain.name} worker stopped: {reason}. Its log is {self._log}"
             raise MachineError(message) from None
-
-
-@dataclass
-class Child:
-    """A disposable process with the toolchain's imports already made."""
-
-    _worker: Worker
-    pid: int
-    _channel: Channel
-    _monitor: Monitor
-    _log: Path
-    _status: int | None = None
-    patience: float | None = None
-    """How long a call may be silent. Time spent waiting for a core is not held against it."""
-
-    def call(self, function: str, seconds: float, /, **arguments: object) -> Any:
-        try:
-            return self._call(function, seconds, arguments)
-        except GatecastError:
-            check_room(self._log.parent)
-            raise
-
-    def _call(self, function: str, seconds: float, arguments: dict[str, object]) -> Any:
-        deadline = time.monotonic() + seconds
-        try:
-            self._channel.send(call=function, arguments=arguments)
-            while (reply := self._receive(deadline)).keys() & {"progress", "note"}:
-                if "note" in reply:
-                    self._monitor.note(redacted(reply["note"]))
-                else:
-                    self._monitor.progress(*reply["progress"])
-        except TimeoutError:
-            self.end()
-            if time.monotonic() < deadline:
-                raise HangError(f"it was stopped after {self.patience:.3g} s") from None
-            raise TimeLimitError(f"it was stopped at its time limit of {seconds:.3g} s") from None
-        except (EOFError, OSError):
-            status = self.end()
-            kind = MachineError if status == -signal.SIGKILL else StageError
-            raise kind(cause_of_death(status)) from None
-        if "no_room" in reply:
-            raise StorageError(f"it could not write: {reply['no_room']}. Make room, and run again")
-        if "error" in reply:
-            raise getattr(errors, reply["kind"])(redacted(reply["error"]))
-        return reply["result"]
-
-    def _receive(self, deadline: float) -> dict[str, Any]:
-        patience = float("inf") if self.patience is None else self.patience
-        start = time.monotonic() - self._waited()
-        while True:
-            seconds = _left(min(deadline, start + patience + self._waited()))
-            with suppress(TimeoutError):
-                return self._channel.receive(min(seconds, _LONGEST_WAIT))
-
-    def _waited(self) -> float:
-        return 0 if self.patience is None else seconds_waiting(self.pid)
-
-    def abandon(self) -> None:
-        """End it with no word to the worker, which may be in the middle of a long import."""
-        if self._status is None:
-            kill_group(self.pid)
-            self._status = -signal.SIGKILL
-
-    def end(self) -> int:
-        """Kill it and whatever it started, and return its exit status."""
-        if self._status is None:
-            kill_group(self.pid)
-            self._status = self._worker.reap(self.pid)
-        return self._status
 
 
 class Workers:
@@ -254,9 +203,3 @@ def _proxies() -> dict[str, str]:
 
         return {f"{kind}_proxy": url for kind, url in ({"no": "localhost"} | getproxies()).items()}
     return {}
-
-
-def _left(deadline: float) -> float:
-    if (seconds := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
-    return seconds

@@ -27,6 +27,11 @@ class Channel:
             raise EOFError from error
         return message
 
+    @property
+    def has_news(self) -> bool:
+        """Whether a message is waiting, or the other end is gone."""
+        return self._connection.poll()
+
     def send_descriptor(self, descriptor: int) -> None:
         with self._socket() as carrier:
             socket.send_fds(carrier, [b"."], [descriptor])

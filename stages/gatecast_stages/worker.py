@@ -40,6 +40,12 @@ def report_note(text: str) -> None:
         _caller.send(note=text)
 
 
+def start_afresh(log: str) -> None:
+    """Between the stages of a child that is kept. Graphs hold cycles, and with them weights."""
+    _write_to(log)
+    gc.collect()
+
+
 def serve(descriptor: int) -> NoReturn:
     """Answer the orchestrator until it goes away, and then take every child along."""
     channel = Channel(descriptor)
@@ -86,13 +92,16 @@ def _fork(channel: Channel, log: str) -> int:
         channel.close()
         with suppress(OSError):  # When memory runs out, Linux takes this process before any other.
             Path("/proc/self/oom_score_adj").write_text("1000")
-        with suppress(OSError):
-            output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-            os.dup2(output, 1)
-            os.dup2(output, 2)
+        _write_to(log)
         _answer_calls(Channel(descriptor))
     finally:
         os._exit(0)
+
+
+def _write_to(log: str) -> None:
+    with suppress(OSError), open(log, "ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
 
 
 def _end(pid: int) -> int:
