@@ -17,7 +17,7 @@ from gatecast.gate.budget import budget_for
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.measure import BaselineError, run_gate
 from gatecast.gate.placement import place
-from gatecast.gate.report import Timing
+from gatecast.gate.report import GateReport
 from gatecast.outcome import Outcome, State
 from gatecast.planning.drafts import reads_source
 from gatecast.planning.plan import Plan
@@ -96,7 +96,7 @@ class Stepper:
 
     def _stage(self, outcome: Outcome, origin: Artifact) -> Outcome:
         step, state = outcome.step, outcome.before
-        feed = self.feeds.calibration if step.options.reads_data else None
+        feed = self.feeds.read_by(step)
         source = {"source": origin.digest} if reads_source(step.stage) else {}
         work = Work(step, state.model, feed, {**state.sides, **source})
         produced = produce(self.workspace, work, outcome.log, partial(self._on_miss, step))
@@ -126,7 +126,8 @@ class Stepper:
             evaluation=bool(evaluation),
             inspect=not step.serves,
         )
-        comparison, began = replace(comparison, passed=self._passed(comparison)), time.monotonic()
+        comparison = replace(comparison, earlier=self._reports_on(comparison))
+        began = time.monotonic()
         if self._ahead and baseline.digest == self.source.digest and comparison.budget.lossy:
             with self.workspace.ledger.charging("gates"):
                 self._ahead.finish()
@@ -149,13 +150,11 @@ class Stepper:
             outcome, after=after, comparison=comparison, report=report, timing_cached=cached
         )
 
-    def _passed(self, comparison: Comparison) -> tuple[Timing, ...]:
+    def _reports_on(self, comparison: Comparison) -> tuple[GateReport, ...]:
         return tuple(
-            timing
+            earlier.report
             for earlier in self._outcomes.values()
             if earlier.report and earlier.comparison and comparison.repeats(earlier.comparison)
-            for timing in earlier.report.timings
-            if timing.decision == "pass"
         )
 
     def _on_miss(self, step: Step) -> Imports:

@@ -8,6 +8,7 @@ from gatecast.gate import observing
 from gatecast.gate.ahead import Ahead
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.report import Timing
+from gatecast.gate.subject import Subject
 from gatecast_stages import decoded
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.samples.feed import Feed
@@ -49,6 +50,17 @@ def test_verify_takes_over_a_pass_at_a_tighter_budget_and_the_time_is_accounted_
 
     again = project.run().times
     assert (again.imports, again.stages, again.gates) == (0, 0, 0)
+
+
+def test_verify_loads_nothing_again_and_still_holds_its_own_budgets(project, timed, monkeypatch):
+    loads, load = [], Subject.load
+    monkeypatch.setattr(Subject, "load", lambda *given: loads.append(given) or load(*given))
+    monkeypatch.setattr(Comparison, "has_room", False)
+    budgets = "{max_cold_start_s: 0.000001, max_size_mb: 0.001}"
+    (build,) = project.run(chain(project, budgets)).builds
+    assert (len(loads), build.stopped_at) == (2, "verify")
+    assert {"cold_start", "size"} <= set(stages(build)["verify"].failed_checks)
+    assert stages(build)["verify"].fidelity["samples"] == 12
 
 
 def test_verify_with_a_tighter_budget_times_again(project, timed):

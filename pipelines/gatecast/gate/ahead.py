@@ -34,18 +34,17 @@ class Ahead:
         self._subject.abandon()
 
     def _work(self) -> None:
-        subject, comparison = self._subject, self._comparison
-        sizes, threads = comparison.sizes, comparison.budget.settings.threads[0]
-        feed, limit = comparison.feeds(sizes[0])[0], comparison.samples
+        subject, recording = self._subject, self._comparison.recording
+        threads = self._comparison.budget.settings.threads[0]
         with suppress(GatecastError, OSError), subject:
-            if not subject.where.toolchain.installed or subject.has_outputs(feed, limit, sizes):
+            if not subject.where.toolchain.installed or subject.has_outputs(recording):
                 return
             with machine.working():
                 subject.spawn()
                 if self._dropped.is_set():
                     return
-                subject.load(threads, feed, sizes[0])
-                subject.begin_outputs(feed, limit, sizes)
+                subject.load(threads, recording.feed, recording.sizes[0])
+                subject.begin_outputs(recording)
             left = True
             while left and not self._needed.is_set():
                 with machine.working():

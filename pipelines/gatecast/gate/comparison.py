@@ -1,10 +1,11 @@
 """What a gate is asked, and what it sees before any of it is judged."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Self
 
 from gatecast.gate.budget import Budget
-from gatecast.gate.report import Timing
+from gatecast.gate.report import GateReport, Timing
 from gatecast.gate.sizes import sizes_for
 from gatecast_stages.artifact import Artifact, Signature
 from gatecast_stages.measurements import Execution, Layer, Loaded
@@ -19,6 +20,17 @@ LARGE_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
+class Recording:
+    """The inputs on which two models' outputs are compared."""
+
+    feed: Feed
+    limit: int | None
+    """On how many samples, at most. None stands for all."""
+    sizes: list[dict[str, int]]
+    """One sample is also run at each of these."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     baseline: Artifact
     candidate: Artifact
@@ -30,16 +42,15 @@ class Comparison:
     """Whether the feed is evaluation data, which is read whole."""
     own_inputs: bool = False
     """Whether the candidate takes other inputs, which are then generated for it."""
-    passed: tuple[Timing, ...] = ()
-    """Timings that these two models have passed at an earlier gate of this run."""
+    earlier: tuple[GateReport, ...] = ()
+    """What other gates of this run have found of these two models."""
     inspect: bool = True
     """Whether a gate that passes also notes what the runtime executes."""
 
     @property
-    def samples(self) -> int | None:
-        """On how many the outputs are compared, at most. None stands for all."""
+    def recording(self) -> Recording:
         few = self.budget.settings.samples if self.budget.lossy else FLOAT_SAMPLES
-        return None if self.evaluation else few
+        return Recording(self.feeds(self.sizes[0])[0], None if self.evaluation else few, self.sizes)
 
     @property
     def has_room(self) -> bool:
@@ -52,18 +63,34 @@ class Comparison:
     def repeats(self, earlier: Self) -> bool:
         """Whether both time the same two models in the same way, whatever their budgets."""
 
-        def conditions(one: Self) -> tuple[object, ...]:
+        def setting(one: Self) -> tuple[object, ...]:
             models = (one.baseline.digest, one.candidate.digest, one.expected)
             return *models, one.budget.latency, one.budget.settings.runtime, bool(one.feed.path)
 
-        return conditions(self) == conditions(earlier)
+        return setting(self) == setting(earlier)
 
     def passed_timing(self, threads: int, dims: dict[str, int]) -> Timing | None:
         """A pass holds for any budget that is no tighter."""
-        for timing in self.passed:
+        timings = (timing for report in self.earlier for timing in report.timings)
+        for timing in (timing for timing in timings if timing.decision == "pass"):
             limit = self.budget.ratio_limit(timing.baseline_ms / 1000)
             if (timing.threads, timing.dims) == (threads, dims) and timing.max_ratio <= limit:
                 return timing.model_copy(update={"max_ratio": limit})
+        return None
+
+    @property
+    def conditions(self) -> list[tuple[int, dict[str, int]]]:
+        """Each thread count and size at which the models are timed."""
+        settings = self.budget.settings
+        return list(product(settings.threads, self.sizes)) if self.budget.latency != "off" else []
+
+    @property
+    def known_starts(self) -> tuple[Loaded, ...] | None:
+        """Where a gate has timed both models under these very conditions, and that still holds."""
+        if self.conditions and all(self.passed_timing(*each) for each in self.conditions):
+            for report in self.earlier:
+                if [(one.threads, one.dims) for one in report.timings] == self.conditions:
+                    return report.starts
         return None
 
     @property

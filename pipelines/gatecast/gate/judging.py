@@ -50,7 +50,11 @@ def judge(seen: Observations, budget: Budget) -> GateReport:
         fidelity=seen.fidelity,
         execution=seen.after.execution,
         diagnosis=evidence if budget.latency != "report" else None,
-        runtimes=tuple(side.loaded.runtime for side in (seen.before, seen.after) if side.loaded),
+        starts=tuple(
+            side.loaded.model_copy(update={"peak_bytes": side.peak_bytes})
+            for side in (seen.before, seen.after)
+            if side.loaded
+        ),
     )
 
 

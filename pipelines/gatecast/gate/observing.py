@@ -4,6 +4,7 @@ import os
 import random
 from contextlib import suppress
 from functools import partial
+from itertools import starmap
 
 from gatecast import machine
 from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
@@ -35,15 +36,16 @@ class Observer:
 
     def observe(self) -> Observations:
         seen, budget = self._seen, self._budget
+        if self._recall():
+            return seen
         try:
             with machine.working():
                 self._move_to(budget.settings.threads[0], self._comparison.sizes[0])
-            for threads in budget.settings.threads if budget.latency != "off" else ():
-                for dims in self._comparison.sizes:
-                    known = self._comparison.passed_timing(threads, dims)
-                    with machine.working() if known else machine.quiet():
-                        self._move_to(threads, dims)
-                        seen.timings.append(known or self.time(threads, dims))
+            for threads, dims in self._comparison.conditions:
+                known = self._comparison.passed_timing(threads, dims)
+                with machine.working() if known else machine.quiet():
+                    self._move_to(threads, dims)
+                    seen.timings.append(known or self.time(threads, dims))
             with machine.working():
                 self._compare_outputs()
                 self._look_inside()
@@ -65,6 +67,22 @@ class Observer:
         for side in self._both if self._cores else ():
             side.pin(self._cores)
         return timing.model_copy(update={"dims": dims, "threads": threads})
+
+    def _recall(self) -> bool:
+        """`verify` loads no model that an earlier gate has timed and run on the same samples."""
+        comparison, seen = self._comparison, self._seen
+        starts, compares = comparison.known_starts, self._budget.settings.outputs != "off"
+        if not (starts and self._budget.verify and compares):
+            return False
+        if not all(side.has_outputs(comparison.recording) for side in self._both):
+            return False
+        for side, start in zip((seen.before, seen.after), starts, strict=True):
+            side.loaded, side.peak_bytes = start, start.peak_bytes
+        seen.timings += filter(None, starmap(comparison.passed_timing, comparison.conditions))
+        with machine.working():
+            self._both[1].spawn()
+            self._compare_recordings()
+        return True
 
     def _renew(self, threads: int, dims: dict[str, int]) -> None:
         """A new process tends to get the pages that were freed last, and their luck with them. So
@@ -142,17 +160,19 @@ class Observer:
         return candidate.patience
 
     def _compare_outputs(self) -> None:
-        budget, comparison, slowest = self._budget, self._comparison, self._seen.slowest
+        budget, slowest = self._budget, self._seen.slowest
         few = budget.settings.samples if budget.lossy else FLOAT_SAMPLES
         binding = budget.latency == "enforce" and self._seen.same_machine
         rejected_after = slowest.candidate_ms / 1000 if slowest and binding else 0
         if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
             return
         self._both[0].check_repeatable()
-        feed, limit = comparison.feeds(comparison.sizes[0])[0], comparison.samples
-        expected, found = (side.outputs(feed, limit, comparison.sizes) for side in self._both)
-        probes = sum(map(bool, comparison.sizes))
-        self._seen.fidelity = self._both[1].compare(expected, found, budget.verify, probes)
+        self._compare_recordings()
+
+    def _compare_recordings(self) -> None:
+        expected, found = (side.outputs(self._comparison.recording) for side in self._both)
+        probes = sum(map(bool, self._comparison.sizes))
+        self._seen.fidelity = self._both[1].compare(expected, found, self._budget.verify, probes)
 
     def _look_inside(self) -> None:
         """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.measurements import Execution, LayerError
+from gatecast_stages.measurements import Execution, LayerError, Loaded
 from gatecast_stages.verification import Fidelity
 
 Decision = Literal["pass", "fail", "inconclusive"]
@@ -111,11 +111,16 @@ class GateReport(Frozen):
     execution: Execution | None = None
     """What the runtime really executes for the candidate."""
     diagnosis: Diagnosis | None = None
-    runtimes: tuple[str, ...] = ()
+    starts: tuple[Loaded, ...] = ()
+    """How the baseline and then the candidate started, each with its peak over the whole gate."""
 
     @property
     def decision(self) -> Decision:
         return "fail" if self.failures else "inconclusive" if self.inconclusive else "pass"
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        return tuple(start.runtime for start in self.starts)
 
     @property
     def worst(self) -> Timing | None:

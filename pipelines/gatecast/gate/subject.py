@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from gatecast.child import Child, TimeLimitError
 from gatecast.digests import digest_of
 from gatecast.faults import MachineError
+from gatecast.gate.comparison import Recording
 from gatecast.gate.placement import BENCH, Placement
-from gatecast.workers import Child, TimeLimitError
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
@@ -19,7 +20,6 @@ from gatecast_stages.samples.feed import Feed
 from gatecast_stages.verification import Fidelity, VerifyOptions
 
 T = TypeVar("T")
-Sizes = list[dict[str, int]]
 
 
 class SubjectError(StageError):
@@ -46,9 +46,12 @@ class Subject:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
+        self._process.close()
 
     def stop(self) -> None:
+        """End its process, and wait until the memory is free."""
+        if self._child:
+            self._child.end()
         self._process.close()
 
     def abandon(self) -> None:
@@ -96,21 +99,22 @@ class Subject:
     def profile(self) -> list[Layer]:
         return [Layer.model_validate(layer) for layer in self._call(f"{BENCH}:profile")]
 
-    def outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> Path:
+    def outputs(self, recording: Recording) -> Path:
         """A file of outputs. One model is a side of several gates, and is run for the first."""
-        if not self.has_outputs(feed, limit, sizes):
-            self.begin_outputs(feed, limit, sizes)
+        if not self.has_outputs(recording):
+            self.begin_outputs(recording)
             self.end_outputs()
-        return self._outputs_file(feed, limit, sizes)
+        return self._outputs_file(recording)
 
-    def has_outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> bool:
-        return self._outputs_file(feed, limit, sizes).exists()
+    def has_outputs(self, recording: Recording) -> bool:
+        return self._outputs_file(recording).exists()
 
-    def begin_outputs(self, feed: Feed, limit: int | None, sizes: Sizes) -> None:
-        self._recording = self._outputs_file(feed, limit, sizes)
-        self._unfinished = self._recording.with_suffix(f".{uuid.uuid4().hex}")
-        kept = self._workspace.scratch / f"samples-{digest_of(feed.identity, limit)}"
-        self._record("choose_samples", feed=feed, limit=limit, sizes=sizes, kept=kept)
+    def begin_outputs(self, recording: Recording) -> None:
+        self._finished = self._outputs_file(recording)
+        self._unfinished = self._finished.with_suffix(f".{uuid.uuid4().hex}")
+        samples = digest_of(recording.feed.identity, recording.limit)
+        kept = self._workspace.scratch / f"samples-{samples}"
+        self._record("choose_samples", **vars(recording), kept=kept)
 
     def continue_outputs(self, seconds: float) -> bool:
         """For about so long, on one core. Says whether any are left."""
@@ -118,7 +122,7 @@ class Subject:
 
     def end_outputs(self) -> None:
         self._record("record", destination=self._unfinished)
-        self._unfinished.rename(self._recording)
+        self._unfinished.rename(self._finished)
 
     def check_repeatable(self) -> None:
         self._call(f"{BENCH}:check_repeatable")
@@ -133,9 +137,10 @@ class Subject:
         reply = self._call(function, **files, names=names, verify=verify, probes=probes)
         return Fidelity.model_validate(reply)
 
-    def _outputs_file(self, feed: Feed, limit: int | None, sizes: Sizes) -> Path:
+    def _outputs_file(self, recording: Recording) -> Path:
         where = (self.where.identity, self.where.settings.model_dump_json())
-        key = digest_of(self.model.identity, where, feed.identity, limit, sizes)
+        inputs = (recording.feed.identity, recording.limit, recording.sizes)
+        key = digest_of(self.model.identity, where, inputs)
         return self._workspace.scratch / f"outputs-{key}"
 
     def _record(self, function: str, **arguments: object) -> Any:
