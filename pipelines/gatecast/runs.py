@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def run_plan(
             raise InputError(f"{nearest} is a file, where the output needs a folder. Change --out")
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"you may not write to {nearest}. Change --out")
-    with open_workspace(plan, monitor, cache) as workspace:
+    with open_workspace(plan, monitor, cache) as workspace, ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(_prepare_report)
         workspace.reuse_timings &= not nightly
         run = _Run(workspace, output, nightly)
         run.build_all(plan, refresh or nightly)
@@ -118,6 +120,13 @@ class _Run:
         remote = self.output.address(f"{versions.place(version)}/{model.path.name}")
         places = {"artifact": local or model.path, "url": None if local else remote}
         return result.model_copy(update={"version": version, **places})
+
+
+def _prepare_report() -> None:
+    """While the run waits for its first worker. An error here is met again by `_recorded`."""
+    from gatecast.reporting.pages import compile_templates
+
+    compile_templates()
 
 
 def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
