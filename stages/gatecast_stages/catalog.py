@@ -11,6 +11,7 @@ from gatecast_stages.stage import Format
 ENTRY_POINT_GROUP = "gatecast.plugins"
 BUILT_IN = (
     "pytorch",
+    "attention",
     "onnx",
     "litert",
     "tensorflow",

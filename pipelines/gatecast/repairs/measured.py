@@ -4,10 +4,10 @@ from gatecast.gate.budget import STATIC
 from gatecast.gate.matching import family
 from gatecast.planning.steps import Step
 from gatecast.repairs.repair import (
-    Change,
     Evidence,
     Repair,
     editing_step,
+    excluding,
     may_use_float,
     works_on_graph,
 )
@@ -63,13 +63,6 @@ def _slower_types(evidence: Evidence) -> list[str]:
     return list(dict.fromkeys(slower))
 
 
-def _excluding(*patterns: str) -> Change:
-    def edit(step: Step) -> Step:
-        return step.with_options(exclude=(*getattr(step.options, "exclude", ()), *patterns))
-
-    return editing_step(edit)
-
-
 def _island_types(evidence: Evidence) -> list[str]:
     """The input's op types that run in float between quantized regions, in several places."""
     execution = evidence.report.execution if evidence.report and evidence.report.timings else None
@@ -84,7 +77,7 @@ REPAIRS = (
         reason="a few cheap int8 ops between float ones may gain less than their conversions cost",
         fits=lambda step: may_use_float(step) and step.mode == "static",
         symptom=lambda evidence: bool(_island_types(evidence)),
-        tailored=lambda evidence: _excluding(BETWEEN + "+".join(_island_types(evidence))),
+        tailored=lambda evidence: excluding(BETWEEN + "+".join(_island_types(evidence))),
         change=lambda steps, _: steps,
     ),
     Repair(
@@ -92,7 +85,7 @@ REPAIRS = (
         reason="some ops were measured to be slower once quantized",
         fits=may_use_float,
         symptom=lambda evidence: bool(_slower_types(evidence)),
-        tailored=lambda evidence: _excluding(*_slower_types(evidence)),
+        tailored=lambda evidence: excluding(*_slower_types(evidence)),
         change=lambda steps, _: steps,  # Once pinned, the config's `exclude` holds the types.
     ),
     Repair(

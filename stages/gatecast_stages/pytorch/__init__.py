@@ -1,6 +1,5 @@
 """PyTorch."""
 
-from gatecast_stages import attention
 from gatecast_stages.options import ExportOptions, PythonOptions
 from gatecast_stages.pytorch.pt2e_options import Pt2eOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage
@@ -41,5 +40,4 @@ DECLARATIONS = (
     _export("litert", "litert-torch", "to_litert:run"),
     Stage("python", "pytorch", "pytorch", "torch", f"{_HERE}.python_stage:run", PythonOptions),
     Stage("quantize", "litert", "litert", "torch", f"{_HERE}.pt2e:run", Pt2eOptions, "pt2e"),
-    *attention.DECLARATIONS,
 )
