@@ -1,13 +1,14 @@
 """What is said about data that the model does not explain."""
 
 import sys
+import zipfile
 
 import pytest
 from PIL import Image
 
 from gatecast import InputError
-from tests.models import OnnxBuilder, onnx_classifier
-from tests.project import passed
+from tests.models import OnnxBuilder, classifier_project, onnx_classifier
+from tests.project import passed, stages
 
 PACKAGE = "gate: {latency: off}\nstages: [verify, package]"
 
@@ -39,6 +40,20 @@ def test_classes_that_are_not_published_need_not_fit_the_output(project, chain):
     project.write("ten.txt", "\n".join("abcdefghij"))
     config = f"model: embedder.onnx\ndata: {{classes: names.txt}}\nstages: {chain}"
     assert not passed(project.run(config, "gate.latency=off")).warnings
+
+
+def test_new_class_names_rerun_only_the_stage_that_embeds_them(project):
+    start = classifier_project(project, "litert", width=4)
+    config = f"{start}stages: [calibrate, quantize, metadata, verify]"
+    for names in ("abcdefghij", "klmnopqrst"):
+        project.write("names.txt", "\n".join(names))
+        settings = ("data.classes=names.txt", "gate.latency=off", "gate.repair=false")
+        build = passed(project.run(config, *settings))
+        with zipfile.ZipFile(build.artifact) as model:
+            assert model.read("labels.txt").decode().split() == list(names)
+    rows = stages(build)
+    assert rows["calibrate"].cached and rows["quantize"].cached and rows["quantize"].timing_cached
+    assert not rows["metadata"].cached
 
 
 def test_classes_that_are_not_the_scores_give_a_package_with_a_warning(project):

@@ -53,8 +53,8 @@ class Feeds:
     @cached_property
     def calibration(self) -> Feed:
         """Generated inputs, where the config has no calibration data."""
-        known = {"class_names": self.class_names, "classifier": self._traits.classifier}
-        return self._feed(self._plan.calibration, self._data.calibration).model_copy(update=known)
+        feed = self._feed(self._plan.calibration, self._data.calibration)
+        return feed.model_copy(update={"classifier": self._traits.classifier})
 
     @cached_property
     def evaluation(self) -> Feed | None:

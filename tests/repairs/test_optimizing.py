@@ -43,7 +43,7 @@ def built_with(project):
     return build
 
 
-@pytest.mark.parametrize(("edit", "cause"), [("negate", "differs by up to")])
+@pytest.mark.parametrize(("edit", "cause"), [("negate", "differs by"), ("crash", "no such fusion")])
 def test_the_input_is_kept_and_the_harm_is_named(project, built_with, edit, cause):
     build = passed(built_with(edit))
     row = stages(build)["optimize"]

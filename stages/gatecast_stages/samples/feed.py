@@ -19,7 +19,7 @@ class Feed(Frozen):
     classes: dict[str, int] = Field(default_factory=dict)
     """The index of each label that is not one already."""
     class_names: tuple[str, ...] = ()
-    """By index, from `data.classes` or else from the model."""
+    """By index, from `data.classes` or else from the model. Only `metadata` is given them."""
     classifier: bool | None = None
     prepared: bool = False
     """Whether `path` is a folder of arrays in the store, and not the user's data."""
