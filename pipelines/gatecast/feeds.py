@@ -1,6 +1,8 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
 import os
+import threading
+from contextlib import suppress
 from functools import cached_property
 
 from gatecast.digests import digest_files, digest_of
@@ -27,6 +29,21 @@ _PROCESS = "gatecast_stages.pytorch.processing:run"
 def processing_toolchain(plan: Plan) -> str:
     """Tokenizers need no PyTorch, so it is used only where the source needs it anyway."""
     return "torch" if plan.load.stage.toolchain == "torch" else "processors"
+
+
+def start_hashing(listing: Listing) -> threading.Thread:
+    """Beside other work. `Feeds` then finds the digest known, or meets the error itself."""
+
+    def work() -> None:
+        with suppress(OSError):
+            digest_files(_files_of(listing))
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
+def _files_of(listing: Listing) -> list[str]:
+    return [row.path for row in (listing.rows[:1] if listing.kind == "text" else listing.rows)]
 
 
 def _labels_the_output(chain: Chain) -> bool:
@@ -103,8 +120,7 @@ class Feeds:
             feed = Feed(inputs=inputs, labelled=labelled)
             return self._stored(feed, record, {str(name) for name in names}, listing)
         labels = [row.label for row in listing.rows if labelled and row.label is not None]
-        files = listing.rows[:1] if listing.kind == "text" else listing.rows
-        path, paths = self._plan.project.path(written), [row.path for row in files]
+        path, paths = self._plan.project.path(written), _files_of(listing)
         folders = set(map(os.path.dirname, paths)) if listing.by_folder else ()
         self._workspace.watch([str(path), *paths, *folders])
         with reading(path):

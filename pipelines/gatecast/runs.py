@@ -46,6 +46,7 @@ def run_plan(
                     monitor.note(f"{run.builds[chain.target].message}. Trying again")
                 time.sleep(config.retry_delay)
                 run.build_all(replace(plan, chains=again), refresh=True)
+        meanwhile.submit(workspace.workers.close)
         result = Result(
             name=config.name,
             status=worst(build.status for build in run.builds.values()),

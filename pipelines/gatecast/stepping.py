@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import Thread
 
 from gatecast import producing
 from gatecast.digests import digest_of
 from gatecast.faults import storage_error
-from gatecast.feeds import Feeds
+from gatecast.feeds import Feeds, start_hashing
 from gatecast.gate.ahead import Ahead
 from gatecast.gate.budget import budget_for
 from gatecast.gate.comparison import Comparison
@@ -22,7 +23,7 @@ from gatecast.outcome import Outcome, State
 from gatecast.planning.drafts import reads_source
 from gatecast.planning.plan import Plan
 from gatecast.planning.steps import Chain, Step, Steps, all_stages
-from gatecast.producing import Imports, Work, produce
+from gatecast.producing import Imports, Produced, Work, produce
 from gatecast.toolchains import Toolchain
 from gatecast.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Traits
@@ -39,9 +40,7 @@ class Stepper:
         self._verifying: Chain | None = None
         self._ahead: Ahead | None = None
         load = plan.load.with_options(refresh=refresh)
-        early = partial(self._imports_from, load)
-        work = partial(produce, workspace, Work(load), log_of(workspace, load), early)
-        produced = workspace.monitor.perform(load.id, work)
+        produced = workspace.monitor.perform(load.id, partial(self._load, load))
         assert produced.model
         if produced.model.format == "pytorch":  # Each process builds the module from its code.
             workspace.watch(map(str, producing.own_reads(workspace.folder, produced.record)))
@@ -78,6 +77,20 @@ class Stepper:
             state = outcomes[-1].after
             origin = state.model if state.model.format == self.source.format else origin
         return outcomes
+
+    def _load(self, step: Step) -> Produced:
+        """The calibration data is hashed while the first worker starts."""
+        hashing: list[Thread] = []
+
+        def on_miss() -> Imports:
+            if self.plan.calibration:
+                hashing.append(start_hashing(self.plan.calibration))
+            return self._imports_from(step)
+
+        produced = produce(self.workspace, Work(step), log_of(self.workspace, step), on_miss)
+        for thread in hashing:
+            thread.join()
+        return produced
 
     def _take(
         self, target: str, step: Step, earlier: Steps, state: State, origin: Artifact

@@ -1,6 +1,7 @@
-"""Tunes the C allocator of a process that runs a stage. Never of one that measures a model."""
+"""Tunes the allocators of a process that runs a stage. Never of one that measures a model."""
 
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD = -1
@@ -10,6 +11,7 @@ _M_MMAP_MAX = -4
 def keep_freed_memory() -> None:
     """glibc gives each large block back at once, so every copy of the weights faults its pages in
     anew. That is most of the time that reading or writing a model takes."""
+    gc.set_threshold(50_000, 1, 1)  # Or a large graph is walked again and again as it is built.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
