@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -31,10 +32,15 @@ def best_scaling(network: Network, group: Group) -> Scaling:
     alive = [name for name in rounded if network.channels[name].extent != (0, 0)]
     candidates = [np.ones(group.size), *_candidates(network, group, alive)]
     dense = [op for op in group.readers if op.kind != "depthwise"]
-    peaks = {op: np.abs(network.layers[op.name].weights).max(axis=2) for op in dense}
+    peaks = {op: _largest_taps(network.layers[op.name]) for op in dense}
     noises = [_noise(network, group, rounded, peaks, scales) for scales in candidates]
     best = int(np.argmin(noises))
     return Scaling(group, candidates[best], noises[0] - noises[best])
+
+
+def _largest_taps(layer: Layer) -> Array:
+    """Tap by tap, since numpy is slow to reduce a short last axis."""
+    return reduce(np.maximum, map(np.abs, layer.weights.transpose(2, 0, 1)))
 
 
 def _candidates(network: Network, group: Group, names: Sequence[str]) -> Iterator[Array]:

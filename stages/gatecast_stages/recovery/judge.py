@@ -54,7 +54,7 @@ class Judge:
             return
         wanted = [Probe(name, "values") for name in editor.graph.outputs]
         places = {probe: n for n, probe in enumerate(dict.fromkeys((*probes, *wanted)))}
-        editor.instrument(list(places), path)
+        probed = editor.probed(list(places), self._runner, path)
 
         def one(runner: Runner, number: int) -> tuple[list[Array], list[Array], Studied]:
             sample = self._entries[number].load()
@@ -62,7 +62,7 @@ class Judge:
             outputs = decode([arrays[places[probe]] for probe in wanted], self._ends.outputs)
             return sample, outputs, study(number, arrays[: len(probes)])
 
-        for sample, outputs, studied in map_with_runners(one, self._open(path), numbers):
+        for sample, outputs, studied in map_with_runners(one, probed, numbers):
             self._samples.append(sample)
             self._expected.append(outputs)
             self._held += sum(array.nbytes for array in (*sample, *outputs))

@@ -17,9 +17,9 @@ def prepared(path, **options):
     """With the ranges of the one sample, so that rounding is the only error."""
     editor = OnnxEditor(path)
 
-    def observe(probes, _=None):
+    def observe(probes, part=slice(None), study=lambda _, arrays: arrays):
         editor.instrument(probes, probed := path.with_stem("probed"))
-        return [infer(probed, SAMPLE)]
+        return [study(0, infer(probed, sample)) for sample in [SAMPLE][part]]
 
     names = editor.graph.activations
     values = zip(names, observe([Probe(name, "values") for name in names])[0], strict=True)
