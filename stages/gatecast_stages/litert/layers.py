@@ -8,6 +8,8 @@ from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import op_name
 
 _DEPTHWISE = "DEPTHWISE_CONV_2D"
+_NARROW = 16
+"""Up to so many channels, XNNPACK's dense kernel scales them sooner than its depthwise one."""
 
 
 def read_layer(model: Flatbuffer, op: Operator) -> Layer | None:
@@ -52,11 +54,17 @@ def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
 def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
     """A depthwise convolution, whose factors are exact in int8 as those of a MUL are not.
 
+    For few channels it is a dense one, with the factors on its diagonal.
     Where `op` only adds a number, as a hard-swish's gate does, the convolution takes its place.
     """
     position = [model.name(index) for index in op.inputs].index(rescale.tensor)
     source, factors = op.inputs[position], rescale.factors.astype(np.float32)
-    options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
+    if len(factors) <= _NARROW:
+        kind, kernel = "CONV_2D", np.diag(factors)[:, None, None]
+        options = schema.Conv2DOptionsT(strideW=1, strideH=1)
+    else:
+        kind, kernel = _DEPTHWISE, factors.reshape(1, 1, 1, -1)
+        options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
     bias, place = np.zeros_like(factors), model.ops.index(op)
     shifts = model.type_of(op) == "ADD" and model.is_constant(op.inputs[1 - position])
     if shifts and (shift := model.constant(op.inputs[1 - position])).size == 1:
@@ -65,9 +73,9 @@ def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
         output = model.ops.pop(place).outputs[0]
     else:
         op.inputs[position] = output = model.add_tensor(rescale.name, model.shape(source))
-    weights = model.add_constant(f"{rescale.name}/weights", factors.reshape(1, 1, 1, -1))
+    weights = model.add_constant(f"{rescale.name}/weights", kernel)
     inputs = [source, weights, model.add_constant(f"{rescale.name}/bias", bias)]
-    model.ops.insert(place, model.make_op(_DEPTHWISE, inputs, [output], options))
+    model.ops.insert(place, model.make_op(kind, inputs, [output], options))
 
 
 def make_room_for_bias(model: Flatbuffer, op: Operator, input_step: float) -> None:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.graph import Layer, Probe
+from gatecast_stages.graph import Layer, Probe, Rescale
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.quantization.weights import on_grid
 from gatecast_stages.recovery import equalise
@@ -140,6 +140,15 @@ def test_a_loud_part_of_a_concatenation_is_evened_out(project, format):
     assert quantize.verdict == "repaired"
     assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.995
     assert quantize.facts["float_ops"] == {}
+
+
+@pytest.mark.parametrize("width", [WIDTH, WIDTH + 1])
+def test_a_rescale_multiplies_each_channel_whichever_kernel_it_gets(tmp_path, width):
+    net = LiteRtBuilder(1, 4, 4, width)
+    editor = editor_of(net.save(tmp_path / "net.tflite", net.op("RELU", net.input)), "litert")
+    factors, sample = np.linspace(0.1, 2, width), net.normal(1, 4, 4, width)
+    editor.edit({}, [Rescale("y", "x", factors)], path := tmp_path / "rescaled.tflite")
+    np.testing.assert_allclose(infer(path, sample)[0], sample.clip(0) * factors, rtol=1e-5)
 
 
 def test_the_goal_of_accuracy_searches_a_close_model_and_its_pin_keeps_the_rewrites(project):
