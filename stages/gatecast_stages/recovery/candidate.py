@@ -8,7 +8,7 @@ import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
 from gatecast_stages.errors import InputError
-from gatecast_stages.graph import Editor, Graph, Op, Quantized, Recipe
+from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
 from gatecast_stages.quantization.activations import answers
 from gatecast_stages.quantization.options import Remedies
 from gatecast_stages.recovery import equalise
@@ -61,6 +61,12 @@ class Maker:
         return editor.quantize(
             replace(self._recipe, ranges=ranges, float_ops=float_ops), destination
         )
+
+    def gives_up(self, remedies: Remedies) -> bool:
+        """Whether they leave in float every layer that was to be quantized."""
+        layers = {op.name for op in self._network.graph.ops if op.kind in WEIGHTED}
+        layers -= self._recipe.float_ops
+        return bool(layers) and layers <= self._float_ops(remedies)
 
     def noise(self, remedies: Remedies) -> dict[str, float]:
         """What each computed tensor is still predicted to add."""

@@ -23,7 +23,7 @@ class Candidate:
     label: str
     remedies: Remedies
     loss: float
-    """1 is the accuracy budget. Infinite, as `ratio` is, for a model that does not run."""
+    """1 is the accuracy budget. Infinite, as `ratio` is, for one that is out of the question."""
     ratio: float
     size_bytes: int
 

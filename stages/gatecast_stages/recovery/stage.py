@@ -47,6 +47,8 @@ def recover(
     broken: dict[Remedies, Exception] = {}
 
     def measure(label: str, remedies: Remedies) -> Candidate:
+        if maker.gives_up(remedies):
+            return Candidate(label, remedies, math.inf, math.inf, 0)
         folder = Path(tempfile.mkdtemp(dir=job.scratch))
         quantized = maker.write(remedies, folder / name)
         try:
@@ -85,7 +87,7 @@ def recover(
                 "chosen": one is chosen,
             }
             for one in search.tried
-            if one.remedies not in broken
+            if math.isfinite(one.ratio)
         ],
     }
 

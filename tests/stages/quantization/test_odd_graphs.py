@@ -48,7 +48,7 @@ def test_recovery_sees_the_first_layer_and_stays_close(tmp_path, ending):
     editor, recipe, observe = prepared(path := odd_graph(tmp_path / "net.onnx", ending))
     network = network_of(editor, observe, recipe.options)
     assert all(np.isfinite(own.importance).all() for own in network.channels.values())
-    assert network.channels["x"].importance.all()
+    assert network.channels[editor.graph.consumers["x"][0].outputs[0]].importance.all()
     maker = Maker(editor, network, recipe, tmp_path)
     maker.write(Remedies(gates=9, clipping=9), result := tmp_path / "quantized.onnx")
     assert_close(path, result, 22)

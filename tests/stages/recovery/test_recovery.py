@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Layer, Probe, Rescale
+from gatecast_stages.onnx.model import describe
 from gatecast_stages.quantization.options import QuantizeOptions
 from gatecast_stages.quantization.weights import on_grid
 from gatecast_stages.recovery import equalise
@@ -165,6 +166,7 @@ def test_the_goal_of_accuracy_searches_a_close_model_and_its_pin_keeps_the_rewri
     quantize = stages(build)["quantize"]
     assert quantize.verdict == "pass"
     assert {"recover-accuracy", "decompose-hard-swish", "pad-channels"} <= set(quantize.repairs)
+    assert describe(build.artifact).quantized
     assert_the_pin_gives_the_same_bytes(project, start, "onnx", build)
 
 
