@@ -14,7 +14,7 @@ from gatecast_stages.quantization.options import Remedies
 from gatecast_stages.recovery import equalise
 from gatecast_stages.recovery.gates import useful_interval
 from gatecast_stages.recovery.groups import find_groups, is_gate
-from gatecast_stages.recovery.headroom import with_headroom
+from gatecast_stages.recovery.headroom import head_ranges
 from gatecast_stages.recovery.network import Network
 from gatecast_stages.recovery.noise import best_range, is_rounded
 from gatecast_stages.recovery.rounding import rounded_layers
@@ -94,9 +94,7 @@ class Maker:
 
     def _ranges(self, network: Network, remedies: Remedies) -> dict[str, Range]:
         graph, ranges = network.graph, dict(self._recipe.ranges)
-        as_calibrated, moved = answers(graph), list[Op]()
-        fitted: dict[str, Range] = {}
-        noise = 0.0
+        as_calibrated, moved, fitted = answers(graph), list[Op](), list[str]()
         for name, op in graph.producers.items():
             if name not in network.channels or name not in ranges or name in as_calibrated:
                 continue
@@ -107,12 +105,11 @@ class Maker:
             elif is_gate(graph, name) and op.name not in network.layers:
                 ranges[name] = network.channels[name].extent
             else:
-                ranges[name], own = best_range(network, name, remedies.clipping)
-                if is_rounded(graph, name):
-                    fitted[name], noise = ranges[name], noise + own
-        ranges |= with_headroom(network, fitted, noise)
+                ranges[name] = best_range(network, name, remedies.clipping)[0]
+                fitted += [name] if is_rounded(graph, name) else []
+        ranges |= head_ranges(network, fitted)
         evened = {name for one in self._scalings(remedies) for name in one.group.tensors}
-        ranges |= _joined_ranges(graph, {n: ranges[n] for n in evened if n in fitted})
+        ranges |= _joined_ranges(graph, {n: ranges[n] for n in fitted if n in evened})
         for op in moved:
             ranges[op.outputs[0]] = ranges.get(op.inputs[0], ranges[op.outputs[0]])
         return ranges

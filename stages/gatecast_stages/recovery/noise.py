@@ -35,14 +35,10 @@ def best_range(
         usual = _excess(pixels, weights, ends[-1])
         rare = _excess(peaks, weights, ends[-1]) * min(1, _PEAK_PIXELS / network.pixels(name))
         clipping.append(caution * np.maximum(usual, rare))
-    rounding = rounding_noise(np.add.outer(*ends), own.importance * factors**2)
+    rounding = (np.add.outer(*ends) / _STEPS) ** 2 / 12 * (own.importance @ factors**2)
     noise = rounding + np.add.outer(*clipping)
     low, high = np.unravel_index(noise.argmin(), noise.shape)
     return (-float(ends[0][low]), float(ends[1][high])), float(noise[low, high])
-
-
-def rounding_noise(span: Array | float, importance: Array) -> Array:
-    return np.asarray((span / _STEPS) ** 2 / 12 * importance.sum(dtype=np.float64))
 
 
 def _excess(rows: Array, weights: Array, ends: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What the search does when an equalisation is not exact, or a candidate does not run."""
+"""Inexact equalisations, candidates that do not run, and peaks that the samples lack."""
 
 from types import SimpleNamespace
 
@@ -11,6 +11,8 @@ from gatecast_stages.graph import Layer, Recipe
 from gatecast_stages.onnx.editor import OnnxEditor
 from gatecast_stages.onnx.model import describe
 from gatecast_stages.quantization.options import QuantizeOptions, Recovery
+from gatecast_stages.recovery.headroom import head_ranges
+from gatecast_stages.recovery.network import network_of
 from gatecast_stages.recovery.sifting import sifted
 from gatecast_stages.recovery.stage import recover
 from gatecast_stages.samples.feed import Feed
@@ -84,6 +86,27 @@ def test_an_inexact_group_is_dropped_and_the_others_stay(tmp_path):
     editor.edit(layers, [], path)
     (only,) = recovered(OnnxEditor(path), path)[1]["trade_offs"]
     assert only["loss"] < 0.1
+
+
+def test_ranges_after_the_pool_reach_past_the_samples_peaks(tmp_path):
+    net = OnnxBuilder(1, 4, 2, 2)
+    x = net.op("Relu", net.conv(net.input, 4, 8, size=1))
+    x = net.op("Flatten", net.op("GlobalAveragePool", x))
+    path = net.save(tmp_path / "net.onnx", net.op("Gemm", x, net.normal(8, 8)), 1, 8)
+    editor = OnnxEditor(path)
+    samples = net.normal(24, 1, 4, 2, 2, fan_in=2)
+
+    def observe(probes, part, study):
+        editor.instrument(probes, probed := path.with_stem("probed"))
+        return [study(n, infer(probed, one)) for n, one in enumerate(samples[part])]
+
+    network = network_of(editor, observe, QuantizeOptions())
+    *names, _ = editor.graph.producers
+    ranges = head_ranges(network, names)
+    assert list(ranges) == names[-2:]
+    for name, (low, high) in ranges.items():
+        assert low == 0
+        assert 1.1 < high / network.channels[name].extent[1] < 1.501
 
 
 @given(bad=st.sets(st.integers(0, 39), max_size=5), checks=st.sampled_from([1, 5, 80]))
