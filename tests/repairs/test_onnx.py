@@ -40,6 +40,20 @@ def test_known_wins_are_taken_unprompted_unless_repair_is_off(project, mobile):
     assert "ReduceMean" in executed(plain.artifact)
 
 
+def test_a_batch_normalisation_behind_a_concatenation_runs_on_integers(project):
+    net = OnnxBuilder(1, *SHAPE)
+    x = net.op("Relu", net.conv(net.input, 3, 16))
+    x = net.op("Concat", x, net.conv(x, 16, 16), axis=1)
+    gain, shift, mean, variance = np.abs(net.normal(4, 32, fan_in=4)) + 0.5
+    x = net.op("Relu", net.op("BatchNormalization", x, gain, shift, mean, variance))
+    net.save(project.folder / "net.onnx", net.head(x, 32), 1, 10)
+    project.samples("samples.npy", 12, *SHAPE)
+    config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    quantize = stages(passed(project.run(f"{config}targets: [onnx-int8]")))["quantize"]
+    assert "fold-channel-scales" in quantize.repairs
+    assert quantize.facts["float_ops"] == {}
+
+
 def test_dynamic_quantization_leaves_convolutions_in_float(project, mobile):
     assert "ConvInteger" not in executed(
         passed(project.run(f"{mobile}targets: [onnx-dynamic]")).artifact

@@ -41,6 +41,13 @@ REPAIRS = (
         change=inserting_rewrite("decompose-hard-swish", "HardSwish", "HardSigmoid"),
     ),
     Repair(
+        name="fold-channel-scales",
+        reason="BatchNormalization has no int8 kernel, and a depthwise convolution has",
+        fits=quantizes("onnx", "static"),
+        foreseen=lambda model: "BatchNormalization" in model.ops,
+        change=inserting_rewrite("fold-channel-scales", "BatchNormalization"),
+    ),
+    Repair(
         name="pad-channels",
         reason="the direct int8 kernels need a multiple of 4 channels, or of 16 if depthwise",
         fits=quantizes("onnx", "static"),

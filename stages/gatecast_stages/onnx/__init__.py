@@ -9,6 +9,7 @@ _REWRITES = {
     "mean-as-pool": "rewrites.mean_as_pool",
     "vectorise-elu": "rewrites.elu",
     "decompose-hard-swish": "rewrites.hard_swish",
+    "fold-channel-scales": "rewrites.channel_scales",
     "pad-channels": "rewrites.channels",
     "unsign-activations": "unsigned",
 }
