@@ -145,3 +145,17 @@ def test_a_verdict_never_contradicts_its_estimate(ratios, limit, out_of_time):
     decision = latency.decide([rounds[::2], rounds[1::2]], limit, out_of_time)
     assert decision != ("fail" if latency.estimate(rounds)[0] <= limit else "pass")
     assert decision or not out_of_time
+
+
+@pytest.mark.parametrize(("max_ratio", "equal"), [(0.45, True), (1.1, True), (2.0, False)])
+def test_both_get_as_many_calls_unless_the_verdict_is_far_from_doubt(max_ratio, equal):
+    machine, blocks = Machine(0, 0.4, seconds=0.05, jitter=0), ([], [])
+
+    def timer(side, calls):
+        blocks[side].append(calls)
+        return [machine.call(side) for _ in range(calls)]
+
+    budget = BUDGET.model_copy(update={"max_ratio": max_ratio})
+    timing = time_pair([partial(timer, 0), partial(timer, 1)], budget, clock=lambda: machine.now)
+    assert (timing.decision, timing.ratio) == ("pass", pytest.approx(0.4))
+    assert (blocks[0][-1] == blocks[1][-1]) == equal

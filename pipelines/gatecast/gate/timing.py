@@ -35,7 +35,7 @@ def time_pair(
     clock: Callable[[], float] = time.monotonic,
 ) -> Timing:
     """`timers` are the baseline's and the candidate's. `renew` gives both a fresh process."""
-    calls = _calls_per_block([_warmed_up(timer) for timer in timers])
+    calls = _calls_per_block([_warmed_up(timer) for timer in timers], budget)
     least, most = SECONDS_ALLOWED if budget.latency == "enforce" else (MIN_SECONDS, MIN_SECONDS)
     epochs: list[list[latency.Round]] = [[]]
     warm: tuple[list[float], list[float]] = ([], [])
@@ -74,9 +74,14 @@ def _warmed_up(timer: Timer) -> float:
     return min(seconds, *timer(2 if seconds < COLD_CACHES_MATTER_BELOW else 1))
 
 
-def _calls_per_block(seconds: Sequence[float]) -> list[int]:
-    """The best of more calls is a better time, so models that are near each other get as many."""
-    if max(seconds) < NEAR * min(seconds):
+def _calls_per_block(seconds: Sequence[float], budget: Budget) -> list[int]:
+    """The best of more calls is a better time, so models that are near each other get as many.
+
+    Not where the candidate is so far within its budget that the bias cannot touch the verdict.
+    """
+    baseline, candidate = seconds
+    far_within = NEAR * candidate < budget.max_ratio * baseline
+    if max(seconds) < NEAR * min(seconds) and not far_within:
         seconds = [min(seconds)] * len(seconds)
     return [
         min(MAX_CALLS, math.ceil(BLOCK_SECONDS / one) + (one < COLD_CACHES_MATTER_BELOW))
