@@ -25,7 +25,7 @@ def ranges_for(
     levels = 65536 if options.activations == "int16" else 256
     ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
     whole = choose_ranges(statistics, "minmax")
-    peaks_matter, inputs = answers(graph), _inputs_as_given(graph)
+    peaks_matter, inputs = answers(graph), inputs_as_given(graph)
 
     def gains_little(name: str) -> bool:
         """With 16 bits there are levels to spare. And a bright picture is no outlier."""
@@ -55,7 +55,8 @@ def _pixels(tensor: Tensor, channel_axis: int) -> float:
     return math.prod(dim or math.inf for dim in dims[1:])
 
 
-def _inputs_as_given(graph: Graph) -> set[str]:
+def inputs_as_given(graph: Graph) -> set[str]:
+    """The inputs, and the tensors that only rearrange or pad them."""
     found = set(graph.inputs)
     for op in graph.ops:
         if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in found:

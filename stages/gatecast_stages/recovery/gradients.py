@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from gatecast_stages.graph import Graph, Layer, Op, Window
+from gatecast_stages.quantization.activations import inputs_as_given
 from gatecast_stages.runner import Array
 
 TINY = 1e-20
@@ -27,11 +28,8 @@ class Backward:
     ) -> None:
         self.graph, self.windows = graph, windows
         self.taps = {name: _by_tap(layer) for name, layer in layers.items()}
-        self._given = set(graph.inputs)
+        self._given = inputs_as_given(graph)
         """No remedy changes how these are rounded, and a stem is slow to go back through."""
-        for op in graph.ops:
-            if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in self._given:
-                self._given.update(op.outputs)
 
     def power(self, values: Mapping[str, Array], seed: int) -> dict[str, Array]:
         """For each channel, the outputs' relative squared error from noise of variance 1 in it.

@@ -94,20 +94,6 @@ def _slots(graph: Graph, tensors: set[str], axis: int) -> dict[str, Array]:
     return {name: numbers[own] for name, own in slots.items()}
 
 
-def readers_behind(graph: Graph, name: str, axis: int) -> list[Op]:
-    """The ops at which a factor on this tensor ends up. Empty if it would reach an output."""
-    tensors, readers = [name], []
-    for tensor in tensors:
-        if tensor in graph.outputs:
-            return []
-        for op in graph.consumers[tensor]:
-            if _carried_inputs(graph, op, axis) == (tensor,):
-                tensors += op.outputs
-            else:
-                readers.append(op)
-    return readers
-
-
 def is_gate(graph: Graph, name: str) -> bool:
     """Whether a tensor is a constant, or is bounded as the factor in a gating product is."""
     op = graph.producers.get(name)
