@@ -156,9 +156,13 @@ class _Writer:
         self._graph.remove(node, safe=True)
 
     def _absorb_clamp(self, node: ir.Node) -> None:
-        """The range of a clamp's result lies inside its bounds, so rounding does its work."""
+        """Where the range of a clamp's result lies inside its bounds, rounding does its work."""
         clamp = only_reader(node.outputs[0], _CLAMPS)
-        if clamp and self.may_take(clamp) and self._is_usable(old := clamp.outputs[0]):
+        if not (clamp and self.may_take(clamp) and self._is_usable(old := clamp.outputs[0])):
+            return
+        (low, high), (floor, ceiling) = self._recipe.ranges[str(old.name)], _bounds(clamp)
+        half_step = (high - low) / 510
+        if floor - half_step <= low and high <= ceiling + half_step:
             old.replace_all_uses_with(node.outputs[0], replace_graph_outputs=True)
             self._graph.remove(clamp, safe=True)
             node.outputs[0].name = old.name
@@ -178,12 +182,19 @@ class _Writer:
         return False
 
 
+def _bounds(clamp: ir.Node) -> tuple[float, float]:
+    if clamp.op_type == "Relu":
+        return 0, np.inf
+    floor, ceiling = optional_input(clamp, 1), optional_input(clamp, 2)
+    return number_of(floor, absent=-np.inf), number_of(ceiling, absent=np.inf)
+
+
 def _keeps_to_grid(node: ir.Node) -> bool:
     """Every grid holds zero, and need not hold any other padding or bound, or an overshoot."""
     if node.op_type == "Resize":
         overshoots = node.attributes.get_string("mode") == "cubic"
         return not overshoots and not node.attributes.get_float("extrapolation_value")
-    second, third = (number_of(optional_input(node, index), absent=0) for index in (1, 2))
     if node.op_type == "Clip":
-        return second <= 0 <= third
-    return node.op_type != "Pad" or third == 0
+        floor, ceiling = _bounds(node)
+        return floor <= 0 <= ceiling
+    return node.op_type != "Pad" or number_of(optional_input(node, 2), absent=0) == 0

@@ -121,16 +121,18 @@ def _joined_ranges(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, Range
     Concatenations of the same parts, as in a dense block, all take the range of the last.
     """
     shared: dict[str, Range] = {}
+    later: list[Op] = []
     for op in reversed(graph.ops):
-        if op.kind == "concat" and op.outputs[0] in ranges:
-            readers = {name: graph.consumers[name] for name in op.inputs if name in ranges}
-            parts = [n for n, ops in readers.items() if all(one.kind == "concat" for one in ops)]
-            is_within = bool(parts) and len({shared.get(name) for name in parts}) == 1
-            own = ranges[op.outputs[0]]
-            common = shared.get(parts[0], own) if is_within else own
-            shared = (
-                dict.fromkeys((*parts, *op.outputs), shared.get(op.outputs[0], common)) | shared
-            )
+        if op.kind != "concat" or (whole := op.outputs[0]) not in ranges:
+            continue
+        around = (shared[one.outputs[0]] for one in later if set(op.inputs) <= set(one.inputs))
+        common = shared.setdefault(whole, next(around, ranges[whole]))
+        later.append(op)
+        for name in (name for name in op.inputs if name in ranges):
+            # A ReLU is done by rounding, for which its range has to start at zero.
+            loses_clamp = graph.producers[name].non_negative and common[0] < -common[1] / 510
+            if not loses_clamp and all(one.kind == "concat" for one in graph.consumers[name]):
+                shared.setdefault(name, common)
     return shared
 
 

@@ -96,3 +96,15 @@ def test_a_padded_input_can_be_integer(tmp_path, io):
     net.save(path := tmp_path / "net.onnx", net.head(net.conv(padded, 12, 8), 8), 1, 10)
     (output,) = infer(quantized(path, io=io), np.zeros(SHAPE, io))
     assert output.dtype == io
+
+
+@pytest.mark.parametrize("bounds", [(), (0, 0.5), (-0.5, 0.5)])
+def test_a_clamp_holds_whatever_range_its_result_is_given(tmp_path, bounds):
+    net = OnnxBuilder(*SHAPE)
+    clamped = net.op("Clip" if bounds else "Relu", net.conv(net.input, 8, 8), *map(number, bounds))
+    editor = OnnxEditor(path := net.save(tmp_path / "net.onnx", net.conv(clamped, 8, 8), *SHAPE))
+    recipe = Recipe(
+        QuantizeOptions(), dict.fromkeys(editor.graph.activations, (-6, 6)), frozenset()
+    )
+    editor.quantize(recipe, result := tmp_path / "quantized.onnx")
+    assert decibels(path, result) > 20
