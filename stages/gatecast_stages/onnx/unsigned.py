@@ -21,15 +21,13 @@ def run(job: Job[RewriteOptions]) -> Product:
 
 def unsign(model: ir.Model) -> int:
     """The number of activations that are now unsigned."""
-    signed = [node for node in model.graph if _rounds_to_int8(node)]
+    rounding = (node for node in model.graph if _rounds_to_int8(node))
+    signed = [node for node in rounding if constant_of(node.inputs[0]) is None]
     shared = [node for node in signed if len(_readers(node)) > 1]
     if not shared:
         return 0
     for node in signed:
-        for conversion in (node, *node.outputs[0].consumers()):
-            _shift(model, conversion, 2)
-        node.attributes.pop("output_dtype", None)
-        node.outputs[0].type = ir.TensorType(ir.DataType.UINT8)
+        _round_to_uint8(model, node)
     for node in shared:
         for layer in filter(None, (_giver(node), *_readers(node))):
             _keep_from_saturating(model, layer)
@@ -37,13 +35,20 @@ def unsign(model: ir.Model) -> int:
 
 
 def _rounds_to_int8(node: ir.Node) -> bool:
-    """Whether it quantizes an activation whose integers nothing sees but its DequantizeLinears."""
-    if node.op_type != "QuantizeLinear" or constant_of(node.inputs[0]) is not None:
+    """Whether it gives signed integers that nothing sees but its DequantizeLinears."""
+    if node.op_type != "QuantizeLinear":
         return False
     readers = node.outputs[0].consumers()
     hidden = all(reader.op_type == "DequantizeLinear" for reader in readers)
     known = all(_is_int8(optional_input(conversion, 2)) for conversion in (node, *readers))
     return hidden and known and not node.outputs[0].is_graph_output()
+
+
+def _round_to_uint8(model: ir.Model, quantize: ir.Node) -> None:
+    for conversion in (quantize, *quantize.outputs[0].consumers()):
+        _shift(model, conversion, 2)
+    quantize.attributes.pop("output_dtype", None)
+    quantize.outputs[0].type = ir.TensorType(ir.DataType.UINT8)
 
 
 def _readers(quantize: ir.Node) -> list[ir.Node]:
@@ -65,6 +70,10 @@ def _keep_from_saturating(model: ir.Model, layer: ir.Node) -> None:
     if layer.op_type not in ("Conv", "Gemm", "MatMul"):
         return
     restoring = made_by(layer.inputs[1], "DequantizeLinear")
+    # Quantization-aware training leaves the weights in float, behind a conversion of their own.
+    rounding = made_by(restoring.inputs[0], "QuantizeLinear") if restoring else None
+    if rounding and _rounds_to_int8(rounding):
+        _round_to_uint8(model, rounding)
     if not restoring or not all(_is_int8(optional_input(restoring, index)) for index in (0, 2)):
         return
     weights = array_of(restoring, 0)

@@ -52,9 +52,10 @@ def test_signed_activations_become_unsigned_and_every_pair_is_fused(project):
     assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("narrow", [True, False])
-def test_it_is_exact_and_adds_no_product_that_can_saturate(tmp_path, narrow):
-    model = read_for_editing(signed(tmp_path, reduce_range=narrow))
+@pytest.mark.parametrize(("narrow", "as_trained"), [(True, False), (False, False), (False, True)])
+def test_it_is_exact_and_adds_no_product_that_can_saturate(tmp_path, narrow, as_trained):
+    float_weights = {"AddQDQPairToWeight": as_trained}
+    model = read_for_editing(signed(tmp_path, reduce_range=narrow, extra_options=float_weights))
     before = ir.to_proto(model)
     assert unsign(model)
     results = (
@@ -62,7 +63,7 @@ def test_it_is_exact_and_adds_no_product_that_can_saturate(tmp_path, narrow):
     )
     np.testing.assert_array_equal(*results)
     layers = (node for node in model.graph if node.op_type == "Conv")
-    kinds = "".join(array_of(producer_of(node.inputs[1]), 0).dtype.kind for node in layers)
+    kinds = "".join(array_of(producer_of(node.inputs[1]), 2).dtype.kind for node in layers)
     assert kinds == ("iiiiii" if narrow else "iuuiui")
 
 
