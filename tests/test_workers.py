@@ -4,14 +4,20 @@ import os
 import signal
 from contextlib import closing
 
+import onnx_ir as ir
 import psutil
 import pytest
 
+import gatecast
+from gatecast import producing
 from gatecast.monitor import Monitor
+from gatecast.stepping import Stepper
 from gatecast.toolchains import Toolchain
 from gatecast.workers import Workers
+from gatecast.workspace import open_workspace
 from gatecast_stages.errors import StageError
-from tests.faults.processes import eventually
+from tests.faults.processes import eventually, working_in
+from tests.models import onnx_classifier
 
 NOTE = "gatecast_stages.worker:report_note"
 
@@ -57,3 +63,13 @@ def test_closing_leaves_no_child_behind_not_even_a_dead_one(worker, tmp_path):
             pids.append(child.pid)
     worker.close()
     assert not any(map(psutil.pid_exists, pids))
+
+
+def test_it_is_not_kept_after_a_small_file_turns_out_to_be_a_large_model(project, monkeypatch):
+    model = ir.load(onnx_classifier(project.folder / "whole.onnx"))
+    ir.save(model, path := project.folder / "graph.onnx", external_data="weights")
+    monkeypatch.setattr(producing, "SMALL_BYTES", path.stat().st_size + 1)
+    plan = gatecast.load(project.write("model.yaml", "model: graph.onnx\ntargets: [onnx]"))
+    with open_workspace(plan, Monitor()) as workspace:
+        Stepper(plan, workspace)
+        eventually(lambda: len(working_in(project.folder)) == 1, 30)  # The worker alone.

@@ -173,7 +173,8 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         workspace.ledger.add("stages", receipt.seconds)
         wrote = not receipt.product.unchanged
         # The stage's own process is quicker, unless the user's code may have changed it.
-        if wrote and small and stage.takes in (stage.gives, "") and not step.options.code_fields:
+        reads_its_own = stage.gives and stage.takes in (stage.gives, "")
+        if wrote and small and reads_its_own and not step.options.code_fields:
             description = _description(child, step, destination)
     if wrote and stage.gives and not description:
         description = _describe(workspace, step, destination, log)
@@ -186,6 +187,8 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
         variables={name: digest_variable(name) for name in receipt.variables},
     )
+    if record.size_bytes >= SMALL_BYTES:  # As after a small graph with its weights in a side file.
+        worker.dismiss_resident()
     shutil.rmtree(root, ignore_errors=True)  # On NFS, a dying child keeps its open files there.
     return record
 

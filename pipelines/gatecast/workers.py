@@ -95,12 +95,15 @@ class Worker:
             yield self._resident
             self._kept = lifetime.pop_all()
 
+    def dismiss_resident(self) -> None:
+        self._kept.close()
+
     def close(self) -> None:
         self._closed = True
         if not self._process:
             return
         try:
-            self._kept.close()
+            self.dismiss_resident()
             if not self._lock.locked():  # An import in progress is not waited for.
                 with self._lock, suppress(GatecastError, OSError):
                     self._bury(but=0)

@@ -13,7 +13,7 @@ def _is_dispensable(step: Step) -> bool:
 
 
 def _did_harm(evidence: Evidence) -> bool:
-    """What is published must not depend on a noisy machine, or on a kill from outside."""
+    """An inconclusive gate or a kill from outside says nothing about the stage."""
     if evidence.report:
         return bool(evidence.report.failures)
     return evidence.error is not None and not isinstance(evidence.error, MachineError)
