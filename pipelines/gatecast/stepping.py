@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Thread
 
 from gatecast import producing
+from gatecast.config.gate_settings import GateSettings
 from gatecast.digests import digest_of
 from gatecast.faults import storage_error
 from gatecast.feeds import Feeds, start_hashing
@@ -141,9 +142,13 @@ class Stepper:
         )
         comparison = replace(comparison, earlier=self._reports_on(comparison))
         began = time.monotonic()
-        if self._ahead and baseline.digest == self.source.digest and comparison.budget.lossy:
+        like_source = baseline.digest == self.source.digest or self._kept_exact(earlier)
+        if self._ahead and like_source and comparison.budget.lossy:
             with self.workspace.ledger.charging("gates"):
                 self._ahead.finish()
+            if baseline.digest != self.source.digest:
+                known = self._ahead.outputs_on(comparison.recording)
+                comparison = replace(comparison, source_outputs=known)
         try:
             report, cached = run_gate(self.workspace, comparison, outcome.log)
         except BaselineError as error:
@@ -161,6 +166,16 @@ class Stepper:
         )
         return replace(
             outcome, after=after, comparison=comparison, report=report, timing_cached=cached
+        )
+
+    def _kept_exact(self, steps: Steps) -> bool:
+        """Whether these are float stages without code of the user's, held to the full standard."""
+        standard = GateSettings().min_sqnr_db
+        return not self.source.quantized and all(
+            not (step.mode or step.options.code_fields)
+            and step.gate.outputs != "off"
+            and step.gate.min_sqnr_db >= standard
+            for step in steps
         )
 
     def _reports_on(self, comparison: Comparison) -> tuple[GateReport, ...]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gatecast import machine
-from gatecast.gate.comparison import Comparison
+from gatecast.gate.comparison import Comparison, Recording
 from gatecast.gate.measure import subjects
 from gatecast.workspace import Workspace
 from gatecast_stages.errors import GatecastError
@@ -28,6 +28,10 @@ class Ahead:
         """Do the rest on every core. The caller must not hold the machine's lock."""
         self._needed.set()
         self._thread.join()
+
+    def outputs_on(self, recording: Recording) -> Path | None:
+        """Once it has finished, unless it was started on other inputs or did not succeed."""
+        return self._subject.outputs(recording) if self._subject.has_outputs(recording) else None
 
     def drop(self) -> None:
         self._dropped.set()

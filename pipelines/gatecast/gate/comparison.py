@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
 from typing import Self
 
 from gatecast.gate.budget import Budget
@@ -44,6 +45,8 @@ class Comparison:
     """Whether the candidate takes other inputs, which are then generated for it."""
     earlier: tuple[GateReport, ...] = ()
     """What other gates of this run have found of these two models."""
+    source_outputs: Path | None = None
+    """Where the baseline is an exact conversion of the source, and these are at hand."""
     inspect: bool = True
     """Whether a gate that passes also notes what the runtime executes."""
 

@@ -5,14 +5,17 @@ import random
 from contextlib import suppress
 from functools import partial
 from itertools import starmap
+from pathlib import Path
 
 from gatecast import machine
 from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
+from gatecast.gate.outputs import judge_outputs
 from gatecast.gate.report import Timing
 from gatecast.gate.subject import Subject, SubjectError
 from gatecast.gate.timing import time_pair
 from gatecast_stages.measurements import Loaded
 from gatecast_stages.samples.feed import Feed
+from gatecast_stages.verification import Fidelity
 
 GRACE_SECONDS = 1.5
 """How long after its budget a model is still waited for, so that a near miss gets a figure."""
@@ -170,9 +173,18 @@ class Observer:
         self._compare_recordings()
 
     def _compare_recordings(self) -> None:
-        expected, found = (side.outputs(self._comparison.recording) for side in self._both)
-        probes = sum(map(bool, self._comparison.sizes))
-        self._seen.fidelity = self._both[1].compare(expected, found, self._budget.verify, probes)
+        """A candidate that is close enough to the source spares the baseline its run. One that is
+        not is compared with the baseline, so that the right stage gets the blame."""
+        (baseline, candidate), comparison, budget = self._both, self._comparison, self._budget
+        recording, probes = comparison.recording, sum(map(bool, comparison.sizes))
+
+        def against(expected: Path) -> Fidelity:
+            return candidate.compare(expected, candidate.outputs(recording), budget.verify, probes)
+
+        fidelity = against(comparison.source_outputs) if comparison.source_outputs else None
+        if not fidelity or judge_outputs(fidelity, budget):
+            fidelity = against(baseline.outputs(recording))
+        self._seen.fidelity = fidelity
 
     def _look_inside(self) -> None:
         """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""
