@@ -97,7 +97,8 @@ def values_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
 def add_constant(model: ir.Model, name: str, array: NDArray[Any]) -> ir.Value:
     while name in model.graph.initializers:
         name += "_"
-    value = ir.val(name, const_value=ir.tensor(array, name=name))
+    # `ir.tensor` first checks for several protocols, which takes longer than all the rest.
+    value = ir.val(name, const_value=ir.Tensor(array, name=name))
     model.graph.register_initializer(value)
     return value
 

@@ -43,7 +43,11 @@ class Tape:
     def reduce(self, kind: str, x: ir.Value, axes: list[int], keepdims: int = 1) -> ir.Value:
         if self.model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
             return self(kind, x, axes=axes, keepdims=keepdims)
-        return self(kind, x, axes, keepdims=keepdims)
+        # A model may be given thousands of reductions, over a few kinds of axes.
+        name = "_".join(map(str, ("gatecast/axes", *axes)))
+        known = self.model.graph.initializers.get(name)
+        given = known or add_constant(self.model, name, np.array(axes, np.int64))
+        return self(kind, x, given, keepdims=keepdims)
 
     def _value(self, given: Any) -> ir.Value | None:
         if given is None or isinstance(given, ir.Value):

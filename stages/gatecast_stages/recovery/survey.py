@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Final, Protocol, TypeVar
 
 import numpy as np
@@ -123,7 +124,11 @@ def _is_usable(readings: Array) -> bool:
 
 
 def _some_pixels(by_pixel: Array, seed: int) -> Array:
-    random = np.random.default_rng(seed)
-    *places, channels = by_pixel.shape
+    return by_pixel[_drawn_places(by_pixel.shape, seed)]
+
+
+@lru_cache(256)
+def _drawn_places(shape: tuple[int, ...], seed: int) -> tuple[Array, ...]:
+    random, (*places, channels) = np.random.default_rng(seed), shape
     count = min(math.prod(places), max(2, _VALUES_PER_SAMPLE // channels))
-    return by_pixel[tuple(random.integers(size, size=count) for size in places)]
+    return tuple(random.integers(size, size=count) for size in places)
