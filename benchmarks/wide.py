@@ -12,6 +12,7 @@ import shutil
 import statistics
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -137,16 +138,17 @@ def data(bench, _):
 
 
 def ops(bench, _):
-    """With any accuracy allowed, since the deeper model would otherwise need more repairs."""
-    gate = {**_ANY_SPEED, "min_cosine": 0, "min_agreement": 0}
-    for format in ("onnx", "litert"):
-        runs = []
+    """With pinned repairs and any accuracy allowed, so that both sizes take the same steps."""
+    loose = {**_ANY_SPEED, "min_cosine": 0, "min_agreement": 0}
+    searches = {"no search": [], "with the search": ["recover-accuracy"]}
+    for format, (search, repairs) in product(("onnx", "litert"), searches.items()):
+        runs, gate = [], {**loose, "repairs": repairs}
         for blocks in (BLOCKS, 10 * BLOCKS):
             config = tiny(bench, format, f"{format}-int8")
             runs.append(
                 run := bench.run(**config | {"model": _deep(bench, format, blocks), "gate": gate})
             )
-            run.show(f"{4 * blocks} ops, `{format}-int8`", *_growth(runs))
+            run.show(f"{4 * blocks} ops, `{format}-int8`, {search}", *_growth(runs))
 
 
 def cached(bench, _):

@@ -13,7 +13,7 @@ from gatecast_stages import decoded
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.samples.feed import Feed
 from gatecast_stages.samples.stream import Samples
-from tests.models import classifier_project
+from tests.models import OnnxBuilder, classifier_project
 from tests.project import passed, stages
 
 INT8 = "targets: [onnx-int8]\ngate: {repair: false, min_cosine: 0.5, min_agreement: 0}"
@@ -78,6 +78,29 @@ def test_outputs_computed_ahead_are_those_that_the_gate_would_compute(project, t
         found.append(stages(passed(project.run(config, cache=False)))["verify"].fidelity)
         assert bool(finished) == room
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("min_cosine", "baseline_runs"), [(0.5, 0), (1, 1)])
+def test_a_float_baseline_is_run_only_if_the_sources_outputs_are_missed(
+    project, timed, monkeypatch, min_cosine, baseline_runs
+):
+    net = OnnxBuilder(1, 3, 8, 8)
+    doubled = net.op("Transpose", net.op("Transpose", net.input))  # For `optimize` to remove.
+    net.save(project.folder / "net.onnx", net.conv(doubled, 3, 8), 1, 8, 8, 8)
+    project.samples("samples.npy", 24, 3, 8, 8)
+    runs, begin = [], Subject.begin_outputs
+
+    def noting(subject, recording):
+        runs.append((subject.model.ops.get("Transpose"), subject.model.quantized, recording.limit))
+        begin(subject, recording)
+
+    monkeypatch.setattr(Subject, "begin_outputs", noting)
+    monkeypatch.setattr(Comparison, "has_room", True)
+    config = "model: net.onnx\ndata: {calibration: samples.npy}\n" + INT8
+    (build,) = project.run(config, f"gate.min_cosine={min_cosine}").builds
+    assert build.stopped_at == ("quantize" if baseline_runs else None)
+    assert runs.count((2, False, 100)) == 1
+    assert runs.count((None, False, 100)) == baseline_runs
 
 
 def test_kept_pictures_equal_decoded_ones_and_need_no_files(tmp_path):
