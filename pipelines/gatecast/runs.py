@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gatecast import machine
@@ -36,7 +37,7 @@ def run_plan(
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"you may not write to {nearest}. Change --out")
     with open_workspace(plan, monitor, cache) as workspace, ThreadPoolExecutor(1) as meanwhile:
-        meanwhile.submit(_prepare_report)
+        workspace.while_importing = partial(meanwhile.submit, _prepare_report)
         workspace.reuse_timings &= not nightly
         run = _Run(workspace, output, nightly)
         run.build_all(plan, refresh or nightly)
@@ -124,7 +125,7 @@ class _Run:
 
 
 def _prepare_report() -> None:
-    """While the run waits for its first worker. An error here is met again by `_recorded`."""
+    """An error here is met again by `_recorded`."""
     from gatecast.reporting.pages import compile_templates
 
     compile_templates()

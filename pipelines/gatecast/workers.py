@@ -53,6 +53,9 @@ class Worker:
         """What ends the resident, and the imports that it was forked with."""
         self._closed = False
 
+    def start(self) -> None:
+        self.preload(())
+
     def preload(self, modules: Iterable[str]) -> None:
         with machine.working(), self._lock:
             if not self._process or self._process.poll() is not None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
@@ -42,6 +42,8 @@ class Workspace:
         self.workers = Workers(folder, self.logs, monitor)
         self.toolchains: dict[str, Toolchain] = {}
         """A config puts its own variants here."""
+        self.while_importing: Callable[[], object] = lambda: None
+        """Starts work of our own for the time in which a run first waits for a worker."""
         self._watched: list[tuple[int, list[str]]] = []
 
     def __enter__(self) -> Self:
