@@ -21,12 +21,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from gatecast.config.project import load
+from gatecast.engine.chain import Stepper
+from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
-from gatecast.runs import run_plan
-from gatecast.stepping import Stepper
-from gatecast.workspace import open_workspace
-from gatecast_stages.parallel import CORES
+from gatecast.workflows.run import run_plan
+from gatecast_stages.inference.parallel import CORES
 
 MODELS = ("efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k")
 CACHED_RUNS = 5
@@ -35,10 +35,10 @@ CACHED_RUNS = 5
 def gatecast_calibrator(format, method):
     from gatecast_stages.artifact import Artifact, Signature
     from gatecast_stages.calibration import stage
-    from gatecast_stages.calibration.options import CalibrateOptions
     from gatecast_stages.calibration.ranges import choose_ranges
     from gatecast_stages.calibration.statistics import Statistics
     from gatecast_stages.catalog import format_named, resolve
+    from gatecast_stages.options.calibrate import CalibrateOptions
     from gatecast_stages.stage import Job
 
     resolve(format_named(format).editor)

@@ -18,14 +18,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gatecast
-from gatecast import telemetry
+from gatecast.commands.output.result import print_result
 from gatecast.config.runtime import Runtime
-from gatecast.gate.placement import place
+from gatecast.measuring.placement import place
 from gatecast.monitor import Monitor
-from gatecast.printing import print_result
-from gatecast.standalone import compare
-from gatecast.toolchains import Toolchain
-from gatecast.workspace import Workspace
+from gatecast.system import telemetry
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.workspace import Workspace
+from gatecast.workflows.compare import compare
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 
 ROOT = Path(__file__).parents[1]

@@ -18,10 +18,11 @@ from PIL import Image
 
 import gatecast
 from benchmarks import bare_converters
-from gatecast import standalone, telemetry
-from gatecast.home import home
 from gatecast.monitor import Monitor
-from gatecast.toolchains import Toolchain
+from gatecast.system import telemetry
+from gatecast.system.home import home
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workflows import compare
 
 PYTORCH = (
     f"model: python:{bare_converters.__file__}:efficientnet\n"
@@ -143,7 +144,7 @@ def transposes(folder, _):
         theirs = converted(place, "onnx", "saved-model")[0]
         own = built(place, "onnx", "saved-model")[0].artifact
         # A budget that the result is near keeps the gate sampling until its interval is narrow.
-        stage = standalone.compare(theirs, own, {"max_ratio": 0.5, "latency": "warn"})
+        stage = compare.compare(theirs, own, {"max_ratio": 0.5, "latency": "warn"})
         if stage.verdict != "pass":
             raise SystemExit(stage.cause)
         timing, left = stage.timings[0], stage.execution.ops.get("Transpose", 0)

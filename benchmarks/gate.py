@@ -24,14 +24,14 @@ from benchmarks.planting import open_model, resized, slowed
 from gatecast.config.gate_settings import GateSettings
 from gatecast.gate.budget import SAME_RUNTIME, Budget
 from gatecast.gate.comparison import Comparison
-from gatecast.gate.measure import subjects
-from gatecast.gate.observing import Observer
-from gatecast.home import home
+from gatecast.measuring.observer import Observer
+from gatecast.measuring.run_gate import subjects
 from gatecast.monitor import Monitor
-from gatecast.workspace import Workspace
+from gatecast.system.home import home
+from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.samples.feed import Feed
+from gatecast_stages.messages.feed import Feed
 
 PLANTED = 1.25
 USUAL_RUNS = 20

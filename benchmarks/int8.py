@@ -18,13 +18,13 @@ import numpy as np
 
 import gatecast
 from benchmarks.olive_peer import Olive
-from gatecast import machine
-from gatecast.digests import digest_path
+from gatecast.system import machine
+from gatecast.system.hashing import digest_path
 from gatecast_stages.artifact import ImageSteps, Signature
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.measurements import RuntimeSettings
-from gatecast_stages.parallel import CORES, map_with_runners
-from gatecast_stages.samples.feed import Feed
+from gatecast_stages.inference.parallel import CORES, map_with_runners
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.samples.stream import Samples
 
 TUNED_ON = (

@@ -19,8 +19,8 @@ import numpy as np
 import onnx_ir as ir
 import psutil
 
-from gatecast.home import home
-from tests.models import OnnxBuilder
+from gatecast.system.home import home
+from tests.support.models import OnnxBuilder
 
 WIDTH, HIDDEN, SAMPLES = 2048, 8192, 8
 LIMIT = 3

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from gatecast import history
+from gatecast.reporting import history
 from tests.conftest import isolate
-from tests.models import classifier_project, onnx_classifier
-from tests.orchestration.site import serving, wait_for
-from tests.project import Project
+from tests.gatecast.orchestration.site import serving, wait_for
+from tests.support.models import classifier_project, onnx_classifier
+from tests.support.project import Project
 
 RUNS = 10_000
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gatecast import telemetry
+from gatecast.system import telemetry
 
 PACKAGES = (
     "olive-ai==0.13.*",

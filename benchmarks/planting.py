@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.litert.flatbuffer import Flatbuffer
-from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.meters import timed
 from gatecast_stages.runner import repeats
 

@@ -14,8 +14,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 import gatecast
-from gatecast.toolchains import Toolchain
-from tests.models import LiteRtBuilder, OnnxBuilder
+from gatecast.workers.toolchains import Toolchain
+from tests.support.models import LiteRtBuilder, OnnxBuilder
 
 SIDE, WIDTH, BLOCKS = 48, 48, 3
 SUFFIXES = {"onnx": ".onnx", "litert": ".tflite", "saved-model": ""}

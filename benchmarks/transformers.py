@@ -14,12 +14,12 @@ import numpy as np
 from onnxruntime.quantization import quantize_dynamic
 
 from gatecast.config.project import load
+from gatecast.engine.chain import Stepper
+from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
-from gatecast.runs import run_plan
-from gatecast.stepping import Stepper
-from gatecast.workspace import open_workspace
-from gatecast_stages.measurements import RuntimeSettings
+from gatecast.workflows.run import run_plan
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.samples.stream import Samples
 

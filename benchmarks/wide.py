@@ -21,14 +21,14 @@ from PIL import Image
 from benchmarks.nightly import flow_seconds
 from benchmarks.olive_peer import Olive
 from benchmarks.wide_runs import HEADINGS, Bench, median, row, show_total
-from gatecast import telemetry
+from gatecast.system import telemetry
 from gatecast_stages.artifact import ImageSteps, Signature
-from gatecast_stages.samples.feed import Feed
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.samples.listing import list_data
 from gatecast_stages.samples.stream import Samples
-from tests.models import LiteRtBuilder, OnnxBuilder, litert_classifier, onnx_classifier
-from tests.orchestration.site import serving
-from tests.project import Project
+from tests.gatecast.orchestration.site import serving
+from tests.support.models import LiteRtBuilder, OnnxBuilder, litert_classifier, onnx_classifier
+from tests.support.project import Project
 
 SAMPLES = 128
 AGAINST_OLIVE = "timm:resnet18.a1_in1k"

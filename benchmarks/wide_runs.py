@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.large import memory_of
-from gatecast.home import home
-from gatecast.ledger import Times
+from gatecast.system.home import home
+from gatecast.system.ledger import Times
 
 GATECAST = (sys.executable, "-m", "gatecast")
 _FROM_PYTHON = "import gatecast, sys; print(gatecast.run(sys.argv[1]).model_dump_json())"

@@ -6,9 +6,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from gatecast import telemetry
-from gatecast.home import home
-from tests.project import Project
+from gatecast.system import telemetry
+from gatecast.system.home import home
+from tests.support.project import Project
 
 os.environ.update(telemetry.OFF)
 os.environ.pop("PREFECT_API_URL", None)

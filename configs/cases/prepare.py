@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 from uv import find_uv_bin
 
-from gatecast import telemetry
-from gatecast.toolchains import Toolchain
+from gatecast.system import telemetry
+from gatecast.workers.toolchains import Toolchain
 
 HERE = Path(__file__).parent
 FOLDER = HERE.parents[1] / ".demo" / "cases"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gatecast.api import run
-    from gatecast.requesting import load
+    from gatecast.planning.load import load
     from gatecast.result import Result
     from gatecast_stages.errors import InputError
 

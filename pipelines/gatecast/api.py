@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gatecast.monitor import Monitor
+from gatecast.planning.load import load
 from gatecast.planning.plan import Plan
-from gatecast.requesting import load
 from gatecast.result import Result
-from gatecast.runs import run_plan
+from gatecast.workflows.run import run_plan
 from gatecast_stages.errors import InputError
 
 

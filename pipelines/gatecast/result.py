@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field
 
 from gatecast.gate.report import Check, Diagnosis, GateReport, Timing
-from gatecast.ledger import Times
+from gatecast.system.ledger import Times
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.measurements import Execution
+from gatecast_stages.messages.measurements import Execution
 
 Status = Literal["passed", "rejected", "inconclusive", "error"]
 Verdict = Literal["pass", "repaired", "fail", "inconclusive", "error"]

@@ -11,12 +11,12 @@ from gatecast_stages.stage import Format
 ENTRY_POINT_GROUP = "gatecast.plugins"
 BUILT_IN = (
     "pytorch",
-    "attention",
+    "onnx.attention",
     "onnx",
     "litert",
     "tensorflow",
     "adapting",
-    "calibration.devices",
+    "gpu_calibration",
     "packaging",
 )
 

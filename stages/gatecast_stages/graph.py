@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from gatecast_stages.artifact import Description, Signature
-from gatecast_stages.measurements import RuntimeSettings
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Array, Runner
 
 Kind = Literal[

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gatecast_stages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
 from gatecast_stages.meters import timed
 
 Array = NDArray[Any]

@@ -9,9 +9,9 @@ from pydantic import Field, JsonValue
 
 from gatecast_stages.artifact import Artifact, Signature, Traits
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.options import Options
-from gatecast_stages.samples.feed import Feed
-from gatecast_stages.source_options import LoadOptions
+from gatecast_stages.options.load import LoadOptions
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 Progress = Callable[[int, int], None]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gatecast.commands.arguments import examples
-from gatecast.commands.tables import print_table
+from gatecast.commands.output.tables import print_table
 
 app = typer.Typer(
     help="Show or shrink the store and the logs. Safe during a run.",
@@ -24,11 +24,11 @@ def size() -> None:
     """Show what the cache holds."""
     from rich.filesize import decimal
 
-    from gatecast import cleaning
-    from gatecast.home import home
+    from gatecast.storage import pruning
+    from gatecast.system.home import home
 
-    found = cleaning.items()
-    parts = {part: [item for item in found if item.part == part] for part in cleaning.PARTS}
+    found = pruning.items()
+    parts = {part: [item for item in found if item.part == part] for part in pruning.PARTS}
     rows = (
         (part, str(len(items)), decimal(sum(item.size for item in items)))
         for part, items in (parts | {"total": found}).items()
@@ -47,9 +47,9 @@ def prune(
     """Remove what has not been used lately."""
     from rich.filesize import decimal
 
-    from gatecast import cleaning
+    from gatecast.storage import pruning
 
-    removed, spared = cleaning.prune(days, float("inf") if max_gb is None else max_gb * 1e9)
+    removed, spared = pruning.prune(days, float("inf") if max_gb is None else max_gb * 1e9)
     print(f"Removed {len(removed)} entries, {decimal(sum(item.size for item in removed))}")
     if spared:
         print(f"Kept {len(spared)} that a run in progress may be using")

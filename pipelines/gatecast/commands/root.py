@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gatecast.commands import building, cache, comparing, operating, serving, toolchains
+from gatecast.commands import build, cache, compare, serve, toolchains, versions
 from gatecast.commands.arguments import examples
 
 _FIRST_STEPS = examples(
@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for module in (building, comparing, operating, serving):
+for module in (build, compare, versions, serve):
     app.add_typer(module.app)
 app.add_typer(toolchains.app, name="toolchains")
 app.add_typer(cache.app, name="cache")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gatecast.commands.arguments import Data, Evaluation, Overrides, Targets, examples
-from gatecast.commands.tables import print_table
+from gatecast.commands.output.tables import print_table
 
 if TYPE_CHECKING:
-    from gatecast.toolchains import Toolchain
+    from gatecast.workers.toolchains import Toolchain
 
 app = typer.Typer(
     help="List, install or remove the environments that stages run in.",
@@ -29,8 +29,8 @@ def list_toolchains() -> None:
     """Show each toolchain with its size."""
     from rich.filesize import decimal
 
-    from gatecast.cleaning import size_of
-    from gatecast.home import home
+    from gatecast.storage.pruning import size_of
+    from gatecast.system.home import home
 
     current = {toolchain.folder: toolchain for toolchain in _known().values()}
     rows = [
@@ -68,9 +68,9 @@ def install(
     overrides: Overrides = None,
 ) -> None:
     """Install toolchains ahead, to run offline later."""
-    from gatecast import activity
-    from gatecast.needs import toolchains_for
-    from gatecast.requesting import load, names_a_model
+    from gatecast.engine.toolchains import toolchains_for
+    from gatecast.planning.load import load, names_a_model
+    from gatecast.storage import active_runs
     from gatecast_stages.errors import InputError, suggest
 
     wanted, known = [], _known()
@@ -82,7 +82,7 @@ def install(
             wanted += toolchains_for(plan)
         else:
             raise InputError(f'"{name}" is no toolchain and no config. {suggest(name, known)}')
-    with activity.running(f"install-{os.getpid()}"):
+    with active_runs.running(f"install-{os.getpid()}"):
         for toolchain in dict.fromkeys(wanted):
             if toolchain.installed:
                 print(f"The {toolchain.name} toolchain is already installed")
@@ -101,7 +101,8 @@ def remove(
     ],
 ) -> None:
     """Remove toolchains. A run that needs one installs it again."""
-    from gatecast import activity, atomic
+    from gatecast.storage import active_runs
+    from gatecast.system import atomic
     from gatecast_stages.errors import GatecastError, InputError, suggest
 
     folders: dict[str, list[Path]] = {}
@@ -110,7 +111,7 @@ def remove(
             folders.setdefault(name, []).append(folder)
     for name in set(names) - folders.keys():
         raise InputError(f'no toolchain "{name}" is installed. {suggest(name, folders)}')
-    with activity.paused() as runs:
+    with active_runs.paused() as runs:
         if runs:
             raise GatecastError("a run is in progress and may need it. Try again when it has ended")
         for folder in {folder for name in names for folder in folders[name]}:
@@ -119,7 +120,7 @@ def remove(
 
 
 def _known() -> "dict[str, Toolchain]":
-    from gatecast.toolchains import Toolchain
+    from gatecast.workers.toolchains import Toolchain
     from gatecast_stages.catalog import declared
     from gatecast_stages.stage import Lock
 
@@ -127,6 +128,6 @@ def _known() -> "dict[str, Toolchain]":
 
 
 def _folders() -> list[Path]:
-    from gatecast.home import home
+    from gatecast.system.home import home
 
     return sorted(path for path in (home() / "toolchains").glob("[!.]*") if path.is_dir())

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.measurements import Android
+from gatecast_stages.messages.measurements import Android
 
 
 def _version(value: object) -> object:

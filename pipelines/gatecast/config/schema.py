@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from gatecast.config.data import Data
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.nightly import NightlyKeys
-from gatecast_stages.source_options import SourceKeys
+from gatecast_stages.options.load import SourceKeys
 
 NAME_PATTERN = r"^[^\W_][\w.\- ]{0,99}$"
 """A name becomes a folder and a Prefect deployment."""

@@ -1,1 +1,1 @@
-"""The gate. `measure` runs the two models, and the rest is pure logic over what it saw."""
+"""Decides whether a model passes. Timings and outputs go in, and a verdict comes out."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gatecast.config.gate_settings import GateSettings
-from gatecast.planning.steps import Step
+from gatecast.steps import Step
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.verification import VerifyOptions
+from gatecast_stages.messages.verification import VerifyOptions
 
 SAME_RUNTIME = 1.10
 OTHER_RUNTIME = 2.0

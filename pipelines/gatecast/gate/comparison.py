@@ -9,10 +9,10 @@ from gatecast.gate.budget import Budget
 from gatecast.gate.report import GateReport, Timing
 from gatecast.gate.sizes import sizes_for
 from gatecast_stages.artifact import Artifact, Signature
-from gatecast_stages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.meters import CORES
-from gatecast_stages.samples.feed import Feed
-from gatecast_stages.verification import Fidelity
 
 FLOAT_SAMPLES = 4
 """A float conversion is right or wrong on any input, so a few are enough."""

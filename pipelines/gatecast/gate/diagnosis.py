@@ -4,12 +4,12 @@ it, so the cause is right for an op that nothing here has heard of."""
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from gatecast.gate import matching
+from gatecast.gate import profiles
 from gatecast.gate.comparison import Side
-from gatecast.gate.matching import family, short_name
+from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import Diagnosis, Pair, Timing
 from gatecast_stages.artifact import Description
-from gatecast_stages.measurements import Execution
+from gatecast_stages.messages.measurements import Execution
 
 LAYERS_SHOWN = 20
 GROWTH = 1.5
@@ -21,10 +21,10 @@ So a large op that gained nothing comes before a small one that lost a little.""
 
 def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]:
     """One sentence, and the evidence for it."""
-    first = matching.scaled(before.layers, timing.baseline_ms)
-    second = matching.scaled(after.layers, timing.baseline_ms * timing.ratio)
-    op_types = sorted(matching.by_op_type(first, second), key=lambda pair: -pair.added_ms)
-    layers = matching.by_layer(first, second)
+    first = profiles.scaled(before.layers, timing.baseline_ms)
+    second = profiles.scaled(after.layers, timing.baseline_ms * timing.ratio)
+    op_types = sorted(profiles.by_op_type(first, second), key=lambda pair: -pair.added_ms)
+    layers = profiles.by_layer(first, second)
     growth = _growth(before, after, _executed(before), _executed(after))
     findings = (*_findings(_executed(before), _executed(after), growth), *_changed_kind(layers))
     overall = (
@@ -82,7 +82,7 @@ def _suspect(op_types: Sequence[Pair], max_ratio: float, executed: Execution) ->
     present = {pair.after.type: pair for pair in reversed(op_types) if pair.after}
     worst = max((pair for pair in op_types if pair.after), key=over_budget)
     islands = [pair for type, pair in present.items() if type in executed.islands]
-    if worst.after and family(worst.after.type) in matching.CONVERSIONS and islands:
+    if worst.after and family(worst.after.type) in profiles.CONVERSIONS and islands:
         # The conversions are there for the sake of the float ops between them.
         return max(islands, key=lambda pair: pair.after.ms if pair.after else 0)
     return worst

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from gatecast.gate.budget import Budget
-from gatecast_stages.verification import (
+from gatecast_stages.messages.verification import (
     MIN_CONFIDENT,
     MIN_CONFIDENT_SHARE,
     Fidelity,

@@ -6,8 +6,8 @@ from typing import Literal, Self
 from pydantic import Field
 
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.measurements import Execution, LayerError, Loaded
-from gatecast_stages.verification import Fidelity
+from gatecast_stages.messages.measurements import Execution, LayerError, Loaded
+from gatecast_stages.messages.verification import Fidelity
 
 Decision = Literal["pass", "fail", "inconclusive"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gatecast_stages.artifact import Signature, TensorSpec
-from gatecast_stages.source_signature import fixed_sizes_advice
+from gatecast_stages.sources.signature import fixed_sizes_advice
 
 
 def difference(expected: Signature, found: Signature) -> str | None:

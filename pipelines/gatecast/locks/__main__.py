@@ -5,7 +5,7 @@ import sys
 
 from uv import find_uv_bin
 
-from gatecast.toolchains import Toolchain
+from gatecast.workers.toolchains import Toolchain
 from gatecast_stages.catalog import declared
 from gatecast_stages.stage import Lock
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gatecast import telemetry
+from gatecast.system import telemetry
 
 os.environ.update(telemetry.OFF)  # Prefect reads these once, as it is imported.
 

@@ -15,9 +15,9 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from slugify import slugify
 
 from gatecast.orchestration.deployments import NOTIFY_TAG
-from gatecast.redacting import redacted
+from gatecast.reporting.summary import COLUMNS, cells
 from gatecast.result import Result
-from gatecast.summary import COLUMNS, cells
+from gatecast.system.redaction import redacted
 
 
 def conclude(result: Result) -> State[Any]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from gatecast import telemetry
 from gatecast.config.nightly import Schedule
-from gatecast.digests import digest_of
 from gatecast.orchestration import PATIENCE
 from gatecast.orchestration.served import Served, environment
+from gatecast.system import telemetry
+from gatecast.system.hashing import digest_of
 
 FLOWS = "gatecast.orchestration.flows"
 TAG = "gatecast"

@@ -14,15 +14,16 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Completed, Failed
 from pydantic import Field
 
-from gatecast import requesting, runs
 from gatecast.config.gate_settings import Share
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
 from gatecast.orchestration import announcing, api_url, served, turns
 from gatecast.orchestration.tasks import TaskMonitor
+from gatecast.planning.load import load as load_plan
 from gatecast.planning.plan import Plan
-from gatecast.redacting import redacted
 from gatecast.result import Result
+from gatecast.system.redaction import redacted
+from gatecast.workflows.run import run_plan
 from gatecast_stages.errors import GatecastError, StageError
 
 Ratio = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -101,7 +102,7 @@ def run_reported(
         check_server()
     except StageError as error:
         monitor.note(f"warning: {error}. This run is not reported to it")
-        return runs.run_plan(plan, out, monitor, cache, refresh)
+        return run_plan(plan, out, monitor, cache, refresh)
     results: list[Result] = []
     errors: list[Exception] = []
     for handler in logging.getLogger().handlers:
@@ -111,7 +112,7 @@ def run_reported(
     @flow(name="convert", flow_run_name=plan.project.config.name, persist_result=False)
     def reported() -> State[Any]:
         try:
-            results.append(runs.run_plan(plan, out, TaskMonitor(monitor), cache, refresh))
+            results.append(run_plan(plan, out, TaskMonitor(monitor), cache, refresh))
         except Exception as error:
             errors.append(error)
             raise
@@ -126,7 +127,7 @@ def run_reported(
         raise errors[0]
     if trouble:
         monitor.note(f"warning: {_about_the_api('failed', trouble)}. It may not show this run")
-    return results[0] if results else runs.run_plan(plan, out, monitor, cache, refresh)
+    return results[0] if results else run_plan(plan, out, monitor, cache, refresh)
 
 
 def check_server() -> None:
@@ -164,8 +165,8 @@ def _deployed(
         with turns.turn(name):
             if turns.superseded(run):
                 return Completed(name="Skipped", message=SKIPPED)
-            plan = requesting.load(path, overrides, targets)
-            result = runs.run_plan(plan, out, TaskMonitor(), cache, False, nightly)
+            plan = load_plan(path, overrides, targets)
+            result = run_plan(plan, out, TaskMonitor(), cache, False, nightly)
         state = announcing.conclude(result)
     except Exception as error:  # People hear of every failure, and a bug is one too.
         if not isinstance(error, GatecastError | OSError):

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 
-from gatecast.home import home
 from gatecast.orchestration import API_URL
+from gatecast.system.home import home
 from gatecast_stages.errors import InputError, StageError
 
 HOST = "127.0.0.1"

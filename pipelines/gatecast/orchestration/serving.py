@@ -13,7 +13,7 @@ from pathlib import Path
 from gatecast.orchestration import API_URL, PATIENCE, api_url, served
 from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, Deployment, census
 from gatecast.orchestration.server import HOST, is_listening, local_server
-from gatecast.redacting import redacted
+from gatecast.system.redaction import redacted
 from gatecast_stages.errors import InputError
 
 DEFAULT_PORT = 4200

@@ -8,8 +8,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
+from gatecast.engine.outcome import Outcome
 from gatecast.monitor import Monitor
-from gatecast.outcome import Outcome
 from gatecast_stages.errors import GatecastError
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ import ctypes
 from dataclasses import replace
 from functools import cache
 
-from gatecast.planning.steps import Step, Steps
-from gatecast_stages.calibration.devices import batched_route
-from gatecast_stages.calibration.options import CalibrateOptions
+from gatecast.steps import Step, Steps
+from gatecast_stages.gpu_calibration import batched_route
+from gatecast_stages.options.calibrate import CalibrateOptions
 
 
 @cache

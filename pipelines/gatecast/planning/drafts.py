@@ -8,8 +8,8 @@ from gatecast.config.document import Document, Keys, remedy_for_key
 from gatecast.config.gate_settings import GATE
 from gatecast.config.items import Item
 from gatecast.planning.routes import routes
-from gatecast.planning.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
 from gatecast.planning.targets import Target, built_in_targets
+from gatecast.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import suggest
 from gatecast_stages.stage import Format, Stage

@@ -12,10 +12,10 @@ from gatecast.planning.data import check_other_files, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
 from gatecast.planning.sources import check_function, load_step
-from gatecast.planning.steps import Chain, Step, Steps, fresh_id
 from gatecast.repairs import all_repairs, with_pinned_repairs
+from gatecast.steps import Chain, Step, Steps, fresh_id
 from gatecast_stages.errors import InputError, suggest
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.samples.listing import Listing
 
 _FROM_THE_CONFIG = ("hardware", "goal")

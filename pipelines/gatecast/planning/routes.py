@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from gatecast.planning.steps import CONVERSIONS, all_stages
+from gatecast.steps import CONVERSIONS, all_stages
 from gatecast_stages.stage import Stage
 
 

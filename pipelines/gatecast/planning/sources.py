@@ -8,14 +8,14 @@ from pathlib import Path
 
 from gatecast.config.document import Keys
 from gatecast.config.project import Project, missing
-from gatecast.planning.steps import Step
+from gatecast.steps import Step
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, check_utf8, suggest
-from gatecast_stages.limits import check_inputs
-from gatecast_stages.source_options import LoadOptions, SourceKeys
+from gatecast_stages.options.load import LoadOptions, SourceKeys
+from gatecast_stages.samples.limits import check_inputs
 from gatecast_stages.stage import Source
-from gatecast_stages.user_code import split_reference
+from gatecast_stages.user_code.loading import split_reference
 
 _WITH_FIXED_OUTPUTS = ("onnx", "litert", "keras", "saved-model")
 _WITHOUT_SIGNATURES = ("onnx", "keras", "frozen-graph")

@@ -42,5 +42,5 @@ class Target:
 
 @cache
 def built_in_targets() -> dict[str, Target]:
-    paths = (Path(__file__).parents[1] / "targets").glob("*.yaml")
+    paths = Path(__file__).with_name("built_in_targets").glob("*.yaml")
     return {path.stem: Target(path) for path in sorted(paths, key=lambda path: path.stem)}

@@ -6,17 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from gatecast.building import Built
-from gatecast.digests import digest_of
-from gatecast.outcome import Outcome
+from gatecast.engine.build import Built
+from gatecast.engine.chain import Stepper
+from gatecast.engine.outcome import Outcome
 from gatecast.planning.plan import Plan
-from gatecast.planning.steps import Step
 from gatecast.publishing.provenance import Origin, Provenance
-from gatecast.redacting import redacted
 from gatecast.result import Machine
-from gatecast.stepping import Stepper
-from gatecast.toolchains import Toolchain
-from gatecast.workspace import Workspace
+from gatecast.steps import Step
+from gatecast.system.hashing import digest_of
+from gatecast.system.redaction import redacted
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.workspace import Workspace
 
 MANIFEST_VERSION = 1
 _LOCAL: Any = {

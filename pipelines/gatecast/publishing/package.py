@@ -12,14 +12,14 @@ from typing import Any
 
 import jinja2
 
-from gatecast import summary
-from gatecast.building import Built
-from gatecast.digests import digest_of, files_in
+from gatecast.engine.build import Built
+from gatecast.engine.chain import Stepper
 from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
-from gatecast.stepping import Stepper
+from gatecast.reporting import summary
+from gatecast.system.hashing import digest_of, files_in
 from gatecast_stages.artifact import ImageSteps
+from gatecast_stages.options.package import Labelled, PackageOptions
 from gatecast_stages.packaging import labels
-from gatecast_stages.packaging.options import Labelled, PackageOptions
 from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
 
 CARD = "README.md"

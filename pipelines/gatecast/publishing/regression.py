@@ -9,21 +9,21 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from gatecast.building import Built
 from gatecast.config.nightly import RegressionSettings
-from gatecast.feeds import Feeds
+from gatecast.engine.build import Built
+from gatecast.engine.feeds import Feeds
+from gatecast.engine.outcome import Outcome
 from gatecast.gate.budget import Budget
 from gatecast.gate.comparison import Comparison
-from gatecast.gate.measure import run_gate
 from gatecast.gate.report import Check, GateReport
-from gatecast.outcome import Outcome
+from gatecast.measuring.run_gate import run_gate
 from gatecast.publishing.provenance import Provenance, costliest, first_difference
 from gatecast.publishing.versions import Link, Manifest, Versions, matches
 from gatecast.result import STATUS_OF, BuildResult, StageResult
-from gatecast.workspace import Workspace
+from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
-from gatecast_stages.verification import VerifyOptions
+from gatecast_stages.messages.verification import VerifyOptions
 
 _REFERENCES: dict[Link, str] = {"latest": "published", "baseline": "baseline"}
 _OF_RAW_OUTPUTS = ("agreement", "cosine")

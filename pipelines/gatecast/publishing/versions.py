@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from gatecast.activity import RUN_ID, new_run_id
-from gatecast.digests import digest_path, files_in
-from gatecast.faults import StorageError
-from gatecast.volumes import Volume
+from gatecast.storage.active_runs import RUN_ID, new_run_id
+from gatecast.storage.volume import Volume
+from gatecast.system.errors import StorageError
+from gatecast.system.hashing import digest_path, files_in
 from gatecast_stages.errors import InputError, suggest
 
 MANIFEST = "manifest.json"

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from gatecast.planning.steps import Steps
 from gatecast.repairs import exporting, litert, measured, onnx, optimizing, tensorflow, transformers
 from gatecast.repairs.repair import Repair
+from gatecast.steps import Steps
 from gatecast_stages.catalog import declared
 
 

@@ -1,8 +1,7 @@
 """Repairs for either format, which go by what the gate measured."""
 
 from gatecast.gate.budget import STATIC
-from gatecast.gate.matching import family
-from gatecast.planning.steps import Step
+from gatecast.gate.profiles import family
 from gatecast.repairs.repair import (
     Evidence,
     Repair,
@@ -11,8 +10,9 @@ from gatecast.repairs.repair import (
     may_use_float,
     works_on_graph,
 )
-from gatecast_stages.islands import BETWEEN
-from gatecast_stages.quantization.options import Recovery
+from gatecast.steps import Step
+from gatecast_stages.inference.islands import BETWEEN
+from gatecast_stages.options.quantize import Recovery
 
 CLOSE_ENOUGH_DB = 25
 CLOSE_ENOUGH_DIVERGENCE = 0.015

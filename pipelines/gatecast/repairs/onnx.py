@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from gatecast.planning.steps import Steps
 from gatecast.repairs.repair import (
     Repair,
     inserting_rewrite,
@@ -10,6 +9,7 @@ from gatecast.repairs.repair import (
     may_use_float,
     quantizes,
 )
+from gatecast.steps import Steps
 
 _UNSIGN = "unsign-activations"
 

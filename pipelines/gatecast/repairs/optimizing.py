@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from gatecast.faults import MachineError
-from gatecast.planning.steps import Step
 from gatecast.repairs.repair import Evidence, Repair, editing_step
+from gatecast.steps import Step
+from gatecast.system.errors import MachineError
 
 
 def _is_dispensable(step: Step) -> bool:

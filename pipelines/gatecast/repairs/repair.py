@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gatecast.gate.report import GateReport
-from gatecast.planning.steps import Step, Steps, all_stages, position
+from gatecast.steps import Step, Steps, all_stages, position
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import GatecastError
 

@@ -1,7 +1,7 @@
 """Repairs on the way to TensorFlow."""
 
-from gatecast.planning.steps import Step, Steps
 from gatecast.repairs.repair import Change, Repair, editing_step
+from gatecast.steps import Step, Steps
 
 
 def _by_onnx_tf(step: Step) -> bool:

@@ -1,1 +1,1 @@
-"""The HTML report of a run, and the index of all models."""
+"""Tells people about runs: the HTML report, summaries and the history."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from markupsafe import Markup
 from rich.filesize import decimal
 
-from gatecast.gate.matching import short_name
+from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Diagnosis, Pair
-from gatecast.history import Entry
-from gatecast.planning.steps import Step
 from gatecast.reporting.charts import Point, Row, Tone, rows_chart, scatter_chart, trend_chart
+from gatecast.reporting.history import Entry
 from gatecast.result import BuildResult, StageResult
-from gatecast_stages.verification import Fidelity, VerifyOptions
+from gatecast.steps import Step
+from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 
 MAX_PAIRS = 6
 MAX_LAYERS = 16

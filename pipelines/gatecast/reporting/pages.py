@@ -15,14 +15,14 @@ from markupsafe import Markup
 from pydantic import ValidationError
 from rich.filesize import decimal
 
-from gatecast import atomic, summary
-from gatecast.activity import RUN_ID
-from gatecast.history import Entry
-from gatecast.home import home
 from gatecast.planning.plan import Plan
-from gatecast.reporting import figures
+from gatecast.reporting import figures, summary
+from gatecast.reporting.history import Entry
 from gatecast.result import EXIT_STATUS, Result
-from gatecast.volumes import Volume
+from gatecast.storage.active_runs import RUN_ID
+from gatecast.storage.volume import Volume
+from gatecast.system import atomic
+from gatecast.system.home import home
 
 KEPT_REPORTS = 30
 RECENT = "recent.jsonl"

@@ -1,6 +1,6 @@
 """Changes what a model's image inputs take: another layout, or plain pixels."""
 
-from gatecast_stages.adapting.options import AdaptOptions
+from gatecast_stages.options.adapt import AdaptOptions
 from gatecast_stages.stage import Stage
 
 DECLARATIONS = tuple(

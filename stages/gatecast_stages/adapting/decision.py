@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from gatecast_stages.adapting.options import AdaptOptions
 from gatecast_stages.artifact import Encoding, ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.adapt import AdaptOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.stage import Job, Product
 

@@ -4,10 +4,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.adapting.decision import TO_NCHW, TO_NHWC, Changes, adapt, normalising
-from gatecast_stages.adapting.options import AdaptOptions
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.onnx.model import read_for_editing, write
 from gatecast_stages.onnx.tape import Tape
+from gatecast_stages.options.adapt import AdaptOptions
 from gatecast_stages.stage import Job, Product
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatecast_stages.calibration.options import RangeMethod
 from gatecast_stages.calibration.statistics import Statistics, occupied_bins
+from gatecast_stages.options.calibrate import RangeMethod
 from gatecast_stages.runner import Array
 
 Range = tuple[float, float]

@@ -3,16 +3,16 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from gatecast_stages import normalisation
 from gatecast_stages.artifact import Artifact
-from gatecast_stages.calibration.options import CalibrateOptions
+from gatecast_stages.calibration import input_check
 from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
 from gatecast_stages.calibration.statistics import Binned, Statistics
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.encoding import encode
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Editor, Graph
-from gatecast_stages.parallel import map_with_runners
+from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.parallel import map_with_runners
+from gatecast_stages.options.calibrate import CalibrateOptions
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry, Samples
 from gatecast_stages.stage import Job, Product
@@ -42,7 +42,7 @@ def run(job: Job[CalibrateOptions]) -> Product:
 
 def samples_of(job: Job[CalibrateOptions]) -> Samples:
     assert job.feed, "the planner has checked that there is data"
-    normalisation.check_arrays(job.feed)
+    input_check.check_arrays(job.feed)
     return Samples(job.feed)
 
 
@@ -71,7 +71,7 @@ def gather(
     per_sample = (time.perf_counter() - start) / statistics.samples
     statistics.histograms[pixels] = 0
     extremes_of = dict(zip(names, statistics.extremes, strict=True))
-    normalisation.check_not_normalised_again(graph, extremes_of)
+    input_check.check_not_normalised_again(graph, extremes_of)
     statistics.save(job.destination.parent)
     return Product(facts={"samples": statistics.samples, "ms_per_sample": per_sample * 1000})
 

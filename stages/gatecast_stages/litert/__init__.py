@@ -1,7 +1,7 @@
 """LiteRT, formerly TensorFlow Lite."""
 
-from gatecast_stages.graph_stages import graph_stages
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
+from gatecast_stages.quantization.declarations import graph_stages
 from gatecast_stages.stage import Format, Source, Stage
 
 _HERE = __name__

@@ -14,7 +14,7 @@ from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, R
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.options.quantize import QuantizeOptions
 
 _REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-square": "MEAN"}
 

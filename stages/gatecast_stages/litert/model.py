@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gatecast_stages import port_scales
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.refusals import refusals
-from gatecast_stages.source_signature import free_dim_name
+from gatecast_stages.messages.measurements import Scale, Scales
+from gatecast_stages.sources.signature import free_dim_name
 
 _KINDS: dict[str, Kind] = {
     "CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "FULLY_CONNECTED": "matmul",
@@ -25,7 +25,7 @@ def describe(path: Path) -> Description:
     model = Flatbuffer.read(path)
     graph, signature = graph_of(model), signature_of(model)
     if any("int" in spec.dtype for spec in signature.outputs):
-        signature = signature.with_output_scales(port_scales.of_litert(path)["outputs"])
+        signature = signature.with_output_scales(port_scales(path)["outputs"])
     others = (subgraph for subgraph in model.model.subgraphs if subgraph is not model.subgraph)
     inner = sum(len(subgraph.operators or ()) for subgraph in others)
     stateful = any(tensor.isVariable for tensor in model.tensors)
@@ -97,3 +97,17 @@ def _responds_to(model: Flatbuffer, op: Operator) -> tuple[float, float] | None:
         shift = model.constant(op.inputs[1]).item()
         return -shift, 6 - shift
     return None
+
+
+def port_scales(path: Path) -> Scales:
+    """What the integers at a quantized model's inputs and outputs stand for."""
+    model = Flatbuffer.read(path)
+
+    def scale(index: int) -> Scale | None:
+        found = model.tensors[index].quantization
+        if not found or found.scale is None or len(found.scale) != 1 or not found.scale[0] > 0:
+            return None
+        return float(found.scale[0]), 0.0 if found.zeroPoint is None else float(found.zeroPoint[0])
+
+    graph = model.subgraph
+    return {"inputs": list(map(scale, graph.inputs)), "outputs": list(map(scale, graph.outputs))}

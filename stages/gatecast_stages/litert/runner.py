@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from gatecast_stages.islands import Node, float_islands
-from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
+from gatecast_stages.inference.islands import Node, float_islands
+from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, fastest
 
 

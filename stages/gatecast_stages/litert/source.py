@@ -7,8 +7,8 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.litert.flatbuffer import DTYPES, Flatbuffer
 from gatecast_stages.litert.interface import only_signature
 from gatecast_stages.litert.model import describe, signature_of
-from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.source_signature import choose_signature, with_overrides
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.sources.signature import choose_signature, with_overrides
 from gatecast_stages.stage import Job, Product
 
 

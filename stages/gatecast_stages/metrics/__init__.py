@@ -1,1 +1,1 @@
-"""What `fidelity` measures beyond the closeness of whole tensors."""
+"""Measures how close one model's outputs are to another's."""

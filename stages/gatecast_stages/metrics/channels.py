@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gatecast_stages.messages.verification import FaintChannels
 from gatecast_stages.runner import Array
-from gatecast_stages.verification import FaintChannels
 
 MIN_GAP = 8
 """The weakest loud channel's root mean square over the largest value of any faint one."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.messages.verification import Score, VerifyOptions
 from gatecast_stages.runner import Array
-from gatecast_stages.user_code import load_function
-from gatecast_stages.verification import Score, VerifyOptions
+from gatecast_stages.user_code.loading import load_function
 
 TOP_K = {"top1": 1, "top5": 5}
 CHANCE_ERRORS = 3

@@ -1,7 +1,7 @@
 """ONNX, on ONNX Runtime."""
 
-from gatecast_stages.graph_stages import graph_stages
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
+from gatecast_stages.quantization.declarations import graph_stages
 from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
@@ -11,7 +11,7 @@ _REWRITES = {
     "decompose-hard-swish": "rewrites.hard_swish",
     "fold-channel-scales": "rewrites.channel_scales",
     "pad-channels": "rewrites.channels",
-    "unsign-activations": "unsigned",
+    "unsign-activations": "rewrites.unsigned",
 }
 
 FORMAT = Format(
@@ -28,7 +28,7 @@ DECLARATIONS = (
     FORMAT,
     Source("onnx", "onnx", "runtimes", f"{_HERE}.source:load", suffixes=(".onnx",)),
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
-    *graph_stages(FORMAT, quantizer=f"{_HERE}.quantize"),
+    *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),
     *(
         Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", RewriteOptions, n)
         for n, m in _REWRITES.items()

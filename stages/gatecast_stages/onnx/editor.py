@@ -10,13 +10,13 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
-from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, weight_bytes, write
-from gatecast_stages.onnx.rounded import weight_levels
+from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.onnx.tape import Tape
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Runner
 
 _OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
@@ -61,7 +61,7 @@ class OnnxEditor(Editor):
         return model
 
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
-        from gatecast_stages.onnx.quantize import quantize
+        from gatecast_stages.onnx.quantization.quantize import quantize
 
         return quantize(self.model, self.graph, recipe, destination)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from gatecast_stages.measurements import Layer
+from gatecast_stages.messages.measurements import Layer
 
 _KERNEL = "_kernel_time"
 _ADDED_BY_REWRITES = re.compile(r"^fused |(_token_\d+|_nchwc|_nhwc|_quant|_bn|_mul|/\w*Fusion/?)+$")

@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Layer, Rescale, Window
-from gatecast_stages.onnx.model import add_constant, constant_of, values_of
+from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.nodes import constant_of, values_of
 
 
 def read_layer(node: ir.Node) -> Layer | None:

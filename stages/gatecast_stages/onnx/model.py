@@ -1,5 +1,6 @@
 """Reads and writes ONNX files, and presents one as a `Graph`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
 
-from gatecast_stages import port_scales
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
-from gatecast_stages.source_signature import free_dim_name
+from gatecast_stages.messages.measurements import Scale, Scales
+from gatecast_stages.onnx.nodes import constant_of, number_of, optional_input
+from gatecast_stages.sources.signature import free_dim_name
 
 MAX_INLINE_BYTES = 1_900_000_000
 """Protobuf cannot hold 2 GiB. Past this, weights go to a side file."""
@@ -84,16 +86,6 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(weight.nbytes for weight in weights if weight is not None)
 
 
-def values_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
-    """A tensor in a side file would keep every page that was read. This array takes them along."""
-    if isinstance(tensor, ir.ExternalTensor):
-        tensor = ir.ExternalTensor(
-            tensor.location, tensor.offset, tensor.length, tensor.dtype,
-            shape=tensor.shape, name=str(tensor.name), base_dir=tensor.base_dir,
-        )  # fmt: skip
-    return tensor.numpy()
-
-
 def add_constant(model: ir.Model, name: str, array: NDArray[Any]) -> ir.Value:
     while name in model.graph.initializers:
         name += "_"
@@ -107,7 +99,7 @@ def describe(path: Path) -> Description:
     model = read(path)
     graph, signature = graph_of(model), signature_of(model)
     if any("int" in spec.dtype for spec in signature.outputs):
-        signature = signature.with_output_scales(port_scales.of_onnx(path)["outputs"])
+        signature = signature.with_output_scales(port_scales(path)["outputs"])
     inner = sum(node.op_type != "Constant" for body in model.graph.subgraphs() for node in body)
     return graph.describe(signature).model_copy(update={"inner_ops": inner})
 
@@ -128,10 +120,6 @@ def graph_of(model: ir.Model) -> Graph:
         inputs=tuple(str(value.name) for value in graph.inputs if not value.is_initializer()),
         outputs=tuple(str(value.name) for value in graph.outputs),
     )
-
-
-def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
-    return ir.convenience.get_const_tensor(value) if value else None
 
 
 def _dtype(value: ir.Value) -> str:
@@ -195,3 +183,19 @@ def _responds_to(node: ir.Node) -> tuple[float, float] | None:
         if len(scalars) == 3 and scalars[1] == 0:
             return -scalars[0], scalars[2] - scalars[0]
     return None
+
+
+def port_scales(path: Path) -> Scales:
+    """What the integers at a quantized model's inputs and outputs stand for."""
+    graph = read(path).graph
+    known: dict[object, Scale] = {}
+    for node in graph:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            step, zero = number_of(node.inputs[1]), number_of(optional_input(node, 2), absent=0)
+            if step > 0 and not math.isnan(zero):
+                ends = node.outputs if node.op_type == "QuantizeLinear" else node.inputs
+                known[ends[0]] = step, zero
+        elif node.op_type == "Identity" and node.inputs[0] in known:
+            known[node.outputs[0]] = known[node.inputs[0]]
+    inputs = [value for value in graph.inputs if not value.is_initializer()]
+    return {"inputs": list(map(known.get, inputs)), "outputs": list(map(known.get, graph.outputs))}

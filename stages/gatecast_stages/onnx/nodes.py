@@ -5,8 +5,21 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from gatecast_stages.onnx.model import constant_of, values_of
 from gatecast_stages.runner import Array
+
+
+def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+    return ir.convenience.get_const_tensor(value) if value else None
+
+
+def values_of(tensor: ir.TensorProtocol) -> Array:
+    """A tensor in a side file would keep every page that was read. This array takes them along."""
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor = ir.ExternalTensor(
+            tensor.location, tensor.offset, tensor.length, tensor.dtype,
+            shape=tensor.shape, name=str(tensor.name), base_dir=tensor.base_dir,
+        )  # fmt: skip
+    return tensor.numpy()
 
 
 def input_of(node: ir.Node, index: int) -> ir.Value:

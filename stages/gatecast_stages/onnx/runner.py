@@ -12,8 +12,8 @@ import onnx
 import onnxruntime as ort
 
 from gatecast_stages.errors import InputError, suggest
-from gatecast_stages.islands import Node, float_islands
-from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
+from gatecast_stages.inference.islands import Node, float_islands
+from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.onnx import introspection
 from gatecast_stages.runner import Array, Runner, repeats
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx.defs import onnx_opset_version
 
-from gatecast_stages.containment import belongs_to
 from gatecast_stages.errors import InputError
 from gatecast_stages.onnx.model import read, signature_of, write
 from gatecast_stages.onnx.training import set_eval_mode
-from gatecast_stages.source_options import InputOverride, LoadOptions
-from gatecast_stages.source_signature import given_shape, with_overrides
+from gatecast_stages.options.load import InputOverride, LoadOptions
+from gatecast_stages.sources.containment import belongs_to
+from gatecast_stages.sources.signature import given_shape, with_overrides
 from gatecast_stages.stage import Job, Product
 
 Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gatecast_stages.onnx.model import constant_of
+from gatecast_stages.onnx.nodes import constant_of
 
 
 def set_eval_mode(model: ir.Model) -> tuple[str, ...]:

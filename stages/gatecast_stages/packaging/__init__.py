@@ -1,6 +1,6 @@
 """Makes a model ready for its clients."""
 
-from gatecast_stages.packaging.options import MetadataOptions, PackageOptions
+from gatecast_stages.options.package import MetadataOptions, PackageOptions
 from gatecast_stages.stage import Stage
 
 DECLARATIONS = (

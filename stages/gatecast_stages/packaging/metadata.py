@@ -8,8 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 from gatecast_stages.artifact import ImageSteps, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.litert.flatbuffer import Flatbuffer
+from gatecast_stages.options.package import MetadataOptions
 from gatecast_stages.packaging import labels, task_schema
-from gatecast_stages.packaging.options import MetadataOptions
 from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
 from gatecast_stages.stage import Job, Product
 

@@ -15,7 +15,7 @@ def _export(to: str, via: str, function: str, *preload: str) -> Stage:
 
 
 def _source(name: str, *, suffixes: tuple[str, ...] = (), marker: str | None = None) -> Source:
-    run, prefix = f"{_HERE}.origins.{name}:load", None if suffixes else f"{name}:"
+    run, prefix = f"{_HERE}.sources.{name}:load", None if suffixes else f"{name}:"
     return Source(name, "pytorch", "torch", run, prefix, suffixes, marker)
 
 

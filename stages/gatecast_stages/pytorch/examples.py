@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.limits import check_tensor
+from gatecast_stages.samples.limits import check_tensor
 
 Sizes = dict[str, int]
 

@@ -28,7 +28,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.stage import Job
-from gatecast_stages.worker import report_note
+from gatecast_stages.worker.server import report_note
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ import torch
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.options.load import InputOverride
 from gatecast_stages.pytorch.flat import Passing
-from gatecast_stages.source_options import InputOverride
 
 
 def image_input(

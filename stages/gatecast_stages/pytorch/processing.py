@@ -11,13 +11,13 @@ from scipy.signal import resample_poly
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.samples import ProcessOptions
 from gatecast_stages.pytorch.transformer.interface import PROCESSOR
 from gatecast_stages.pytorch.transformer.repo import Repo, find
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
 from gatecast_stages.samples.listing import Row, list_data
-from gatecast_stages.samples.options import ProcessOptions
 from gatecast_stages.stage import Job
 
 PAD_TO_MULTIPLE = 8

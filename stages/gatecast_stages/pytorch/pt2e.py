@@ -12,8 +12,8 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.flat import Flat
-from gatecast_stages.pytorch.origins.program import flat_module
 from gatecast_stages.pytorch.pt2e_options import Pt2eOptions
+from gatecast_stages.pytorch.sources.program import flat_module
 from gatecast_stages.pytorch.to_litert import convert
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product

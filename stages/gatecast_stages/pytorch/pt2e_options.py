@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.options.quantize import QuantizeOptions
 
 _UNDERSTOOD = ("mode", "keep_float", "hardware")
 

@@ -6,10 +6,10 @@ import torch
 
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.options import PythonOptions
-from gatecast_stages.python_stage import call_edit
 from gatecast_stages.pytorch import saved
-from gatecast_stages.pytorch.origins import program
+from gatecast_stages.pytorch.sources import program
 from gatecast_stages.stage import Job, Product
+from gatecast_stages.user_code.stage import call_edit
 
 
 def run(job: Job[PythonOptions]) -> Product:

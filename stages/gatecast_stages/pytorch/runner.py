@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from gatecast_stages.measurements import RuntimeSettings
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.pytorch.saved import open_module
 from gatecast_stages.runner import Array, Runner
 

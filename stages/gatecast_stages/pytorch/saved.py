@@ -17,10 +17,10 @@ from gatecast_stages.artifact import Description, Signature, TensorSpec, Traits
 from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch.examples import Sizes, dynamic_shapes, example_inputs, example_sizes
 from gatecast_stages.pytorch.flat import Flat, Passing
 from gatecast_stages.pytorch.probing import check_repeatable, probe_outputs
-from gatecast_stages.source_options import LoadOptions
 from gatecast_stages.stage import Job, Product
 
 FILENAME = "model.json"
@@ -107,7 +107,7 @@ def exportable(path: Path) -> Flat:
     flat = open_module(path)
     if not isinstance(flat.model, torch.jit.ScriptModule):
         return flat
-    from gatecast_stages.pytorch.origins.torchscript import as_graph
+    from gatecast_stages.pytorch.sources.torchscript import as_graph
 
     return as_graph(flat, examples_for(path))
 

@@ -19,7 +19,7 @@ from gatecast_stages.pytorch.examples import dynamic_shapes
 from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.float_interface import restore_float_interface
 from gatecast_stages.pytorch.free_dims import lowering_free_dims
-from gatecast_stages.source_signature import example_shape
+from gatecast_stages.sources.signature import example_shape
 from gatecast_stages.stage import Job
 
 

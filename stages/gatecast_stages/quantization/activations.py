@@ -5,7 +5,7 @@ import math
 from gatecast_stages.calibration.ranges import Range, choose_ranges
 from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.graph import WEIGHTED, Graph, Tensor
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.options.quantize import QuantizeOptions
 
 _ENOUGH_SAMPLES = 8
 """Among fewer, the largest sample cannot be told to be an outlier."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.encoding import encode
 from gatecast_stages.graph import WEIGHTED, Editor, Graph, Layer, Op, Probe, Recipe
-from gatecast_stages.parallel import map_in_threads, map_with_runners
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.parallel import map_in_threads, map_with_runners
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization.weights import rounded_layer
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples

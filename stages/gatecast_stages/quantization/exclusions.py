@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.graph import WEIGHTED, Graph, Op
-from gatecast_stages.islands import BETWEEN
-from gatecast_stages.quantization.options import QuantizeOptions
+from gatecast_stages.inference.islands import BETWEEN
+from gatecast_stages.options.quantize import QuantizeOptions
 
 
 def asked_for(graph: Graph, options: QuantizeOptions) -> set[str]:

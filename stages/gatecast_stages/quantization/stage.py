@@ -10,11 +10,11 @@ from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
 from gatecast_stages.quantization.biases import with_corrected_biases
-from gatecast_stages.quantization.options import QuantizeOptions
-from gatecast_stages.recovery.stage import recover
+from gatecast_stages.quantization.recovery.stage import recover
 from gatecast_stages.stage import Job, Product
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.litert.runner import LiteRtRunner
-from gatecast_stages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.runner import Array
 
 FOLDER = "/data/local/tmp/gatecast"

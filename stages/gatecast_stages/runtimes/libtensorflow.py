@@ -12,7 +12,7 @@ import numpy as np
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, StageError
-from gatecast_stages.measurements import Layer, RuntimeSettings
+from gatecast_stages.messages.measurements import Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
 from gatecast_stages.runtimes import wire
 

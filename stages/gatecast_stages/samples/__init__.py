@@ -1,1 +1,1 @@
-"""Data for calibration and evaluation. `feed` and `listing` need no numpy."""
+"""Reads the data for calibration and evaluation. `listing` needs no numpy."""

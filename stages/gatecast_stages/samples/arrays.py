@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gatecast_stages.errors import InputError, reading
-from gatecast_stages.limits import check_tensor
 from gatecast_stages.runner import Array
+from gatecast_stages.samples.limits import check_tensor
 
 LABELS = "labels"
 

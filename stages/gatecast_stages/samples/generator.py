@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.samples import GeneratorOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
-from gatecast_stages.samples.options import GeneratorOptions
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.user_code import load_function
+from gatecast_stages.user_code.loading import load_function
 
 MAX_BYTES = 20 * 2**30
 """A generator that never ends must not fill the disk."""

@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.limits import check_pixels
 from gatecast_stages.runner import Array
+from gatecast_stages.samples.limits import check_pixels
 from gatecast_stages.samples.rows import IMAGE_FORMATS
 
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}

@@ -11,13 +11,13 @@ import numpy as np
 
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, reading
-from gatecast_stages.limits import check_tensor
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.arrays import LABELS, open_arrays
-from gatecast_stages.samples.feed import Feed
 from gatecast_stages.samples.fitting import fit
 from gatecast_stages.samples.images import ImageReader
+from gatecast_stages.samples.limits import check_tensor
 from gatecast_stages.samples.listing import Listing, list_data
 
 GENERATED_SAMPLES = 16

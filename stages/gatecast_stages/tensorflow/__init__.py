@@ -34,6 +34,8 @@ DECLARATIONS = (
     _convert(_NAME, "litert", "tflite-converter", "to_litert"),
     _convert("litert", "onnx", "tf2onnx", "litert_to_onnx"),
     _convert("onnx", _NAME, "onnx-tf", "from_onnx.stage", toolchain="onnx-tf"),
-    Stage("python", _NAME, _NAME, "tensorflow", "gatecast_stages.python_stage:run", PythonOptions),
+    Stage(
+        "python", _NAME, _NAME, "tensorflow", "gatecast_stages.user_code.stage:run", PythonOptions
+    ),
     Stage("optimize", _NAME, _NAME, "tensorflow", f"{_HERE}.freezing:run", OptimizeOptions),
 )

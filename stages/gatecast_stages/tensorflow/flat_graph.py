@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.source_signature import free_dim_name
+from gatecast_stages.sources.signature import free_dim_name
 
 GraphDef = Any
 NodeDef = Any

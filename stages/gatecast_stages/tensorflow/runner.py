@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from gatecast_stages.measurements import Execution, Layer, RuntimeSettings
+from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
 from gatecast_stages.tensorflow.saved_model import SavedModel
 

@@ -16,7 +16,7 @@ from tensorflow.python.framework.meta_graph import strip_graph_default_valued_at
 from gatecast_stages.artifact import Description, Port, Session, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Kind
-from gatecast_stages.source_signature import choose_signature
+from gatecast_stages.sources.signature import choose_signature
 from gatecast_stages.tensorflow.flat_graph import FlatGraph, NodeDef, nodes_behind, spec_of
 
 FILENAME = "saved_model.pb"

@@ -8,7 +8,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from gatecast_stages.errors import StageError
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.interface import rename_interface
-from gatecast_stages.source_signature import fixed_sizes_advice
+from gatecast_stages.sources.signature import fixed_sizes_advice
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.options import ConvertOptions
 from gatecast_stages.tensorflow.saved_model import DEFAULT_SIGNATURE, SavedModel

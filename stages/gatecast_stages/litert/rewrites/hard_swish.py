@@ -13,7 +13,7 @@ from gatecast_stages.litert.layers import read_layer, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
 from gatecast_stages.litert.rewrites import apply
 from gatecast_stages.options import RewriteOptions
-from gatecast_stages.recovery.groups import group_around
+from gatecast_stages.quantization.recovery.groups import group_around
 from gatecast_stages.stage import Job, Product
 
 

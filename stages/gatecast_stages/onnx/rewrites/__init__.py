@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
-from gatecast_stages.onnx.rewriting import rewrite
+from gatecast_stages.onnx.rewrites.rewriting import rewrite
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.model import constant_of, values_of
+from gatecast_stages.onnx.nodes import constant_of, values_of
 from gatecast_stages.onnx.rewrites import apply
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.runner import Array

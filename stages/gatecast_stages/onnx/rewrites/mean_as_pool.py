@@ -5,8 +5,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.model import constant_of
-from gatecast_stages.onnx.nodes import optional_input, rank_of
+from gatecast_stages.onnx.nodes import constant_of, optional_input, rank_of
 from gatecast_stages.onnx.rewrites import apply
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product

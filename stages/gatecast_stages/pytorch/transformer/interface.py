@@ -11,8 +11,8 @@ from PIL import Image
 
 from gatecast_stages.artifact import Dim, ImageSteps, TensorSpec, Traits
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.options.load import InputOverride
 from gatecast_stages.pytorch.transformer.repo import Repo
-from gatecast_stages.source_options import InputOverride
 
 PROCESSOR = "processor"
 """The folder of an artifact that holds its tokenizer or feature extractor."""

@@ -9,8 +9,8 @@ from tensorflow.python.framework import op_def_registry
 
 from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.source_options import InputOverride, LoadOptions
-from gatecast_stages.source_signature import given_shape, with_overrides
+from gatecast_stages.options.load import InputOverride, LoadOptions
+from gatecast_stages.sources.signature import given_shape, with_overrides
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import FlatGraph, GraphDef, nodes_behind
 from gatecast_stages.tensorflow.saved_model import SavedModel

@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from gatecast_stages.errors import InputError, suggest
-from gatecast_stages.source_options import LoadOptions
+from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import (
     VARIABLES,

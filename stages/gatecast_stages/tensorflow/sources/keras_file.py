@@ -12,8 +12,8 @@ import h5py  # type: ignore[import-not-found,unused-ignore]
 import tensorflow as tf
 
 from gatecast_stages.errors import InputError
-from gatecast_stages.source_options import LoadOptions
-from gatecast_stages.source_signature import with_overrides
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.sources.signature import with_overrides
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import shape_of, spec_of
 from gatecast_stages.tensorflow.freezing import freeze_function

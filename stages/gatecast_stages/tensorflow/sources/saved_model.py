@@ -7,9 +7,9 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 
-from gatecast_stages.containment import belongs_to
 from gatecast_stages.errors import InputError
-from gatecast_stages.source_options import LoadOptions
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.sources.containment import belongs_to
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import VARIABLES, shape_of
 from gatecast_stages.tensorflow.freezing import freeze

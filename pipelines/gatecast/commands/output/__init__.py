@@ -1,0 +1,1 @@
+"""Prints plans, progress and results in a terminal."""

@@ -1,0 +1,20 @@
+"""Prints a plan."""
+
+from gatecast.planning.plan import Plan
+from gatecast.steps import Step
+from gatecast.workers.toolchains import Toolchain
+
+
+def print_plan(plan: Plan, toolchains: list[Toolchain]) -> None:
+    config = plan.project.config
+    print(f"{config.name}: {config.model} ({plan.load.stage.gives})")
+    for chain in plan.chains:
+        print(f"  {chain.target}: {' -> '.join(map(_step, chain.steps))}")
+    names = (t.name if t.installed else f"{t.name} (to be installed)" for t in toolchains)
+    print(f"Toolchains: {', '.join(names)}")
+
+
+def _step(step: Step) -> str:
+    converts = step.stage.gives not in (None, step.stage.takes)
+    detail = f"to {step.stage.gives} via {step.stage.via}" if converts else step.mode
+    return f"{step.id} ({detail})" if detail else step.id

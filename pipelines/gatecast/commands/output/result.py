@@ -1,0 +1,79 @@
+"""Prints a result."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gatecast.reporting.summary import (
+    COLUMNS,
+    Row,
+    cells,
+    comparison_remarks,
+    costs_table,
+    evidence_tables,
+    remarks,
+)
+from gatecast.result import Result, StageResult
+
+_COLOURS = {"pass": "green", "repaired": "cyan", "inconclusive": "yellow"}
+_UNLIMITED_WIDTH = 200
+_PLAIN = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
+
+
+def print_result(result: Result, stderr: bool = False) -> None:
+    console = _console(stderr)
+    for build in result.builds:
+        console.print(f"\n{result.name} to {build.target}: {build.status}", style="bold")
+        _show(console, _stages(console, [*build.stages, *build.comparisons]))
+        console.print("\n".join(remarks(build)), soft_wrap=True)
+        if build.stopped_at:
+            _print_tables(console, evidence_tables(build.decisive))
+    if result.report:
+        console.print(f"\nReport: {result.report}", soft_wrap=True)
+
+
+def print_comparison(stage: StageResult, stderr: bool = False) -> None:
+    console = _console(stderr)
+    _show(console, _stages(console, [stage]))
+    _print_tables(console, [costs_table(stage)] if stage.checks else [])
+    if lines := comparison_remarks(stage):
+        console.print("\n".join(["", *lines]), soft_wrap=True)
+    _print_tables(console, evidence_tables(stage))
+
+
+def _console(stderr: bool) -> Console:
+    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _UNLIMITED_WIDTH
+    return console
+
+
+def _table(console: Console, *headings: str) -> Table:
+    rule = box.SIMPLE_HEAD if console.is_terminal else _PLAIN
+    return Table(*headings, box=rule, show_edge=False, pad_edge=False)
+
+
+def _stages(console: Console, stages: list[StageResult]) -> Table:
+    table = _table(console, *COLUMNS)
+    for stage in stages:
+        *plain, verdict = cells(stage)
+        table.add_row(*plain, Text(verdict, _COLOURS.get(stage.verdict, "red")))
+    return table
+
+
+def _print_tables(console: Console, tables: list[list[Row]]) -> None:
+    for headings, *rows in tables:
+        table = _table(console, *headings)
+        for row in rows:
+            table.add_row(*map(Text, row))
+        console.print()
+        _show(console, table)
+
+
+def _show(console: Console, table: Table) -> None:
+    """Without the spaces with which Rich fills the last column."""
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)

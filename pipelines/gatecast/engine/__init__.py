@@ -1,0 +1,1 @@
+"""Takes one chain of steps to a verdict: each stage, its gate, and the repairs."""

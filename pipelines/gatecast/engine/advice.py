@@ -1,0 +1,52 @@
+"""What to tell the user once a search is over: how to pin it, or what came nearest."""
+
+import json
+from collections.abc import Sequence
+
+from gatecast.gate.budget import STATIC
+from gatecast.result import Attempt, StageResult
+from gatecast.steps import Step
+
+_NEAREST = 3
+_WRONG = frozenset({"outputs", "metric", "runs", "signature"})
+
+
+def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
+    last = rows[-1]
+    if last.verdict in ("pass", "repaired"):
+        return _pin(rows, steps) if any(row.attempts for row in rows) else ()
+    if last.verdict != "fail" or not steps[-1].mode or not steps[-1].gate.repair:
+        return ()
+    lines = [
+        f"Nearest with {', '.join(one.repairs) or 'no repair'}: {one.cause}"
+        for one in sorted(last.attempts, key=_distance)[:_NEAREST]
+    ]
+    measured = sorted(last.facts.get("trade_offs", ()), key=lambda one: one["loss"])
+    lines += (
+        f"Nearest in the search: {one['label']}, at {one['ratio']:.2f} times float's latency and "
+        f"{one['loss']:.2g} times the error that it aims for"
+        for one in measured[:_NEAREST]
+    )
+    right = [one for one in last.attempts or (last,) if _WRONG.isdisjoint(one.failed_checks)]
+    if "latency" in last.failed_checks and all((one.ratio or 1) > STATIC for one in right):
+        lines.append(
+            "No candidate is both right and clearly faster: float is the best choice here."
+        )
+    return tuple(lines)
+
+
+def _distance(attempt: Attempt) -> tuple[bool, bool, float]:
+    """A right model that is slow is nearer than a wrong one, and that than a stage that broke."""
+    broke = attempt.verdict == "error"
+    return broke, not _WRONG.isdisjoint(attempt.failed_checks), attempt.ratio or 1
+
+
+def _pin(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
+    names = dict.fromkeys(name for row in rows for name in row.repairs)
+    keys = [f"gate: {{repairs: [{', '.join(names)}]}}"]
+    for step in steps:
+        if {"keep-slower-ops-float", "join-float-islands"} & set(step.repairs):
+            patterns = getattr(step.options, "exclude", ())
+            keys.append(f"exclude: {json.dumps(patterns, ensure_ascii=False)}")
+    keys += (f"remedies: {json.dumps(r.facts['remedies'])}" for r in rows if "remedies" in r.facts)
+    return (f"To skip the search, add to this target: {', '.join(keys)}",)

@@ -1,0 +1,135 @@
+"""What is done once no repair has helped: counterfactuals, the error by layer, a reproducer."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from glob import escape
+
+from gatecast.engine.chain import Stepper
+from gatecast.engine.outcome import Outcome
+from gatecast.gate.profiles import family, short_name
+from gatecast.gate.report import Counterfactual, GateReport
+from gatecast.measuring.layer_errors import responsible, with_layer_errors
+from gatecast.measuring.reproducer import Failure, write_reproducer
+from gatecast.planning.drafts import reads_source
+from gatecast.steps import Step, Steps
+from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.options.load import InputOverride
+
+_SPEED = {"latency", "cold_start"}
+_START = {"cold_start"}
+
+
+def explained(stepper: Stepper, target: str, outcomes: list[Outcome]) -> list[Outcome]:
+    """The same outcomes, with more evidence on the last if it failed."""
+    last, workspace = outcomes[-1], stepper.workspace
+    if last.verdict not in ("fail", "error") or isinstance(last.error, InputError):
+        return outcomes
+    report = last.report or GateReport()
+    if last.comparison:
+        report = with_layer_errors(workspace, last.comparison, report, last.log)
+        steps = tuple(outcome.step for outcome in outcomes)
+        found = [
+            *_with_suspects_in_float(stepper, target, steps, replace(last, report=report)),
+            *_with_dimensions_fixed(stepper, target, steps, last),
+        ]
+        report = report.with_evidence(counterfactuals=tuple(found))
+    if last.step.gate.reproducer != "off":
+        failure = _failure(stepper, target, replace(last, report=report))
+        with suppress(OSError, GatecastError):  # A full disk must not hide the verdict.
+            report = report.with_evidence(reproducer=write_reproducer(workspace, failure, last.log))
+    return [*outcomes[:-1], replace(last, report=report)]
+
+
+def _with_suspects_in_float(
+    stepper: Stepper, target: str, steps: Steps, failed: Outcome
+) -> Iterator[Counterfactual]:
+    step, evidence = failed.step, failed.report and failed.report.diagnosis
+    if not step.mode or not evidence or reads_source(step.stage):  # PT2E has no `exclude`.
+        return
+
+    def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
+        excluding = step.with_more("exclude", *patterns)
+        trial = stepper.attempt(f"{target}-counterfactual", (*steps[:-1], excluding))
+        return _counterfactual(f"with {change} left in float", trial[-1], failed, checks)
+
+    suspect = family(evidence.suspect or "")
+    if types := [type for type in failed.before.model.ops if family(type) == suspect]:
+        yield repeat(" and ".join(types), types, _SPEED)
+    if names := [error.name for error in responsible(evidence.layer_errors)]:
+        change = ", ".join(f'"{short_name(name)}"' for name in names)
+        yield repeat(change, [escape(name) for name in names], {"outputs", "metric"})
+
+
+def _with_dimensions_fixed(
+    stepper: Stepper, target: str, steps: Steps, failed: Outcome
+) -> Iterator[Counterfactual]:
+    signature, report = stepper.source.signature, failed.report
+    if not (signature.free_dims and failed.comparison and report and _SPEED & set(report.failures)):
+        return
+    slow = (timing.dims for timing in report.timings if timing.decision == "fail")
+    dims = next(slow, failed.comparison.sizes[0])
+    inputs = {
+        spec.name: InputOverride.model_validate(
+            {"shape": [dims.get(str(dim), dim) for dim in spec.shape], "dtype": spec.dtype}
+        )
+        for spec in signature.inputs
+    }
+    fixed = tuple(replace(s, gate=s.gate.model_copy(update={"dims": {}})) for s in steps)
+    change = "with " + ", ".join(f"{name} fixed at {size}" for name, size in dims.items())
+    with suppress(GatecastError):  # Not every source can be given other shapes.
+        plan = replace(stepper.plan, load=stepper.plan.load.with_options(inputs=inputs))
+        trial = Stepper(plan, stepper.workspace).attempt(f"{target}-counterfactual", fixed)
+        # A model that never started was never timed, so only its start is in question.
+        checks = _SPEED if "latency" in report.failures else _START
+        yield _counterfactual(change, trial[-1], failed, checks)
+
+
+def _counterfactual(
+    change: str, trial: Outcome, failed: Outcome, checks: set[str]
+) -> Counterfactual:
+    report = trial.report if trial.step.id == failed.step.id else None
+    slow = "the slow start" if checks == _START else "the slowdown"
+    problem = slow if checks <= _SPEED else "the error"
+    if trial.step.id == failed.step.id and trial.changed_nothing:
+        return Counterfactual(change=change, cured=False, finding=f"{change}, nothing is changed")
+    if not report or report.inconclusive or {"runs", "signature"} & set(report.failures):
+        finding = f"{change}, nothing was learnt: {trial.step.id}: {trial.row().cause}"
+        return Counterfactual(change=change, cured=False, finding=finding)
+    cured = not checks & set(report.failures)
+    finding = f"{change}, {problem} {'goes away' if cured else 'remains'}"
+    if checks == _SPEED and report.worst:
+        finding += f": the ratio is {report.worst.ratio:.2f}"
+    start = next((check.candidate for check in report.checks if check.name in _START), None)
+    if checks == _START and start:
+        finding += f": loading and the first call take {start:.2g} s"
+    return Counterfactual(change=change, cured=cured, finding=finding)
+
+
+def _failure(stepper: Stepper, target: str, failed: Outcome) -> Failure:
+    step = failed.step
+    return Failure(
+        title=f"{target}: {step.id} {'broke' if failed.error else 'was rejected'}",
+        cause=str(failed.row().cause),
+        before=failed.comparison.baseline if failed.comparison else failed.before.model,
+        stage={
+            "kind": step.kind,
+            "via": step.stage.via,
+            "tool": _tool(step),
+            "options": step.options.model_dump(mode="json"),
+            "repairs": step.repairs,
+        },
+        toolchain=stepper.workspace.toolchain(step.stage.toolchain) if step.stage.run else None,
+        comparison=failed.comparison,
+        report=failed.report,
+        with_data=step.gate.reproducer == "with-data",
+    )
+
+
+def _tool(step: Step) -> str | None:
+    """The key in `rerun_stage.TOOLS`, where the stage's work is that of another project's tool."""
+    stage = step.stage
+    if step.kind == "convert" and stage.via in ("tflite-converter", "tf2onnx", "onnx-tf"):
+        return stage.via
+    by_quantizer = stage.takes == "litert" and not stage.via and step.mode in ("static", "dynamic")
+    return f"litert {step.mode}" if by_quantizer else None

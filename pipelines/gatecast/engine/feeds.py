@@ -1,0 +1,191 @@
+"""Joins a config's data with the source model's inputs and preprocessing."""
+
+import os
+import threading
+from contextlib import suppress
+from functools import cached_property
+
+from gatecast.engine.run_stage import StageRecord, Work, produce
+from gatecast.planning.data import GENERATOR
+from gatecast.planning.plan import Plan
+from gatecast.steps import Chain, Step
+from gatecast.system.hashing import digest_files, digest_of
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Artifact, ImageSteps, Traits
+from gatecast_stages.errors import InputError, reading
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.options import Options
+from gatecast_stages.options.package import Labelled, MetadataOptions
+from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions
+from gatecast_stages.samples.class_names import class_count, read_class_names
+from gatecast_stages.samples.labels import check_count, class_indices
+from gatecast_stages.samples.listing import Listing
+from gatecast_stages.stage import Stage
+
+_GENERATE = "gatecast_stages.samples.generator:run"
+_PROCESS = "gatecast_stages.pytorch.processing:run"
+
+
+def processing_toolchain(plan: Plan) -> str:
+    """Tokenizers need no PyTorch, so it is used only where the source needs it anyway."""
+    return "torch" if plan.load.stage.toolchain == "torch" else "processors"
+
+
+def start_hashing(listing: Listing) -> threading.Thread:
+    """Beside other work. `Feeds` then finds the digest known, or meets the error itself."""
+
+    def work() -> None:
+        with suppress(OSError):
+            digest_files(_files_of(listing))
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
+def _files_of(listing: Listing) -> list[str]:
+    return [row.path for row in (listing.rows[:1] if listing.kind == "text" else listing.rows)]
+
+
+def _labels_the_output(chain: Chain) -> bool:
+    """Whether `data.classes` is published with the model. A package follows `metadata` in that."""
+    options = next((s.options for s in chain.steps if isinstance(s.options, Labelled)), None)
+    embedder = isinstance(options, MetadataOptions) and options.task == "image-embedder"
+    return options is not None and not options.labels and not embedder
+
+
+class Feeds:
+    def __init__(self, plan: Plan, workspace: Workspace, source: Artifact, traits: Traits) -> None:
+        self._workspace = workspace
+        self._plan, self._source, self._traits = plan, source, traits
+        self._data = plan.project.config.data
+        self.class_names = self._read_class_names() if self._data.classes else traits.classes
+
+    def read_by(self, step: Step) -> Feed | None:
+        """A stage reruns when its feed changes, so only the one that embeds the names has them."""
+        if not step.options.reads_data:
+            return None
+        names = self.class_names if isinstance(step.options, Labelled) else ()
+        return self.calibration.model_copy(update={"class_names": names})
+
+    @cached_property
+    def calibration(self) -> Feed:
+        """Generated inputs, where the config has no calibration data."""
+        feed = self._feed(self._plan.calibration, self._data.calibration)
+        return feed.model_copy(update={"classifier": self._traits.classifier})
+
+    @cached_property
+    def evaluation(self) -> Feed | None:
+        if not (listing := self._plan.evaluation):
+            return None
+        # Folders are only classes to a model that may have some.
+        labelled = not (listing.by_folder and self._traits.classifier is False)
+        return self._feed(listing, self._data.evaluation, labelled)
+
+    @cached_property
+    def image(self) -> ImageSteps:
+        return (self._traits.image or ImageSteps()).overlaid(self._data.image or ImageSteps())
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        takes_floats = any("float" in spec.dtype for spec in self._source.signature.inputs)
+        if self._traits.image or self._data.image or not (self._plan.has_pictures and takes_floats):
+            return ()
+        return (
+            "data: pictures were only scaled to 0..1, since the model does not say how it was "
+            "trained. Set data.image to its mean and std, or to {} if it has none",
+        )
+
+    def _read_class_names(self) -> tuple[str, ...]:
+        project, scores = self._plan.project, self._source.signature.outputs[0]
+        count = class_count(scores)
+        # A detector's or an embedder's classes are not those of its first output.
+        one_row = len(scores.shape) > 1 and set(scores.shape[1:-1]) <= {1}
+        may_score_them = one_row and self._traits.classifier is not False
+        with project.at("data", "classes"):
+            names = read_class_names(project.path(str(self._data.classes)), count)
+            if may_score_them and any(map(_labels_the_output, self._plan.chains)):
+                check_count(names, count)
+        return tuple(names)
+
+    def _feed(self, listing: Listing | None, written: str | None, labelled: bool = False) -> Feed:
+        inputs = self._source.signature.inputs
+        if not listing or not written:
+            return Feed(inputs=inputs, image=self.image)
+        if listing.kind == "generator":
+            call = written.removeprefix(GENERATOR).strip()
+            options = GeneratorOptions(call=call, inputs=inputs, labelled=labelled)
+            record = self._prepare(_GENERATE, self._plan.load.stage.toolchain, options)
+            names = record.product.facts["labels"]
+            assert isinstance(names, list)
+            feed = Feed(inputs=inputs, labelled=labelled)
+            return self._stored(feed, record, {str(name) for name in names}, listing)
+        labels = [row.label for row in listing.rows if labelled and row.label is not None]
+        path, paths = self._plan.project.path(written), _files_of(listing)
+        folders = set(map(os.path.dirname, paths)) if listing.by_folder else ()
+        self._workspace.watch([str(path), *paths, *folders])
+        with reading(path):
+            contents = digest_files(paths)
+        feed = Feed(
+            inputs=inputs,
+            path=path,
+            digest=digest_of(contents, labels),
+            image=self.image,
+            labelled=labelled,
+        )
+        if listing.kind in ("text", "audio"):
+            return self._stored(feed, self._process(feed, listing), set(labels), listing)
+        return feed.model_copy(update={"classes": self._classes(set(labels), listing)})
+
+    def _process(self, feed: Feed, listing: Listing) -> StageRecord:
+        assert listing.kind in ("text", "audio")
+        processor = self._data.processor
+        if not processor and self._traits.processor != listing.kind:
+            found, tool = {
+                "text": ("names no pictures, so it is taken for text", "tokenizer"),
+                "audio": ("holds audio", "feature extractor"),
+            }[listing.kind]
+            raise InputError(
+                f"{feed.path} {found}, but the model brings no {tool}. "
+                "To name one, add `processor: hf:REPO` or `processor: FOLDER` under `data`"
+            )
+        config = self._plan.project.config
+        trust = config.trusts(processor or config.model)
+        processor = processor and processor.replace("\\", "/")
+        options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
+        model = None if processor else self._source
+        return self._prepare(_PROCESS, processing_toolchain(self._plan), options, feed, model)
+
+    def _prepare(
+        self,
+        run: str,
+        toolchain: str,
+        options: Options,
+        feed: Feed | None = None,
+        model: Artifact | None = None,
+    ) -> StageRecord:
+        """Turns data into arrays once, so that no other toolchain needs what that takes."""
+        stage = Stage("samples", "", None, toolchain, run, type(options))
+        work = Work(Step("data", stage, options, self._plan.load.gate), model, feed)
+        return produce(self._workspace, work, self._workspace.logs / "data.log").record
+
+    def _stored(self, feed: Feed, record: StageRecord, labels: set[str], listing: Listing) -> Feed:
+        return Feed(
+            inputs=feed.inputs,
+            path=self._workspace.store.folder(str(record.digest)),
+            digest=str(record.digest),
+            labelled=feed.labelled,
+            classes=self._classes(labels, listing),
+            image=self.image,
+            prepared=True,
+        )
+
+    def _classes(self, labels: set[str], listing: Listing) -> dict[str, int]:
+        if not labels:
+            return {}
+        scores = self._source.signature.outputs[0].shape[1:]
+        count = scores[0] if len(scores) == 1 and isinstance(scores[0], int) else None
+        names, count = self.class_names, None if self._traits.classifier is False else count
+        try:
+            return class_indices(sorted(labels), names, count, listing.by_folder)
+        except InputError as error:
+            raise self._plan.project.document.error(("data", "evaluation"), str(error)) from None

@@ -1,0 +1,113 @@
+"""Tries the repairs that a step's symptoms call for, and keeps those that the gate finds better."""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import reduce
+
+from gatecast.engine.chain import Stepper
+from gatecast.engine.outcome import Outcome
+from gatecast.repairs import all_repairs
+from gatecast.repairs.repair import Evidence, Repair
+from gatecast.steps import Step, Steps, position
+from gatecast.system.errors import StorageError
+from gatecast_stages.errors import InputError
+
+WORTHWHILE = 0.97
+"""Between two attempts that pass, a repair has to gain more than timing noise can."""
+WORTHWHILE_DB = 0.5
+_BEYOND_REPAIR = (InputError, StorageError)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A chain, run as far as one of its steps."""
+
+    steps: Steps
+    outcomes: list[Outcome]
+
+    @property
+    def last(self) -> Outcome:
+        return self.outcomes[-1]
+
+
+def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Trial, list[Trial]]:
+    """The best trial of one step, and all that were made."""
+
+    def attempt(chain: Steps) -> Trial:
+        return Trial(chain, stepper.attempt(target, chain[: position(chain, step.id) + 1]))
+
+    searching = step.gate.repair and step.gate.repairs is None
+    untried = [repair for repair in all_repairs() if searching and repair.fits(step)]
+    earlier = steps[: position(steps, step.id)]
+    while earlier and earlier[-1].kind == "calibrate":
+        earlier = earlier[:-1]
+    model = stepper.attempt(target, earlier)[-1].after.model if earlier else stepper.source
+    foreseen = [repair for repair in untried if repair.foreseen(model)]
+    untried = [repair for repair in untried if repair not in foreseen]
+    while True:
+        best = attempt(reduce(lambda chain, repair: repair.apply(chain, step.id), foreseen, steps))
+        # A rewrite of ours that breaks on this graph must not cost the user the build.
+        sound = [repair for repair in foreseen if repair.name != best.last.step.id]
+        if sound == foreseen or isinstance(best.last.error, StorageError):
+            break
+        foreseen = sound
+    trials = [best]
+    note, noted = stepper.workspace.monitor.note, None
+    deadline = time.monotonic() + step.gate.repair_seconds
+    while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
+        evidence = Evidence(best.last.before.model, best.last.report, _goal(step), best.last.error)
+        if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
+            break
+        if time.monotonic() > deadline:
+            note(f"{target}: {step.id}: repair_seconds are up before {proposal.name} was tried")
+            break
+        untried.remove(proposal)
+        if (cause := best.last.row().cause) and cause != noted:
+            note(f"{target}: {step.id}: {(noted := cause)}")
+        note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
+        trials.append(trial := attempt(proposal.apply(best.steps, step.id, evidence)))
+        if isinstance(trial.last.error, StorageError):
+            return trial, trials
+        if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
+            best = trial
+    return best, trials
+
+
+def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
+    """A right model beats a fast one."""
+    if old.after.model.quantized and not new.after.model.quantized:
+        return False  # A float model would be published under a quantized target's name.
+    if _faults(new) != _faults(old):
+        return _faults(new) < _faults(old)
+    # A model that arrives quantized is left as it is by the step, but not by a rewrite before it.
+    same = new.after.model.digest == old.after.model.digest
+    if new.error or same or (new.changed_nothing and not old.changed_nothing):
+        return False
+    if repair.for_accuracy:
+        return _closeness(new) > _closeness(old) + WORTHWHILE_DB
+    one, other = new.row(), old.row()
+    if _goal(new.step) == "size" and new.verdict == "pass":
+        return (one.size_bytes or 0) <= (other.size_bytes or 0) / WORTHWHILE
+    return one.ratio is None or other.ratio is None or one.ratio < WORTHWHILE * other.ratio
+
+
+def _goal(step: Step) -> str | None:
+    return getattr(step.options, "goal", None)
+
+
+def _faults(outcome: Outcome) -> tuple[bool, ...]:
+    failed = set(outcome.report.failures) if outcome.report else set()
+    broken = bool(outcome.error) or bool(failed & {"runs", "signature"})
+    return broken, "outputs" in failed, bool(failed), outcome.verdict != "pass"
+
+
+def _closeness(outcome: Outcome) -> float:
+    """In decibels. Class scores go by divergence, which an offset in the logits does not move."""
+    fidelity = outcome.report.fidelity if outcome.report else None
+    outputs = fidelity.outputs.values() if fidelity else ()
+    decibels = (
+        -10 * math.log10(one.divergence) if one.divergence and one.divergence > 0 else one.sqnr_db
+        for one in outputs
+    )
+    return min(decibels, default=0)

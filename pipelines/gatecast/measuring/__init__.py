@@ -1,0 +1,1 @@
+"""Runs the two models of a gate in processes of their own, and collects what the gate judges."""

@@ -1,0 +1,69 @@
+"""Finds the layers in which a model loses its accuracy."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.profiles import short_name
+from gatecast.gate.report import Diagnosis, GateReport
+from gatecast.storage.code_keys import digest_code
+from gatecast.system import machine
+from gatecast.system.hashing import digest_of
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.catalog import format_named
+from gatecast_stages.errors import StageError
+from gatecast_stages.messages.measurements import LayerError
+
+LAYER_ERRORS = "gatecast_stages.measuring.layer_errors:measure"
+CLEAN_AFTER_QUANTIZING_DB = 40.0
+BLAME_DB = 3.0
+"""A layer is named once it doubles the noise."""
+
+
+def with_layer_errors(
+    workspace: Workspace, comparison: Comparison, report: GateReport, log: Path
+) -> GateReport:
+    """Tensors are matched by name, so both models must have the same format."""
+    check = next((name for name in ("outputs", "metric") if name in report.failures), None)
+    format = format_named(comparison.baseline.format)
+    if not check or not format.editor or comparison.candidate.format != format.name:
+        return report
+    errors: tuple[LayerError, ...] = ()
+    with suppress(StageError):  # The verdict stands without them.
+        errors = _measured(workspace, comparison, log)
+    if named := responsible(errors):
+        told = ", ".join(f'"{short_name(e.name)}" ({e.type}, {e.lost_db:.0f} dB)' for e in named)
+        cause = f"{report.failures[check]}. Most is lost in {told}"
+        report = report.model_copy(update={"failures": report.failures | {check: cause}})
+    return report.with_evidence(layer_errors=errors)
+
+
+def responsible(errors: tuple[LayerError, ...]) -> list[LayerError]:
+    worst = sorted(errors, key=lambda error: -error.lost_db)[:3]
+    return [error for error in worst if error.lost_db >= max(BLAME_DB, worst[0].lost_db / 3)]
+
+
+def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[LayerError, ...]:
+    format, settings = format_named(comparison.baseline.format), comparison.budget.settings
+    modules = (LAYER_ERRORS, format.runner, str(format.editor))
+    toolchain, feed = (
+        workspace.toolchain(format.toolchain),
+        comparison.feeds(comparison.sizes[0])[0],
+    )
+    baseline = comparison.baseline
+    candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    clean_db = CLEAN_AFTER_QUANTIZING_DB if comparison.budget.lossy else settings.min_sqnr_db + 30
+    models = (baseline.identity, candidate.identity)
+    key = digest_of(models, feed.identity, clean_db, toolchain.digest, digest_code(modules))
+    stored = workspace.store.read("layer-errors", key, Diagnosis) if workspace.reuse else None
+    if not stored:
+        with machine.working(), workspace.workers[toolchain].child(modules, log) as child:
+            arguments = {
+                "baseline": baseline,
+                "candidate": candidate,
+                "feed": feed,
+                "lossy": comparison.budget.lossy,
+            }
+            reply = child.call(LAYER_ERRORS, settings.time_limit, clean_db=clean_db, **arguments)
+        workspace.remember("layer-errors", key, stored := Diagnosis(layer_errors=reply))
+    return stored.layer_errors

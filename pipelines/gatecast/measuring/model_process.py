@@ -1,0 +1,166 @@
+"""One model, loaded in a disposable process of its own."""
+
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from gatecast.gate.comparison import Recording
+from gatecast.measuring.placement import BENCH, Placement
+from gatecast.system.errors import MachineError
+from gatecast.system.hashing import digest_of
+from gatecast.workers.child import Child, TimeLimitError
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Artifact
+from gatecast_stages.errors import StageError
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.verification import Fidelity, VerifyOptions
+
+T = TypeVar("T")
+
+
+class SubjectError(StageError):
+    """A model did not load or run. Which of the two it was decides between error and rejection."""
+
+    def __init__(self, subject: "Subject", message: str, hung: bool) -> None:
+        super().__init__(message)
+        self.subject, self.hung = subject, hung
+
+
+class Subject:
+    def __init__(
+        self, workspace: Workspace, model: Artifact, where: Placement, log: Path, seconds: float
+    ) -> None:
+        self.model, self.where = model, where
+        self._workspace, self._log, self._seconds = workspace, log, seconds
+        self._process = ExitStack()
+        self._child: Child | None = None
+        self.patience: float | None = None
+        """How long the model may take over one call before it is stopped."""
+        self.peak_bytes: int | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.close()
+
+    def stop(self) -> None:
+        """End its process, and wait until the memory is free."""
+        if self._child:
+            self._child.end()
+        self._process.close()
+
+    def abandon(self) -> None:
+        """Kill its process, from any thread. A call in progress fails."""
+        if self._child:
+            self._child.abandon()
+
+    def spawn(self) -> None:
+        """Give it a fresh process. This takes the machine's lock, which no later call does."""
+        self.stop()
+        worker = self._workspace.workers[self.where.toolchain]
+        self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
+
+    def load(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
+        """Load the model, and call it once."""
+        self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
+        update = {"threads": threads, "signature": self.model.signature}
+        settings = self.where.settings.model_copy(update=update)
+        return self._loaded("load", runner=self.where.runner, settings=settings)
+
+    @contextmanager
+    def meanwhile(self, call: Callable[[], T]) -> Iterator[Future[T]]:
+        """Make one of its calls in another thread. It has ended when the block has."""
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield (future := pool.submit(call))
+                wait([future])
+            except BaseException:
+                self.abandon()
+                raise
+
+    def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
+        self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
+        return self._loaded("first_call")
+
+    def pin(self, cores: Collection[int]) -> None:
+        self._call("gatecast_stages.meters:pin", cores=sorted(cores))
+
+    def time(self, calls: int) -> list[float]:
+        return list(self._call(f"{BENCH}:time_calls", self.patience, calls=calls))
+
+    def execution(self) -> Execution:
+        return Execution.model_validate(self._call(f"{BENCH}:execution"))
+
+    def profile(self) -> list[Layer]:
+        return [Layer.model_validate(layer) for layer in self._call(f"{BENCH}:profile")]
+
+    def outputs(self, recording: Recording) -> Path:
+        """A file of outputs. One model is a side of several gates, and is run for the first."""
+        if not self.has_outputs(recording):
+            self.begin_outputs(recording)
+            self.end_outputs()
+        return self._outputs_file(recording)
+
+    def has_outputs(self, recording: Recording) -> bool:
+        return self._outputs_file(recording).exists()
+
+    def begin_outputs(self, recording: Recording) -> None:
+        self._finished = self._outputs_file(recording)
+        self._unfinished = self._finished.with_suffix(f".{uuid.uuid4().hex}")
+        samples = digest_of(recording.feed.identity, recording.limit)
+        kept = self._workspace.scratch / f"samples-{samples}"
+        self._record("choose_samples", **vars(recording), kept=kept)
+
+    def continue_outputs(self, seconds: float) -> bool:
+        """For about so long, on one core. Says whether any are left."""
+        return bool(self._record("record_for", seconds=seconds, destination=self._unfinished))
+
+    def end_outputs(self) -> None:
+        self._record("record", destination=self._unfinished)
+        self._unfinished.rename(self._finished)
+
+    def check_repeatable(self) -> None:
+        self._call(f"{BENCH}:check_repeatable")
+
+    def compare(
+        self, baseline: Path, candidate: Path, verify: VerifyOptions | None, probes: int
+    ) -> Fidelity:
+        """The last `probes` outputs are those at each size, and are no samples."""
+        names = [spec.name for spec in self.model.signature.outputs]
+        files = {"baseline": baseline, "candidate": candidate}
+        function = "gatecast_stages.metrics.fidelity:compare"
+        reply = self._call(function, **files, names=names, verify=verify, probes=probes)
+        return Fidelity.model_validate(reply)
+
+    def _outputs_file(self, recording: Recording) -> Path:
+        where = (self.where.identity, self.where.settings.model_dump_json())
+        inputs = (recording.feed.identity, recording.limit, recording.sizes)
+        key = digest_of(self.model.identity, where, inputs)
+        return self._workspace.scratch / f"outputs-{key}"
+
+    def _record(self, function: str, **arguments: object) -> Any:
+        # Each sample reports progress. Before the first, the data has to be listed and hashed.
+        patience = self.patience and 3 * self.patience + 30
+        return self._call(f"{BENCH}:{function}", patience, **arguments)
+
+    def _loaded(self, function: str, **arguments: object) -> Loaded:
+        reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)
+        loaded = Loaded.model_validate(reply)
+        if loaded.peak_bytes is not None:
+            self.peak_bytes = max(self.peak_bytes or 0, loaded.peak_bytes)
+        return loaded
+
+    def _call(self, function: str, patience: float | None = None, /, **arguments: object) -> Any:
+        assert self._child
+        self._child.patience = patience
+        try:
+            return self._child.call(function, self._seconds, **arguments)
+        except MachineError:
+            raise
+        except StageError as error:
+            raise SubjectError(self, str(error), isinstance(error, TimeLimitError)) from None

@@ -1,0 +1,202 @@
+"""Runs the two models of a gate, and notes what they do."""
+
+import os
+import random
+from contextlib import suppress
+from functools import partial
+from itertools import starmap
+from pathlib import Path
+
+from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
+from gatecast.gate.outputs import judge_outputs
+from gatecast.gate.report import Timing
+from gatecast.gate.timing import time_pair
+from gatecast.measuring.model_process import Subject, SubjectError
+from gatecast.system import machine
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Loaded
+from gatecast_stages.messages.verification import Fidelity
+
+GRACE_SECONDS = 1.5
+"""How long after its budget a model is still waited for, so that a near miss gets a figure."""
+DEVICE_SECONDS = 120
+"""What copying a model to a device may add."""
+OUTPUTS_WORTH_SECONDS = 30
+"""A model that is rejected for its speed has its outputs compared only if that is this quick."""
+
+
+class Observer:
+    def __init__(self, baseline: Subject, candidate: Subject, comparison: Comparison) -> None:
+        self._both, self._comparison = (baseline, candidate), comparison
+        self._budget = comparison.budget
+        self._at: tuple[int, dict[str, int]] | None = None
+        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._seen = Observations(
+            Side(baseline.model),
+            Side(candidate.model),
+            same_machine=baseline.where.on_device == candidate.where.on_device,
+        )
+
+    def observe(self) -> Observations:
+        seen, budget = self._seen, self._budget
+        if self._recall():
+            return seen
+        try:
+            with machine.working():
+                self._move_to(budget.settings.threads[0], self._comparison.sizes[0])
+            for threads, dims in self._comparison.conditions:
+                known = self._comparison.passed_timing(threads, dims)
+                with machine.working() if known else machine.quiet():
+                    self._move_to(threads, dims)
+                    seen.timings.append(known or self.time(threads, dims))
+            with machine.working():
+                self._compare_outputs()
+                self._look_inside()
+        except SubjectError as error:
+            if not error.hung or error.subject is self._both[0]:
+                raise
+            seen.hung = str(error)
+        seen.before.peak_bytes, seen.after.peak_bytes = (side.peak_bytes for side in self._both)
+        return seen
+
+    def time(self, threads: int, dims: dict[str, int]) -> Timing:
+        self._move_to(threads, dims)
+        # On a device, every block of calls is a process of its own already.
+        local = not any(side.where.on_device for side in self._both)
+        renewing = local and self._budget.latency == "enforce"
+        renew = partial(self._renew, threads, dims) if renewing else None
+        self._share_a_core(threads)
+        timing = time_pair([side.time for side in self._both], self._budget, renew)
+        for side in self._both if self._cores else ():
+            side.pin(self._cores)
+        return timing.model_copy(update={"dims": dims, "threads": threads})
+
+    def _recall(self) -> bool:
+        """`verify` loads no model that an earlier gate has timed and run on the same samples."""
+        comparison, seen = self._comparison, self._seen
+        starts, compares = comparison.known_starts, self._budget.settings.outputs != "off"
+        if not (starts and self._budget.verify and compares):
+            return False
+        if not all(side.has_outputs(comparison.recording) for side in self._both):
+            return False
+        for side, start in zip((seen.before, seen.after), starts, strict=True):
+            side.loaded, side.peak_bytes = start, start.peak_bytes
+        seen.timings += filter(None, starmap(comparison.passed_timing, comparison.conditions))
+        with machine.working():
+            self._both[1].spawn()
+            self._compare_recordings()
+        return True
+
+    def _renew(self, threads: int, dims: dict[str, int]) -> None:
+        """A new process tends to get the pages that were freed last, and their luck with them. So
+        both are stopped first, and the order is left to chance."""
+        sides = list(zip(self._both, self._comparison.feeds(dims), strict=True))
+        for side, _ in random.sample(sides, 2):
+            side.stop()
+        (first, its_feed), (second, feed) = random.sample(sides, 2)
+        first.spawn()
+        second.spawn()
+        with first.meanwhile(partial(first.load, threads, its_feed, dims)) as loading:
+            if not self._comparison.has_room:
+                loading.result()
+            second.load(threads, feed, dims)
+        loading.result()
+        self._share_a_core(threads)
+
+    def _share_a_core(self, threads: int) -> None:
+        """Cores differ in speed, and in who their neighbours are. With more threads the choice is
+        left to the scheduler, which knows which cores are two halves of one."""
+        if threads == 1 and self._cores:
+            core = random.choice(self._cores)
+            for side in self._both:
+                side.pin([core])
+
+    def _move_to(self, threads: int, dims: dict[str, int]) -> None:
+        """Have both models loaded with these threads, and called once at this size."""
+        if self._at == (threads, dims):
+            return
+        (baseline, candidate), seen = self._both, self._seen
+        feeds = self._comparison.feeds(dims)
+        if self._at and self._at[0] == threads:
+            self._expect(baseline.resize(feeds[0], dims).seconds)
+            after = candidate.resize(feeds[1], dims)
+        else:
+            after = self._start(threads, feeds, dims)
+        seen.after.loaded = seen.after.loaded or after
+        if candidate.patience:
+            candidate.patience += 2 * after.call_seconds
+        self._at = (threads, dims)
+
+    def _start(self, threads: int, feeds: tuple[Feed, Feed], dims: dict[str, int]) -> Loaded:
+        """Both in fresh processes, side by side if there is room. Gives the candidate's start."""
+        (baseline, candidate), seen = self._both, self._seen.before
+        load = partial(candidate.load, threads, feeds[1], dims)
+
+        def load_baseline() -> float:
+            loaded = baseline.load(threads, feeds[0], dims)
+            seen.loaded = seen.loaded or loaded
+            return loaded.seconds
+
+        baseline.spawn()
+        candidate.spawn()
+        if not self._comparison.has_room:
+            self._expect(load_baseline())
+            return load()
+        least = self._expect(0)
+        with candidate.meanwhile(load) as loading:
+            seconds = load_baseline()
+        allowed = self._expect(seconds)
+        try:
+            return loading.result()
+        except SubjectError as error:
+            if not error.hung or allowed == least:
+                raise
+        candidate.spawn()  # The baseline was slow to load too, so it had a right to more time.
+        return load()
+
+    def _expect(self, baseline_seconds: float) -> float | None:
+        """Set how long the candidate is waited for, given what the baseline's start took."""
+        candidate = self._both[1]
+        if self._budget.latency == "enforce":
+            allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
+            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
+        return candidate.patience
+
+    def _compare_outputs(self) -> None:
+        budget, slowest = self._budget, self._seen.slowest
+        few = budget.settings.samples if budget.lossy else FLOAT_SAMPLES
+        binding = budget.latency == "enforce" and self._seen.same_machine
+        rejected_after = slowest.candidate_ms / 1000 if slowest and binding else 0
+        if budget.settings.outputs == "off" or few * rejected_after > OUTPUTS_WORTH_SECONDS:
+            return
+        self._both[0].check_repeatable()
+        self._compare_recordings()
+
+    def _compare_recordings(self) -> None:
+        """A candidate that is close enough to the source spares the baseline its run. One that is
+        not is compared with the baseline, so that the right stage gets the blame."""
+        (baseline, candidate), comparison, budget = self._both, self._comparison, self._budget
+        recording, probes = comparison.recording, sum(map(bool, comparison.sizes))
+
+        def against(expected: Path) -> Fidelity:
+            return candidate.compare(expected, candidate.outputs(recording), budget.verify, probes)
+
+        fidelity = against(comparison.source_outputs) if comparison.source_outputs else None
+        if not fidelity or judge_outputs(fidelity, budget):
+            fidelity = against(baseline.outputs(recording))
+        self._seen.fidelity = fidelity
+
+    def _look_inside(self) -> None:
+        """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""
+        seen, budget = self._seen, self._budget
+        slowest = seen.slowest if budget.latency != "report" and seen.same_machine else None
+        if slowest:
+            self._move_to(slowest.threads, slowest.dims)
+        for subject, side in zip(self._both, (seen.before, seen.after), strict=True):
+            with suppress(SubjectError):
+                if slowest or (
+                    side is seen.after and self._comparison.inspect and not budget.verify
+                ):
+                    side.execution = subject.execution()
+                if slowest:
+                    side.layers = subject.profile()

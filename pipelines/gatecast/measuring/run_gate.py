@@ -1,0 +1,83 @@
+"""Runs a gate, or finds its report in the store."""
+
+from pathlib import Path
+
+from gatecast.gate import signature
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.judging import judge
+from gatecast.gate.outputs import metric_unchanged
+from gatecast.gate.report import GateReport
+from gatecast.measuring.model_process import Subject, SubjectError
+from gatecast.measuring.observer import Observer
+from gatecast.measuring.placement import place
+from gatecast.storage.code_keys import builders_of, digest_code
+from gatecast.system import machine
+from gatecast.system.hashing import digest_of
+from gatecast.workers.readiness import ready_worker
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Artifact
+from gatecast_stages.errors import StageError
+
+
+class BaselineError(StageError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"its input does not run: {reason}")
+        self.reason = reason
+
+
+def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[GateReport, bool]:
+    """The report, and whether it came from the store."""
+    if changed := signature.difference(comparison.expected, comparison.candidate.signature):
+        return GateReport(failures={"signature": changed}), False
+    baseline, candidate = subjects(workspace, comparison, log)
+    key = digest_of(
+        [(side.model.identity, side.where.identity) for side in (baseline, candidate)],
+        comparison.budget.model_dump_json(),
+        comparison.feed.identity,
+        comparison.evaluation,
+        comparison.inspect,
+        digest_code([__name__, *builders_of(baseline.model.format)]),
+    )
+    shelf = f"measurements/{machine.fingerprint()}"
+    # Which device is attached cannot be known without asking it.
+    reuse = workspace.reuse_timings and not candidate.where.on_device
+    stored = workspace.store.read(shelf, key, GateReport) if reuse else None
+    if stored and metric_unchanged(stored.fidelity, workspace.folder):
+        return stored, True
+    for side in (baseline, candidate):
+        ready_worker(workspace, side.where.toolchain, side.where.modules)
+    with workspace.ledger.charging("gates"), baseline, candidate:
+        try:
+            seen = Observer(baseline, candidate, comparison).observe()
+        except SubjectError as error:
+            if error.subject is baseline:
+                raise BaselineError(_flex_needed(baseline.model) or str(error)) from None
+            reason = _flex_needed(candidate.model) or f"the model does not run: {error}"
+            return GateReport(failures={"runs": reason}), False
+    report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
+    if report.decision != "inconclusive":
+        workspace.remember(shelf, key, report)
+    return report, False
+
+
+def subjects(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[Subject, Subject]:
+    """The baseline and the candidate, not yet loaded."""
+    settings = comparison.budget.settings
+
+    def subject(model: Artifact) -> Subject:
+        where = place(workspace, model.format, settings.runtime)
+        return Subject(workspace, model, where, log, settings.time_limit)
+
+    candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    return subject(comparison.baseline), subject(candidate)
+
+
+def _flex_needed(model: Artifact) -> str | None:
+    flex = ", ".join(name for name in model.ops if name.startswith("Flex"))
+    return f"the model does not run without the Flex delegate: it has {flex}" if flex else None
+
+
+def _data_name(comparison: Comparison) -> str:
+    if comparison.evaluation:
+        return "evaluation data"
+    return "calibration data" if comparison.feed.path else "generated inputs"

@@ -1,0 +1,152 @@
+"""A result in words and cells, for the terminal and for Prefect alike."""
+
+from collections.abc import Callable
+
+from gatecast.gate.profiles import short_name
+from gatecast.gate.report import Cost, Diagnosis, Pair
+from gatecast.result import STATUS_OF, BuildResult, StageResult
+
+Row = tuple[str, ...]
+
+COLUMNS = ("stage", "latency", "ratio", "size", "fidelity", "verdict")
+
+
+def cells(stage: StageResult) -> tuple[str, ...]:
+    latency = _duration(stage.latency_ms) if stage.latency_ms else ""
+    if "ms_per_sample" in stage.facts:
+        latency = f"{_duration(stage.facts['ms_per_sample'])} each"
+    ratio = f"{stage.ratio:.2f}" if stage.ratio else ""
+    if stage.interval and not stage.facts.get("unchanged"):
+        ratio += f" ({stage.interval[0]:.2f}-{stage.interval[1]:.2f})"
+    verdict = stage.verdict + (" (cached)" if stage.cached or stage.timing_cached else "")
+    return stage.id, latency, ratio, _size(stage.size_bytes), _fidelity(stage), verdict
+
+
+def remarks(build: BuildResult) -> list[str]:
+    """What the user should read below the table."""
+    lines = [f"warning: {warning}" for warning in build.warnings]
+    for stage in build.stages:
+        if stage.verdict == "repaired":
+            lines.append(f"{stage.id} was caught: {stage.cause}")
+        if stage.repairs:
+            lines.append(f"{stage.id} has the repairs: {', '.join(stage.repairs)}")
+    last = build.decisive
+    lines += _compared_on(last)
+    if build.artifact:
+        return [*lines, *build.advice, f"Published {build.url or build.artifact}"]
+    lines += [build.message, *evidence(last), *build.advice]
+    if {"latency", "cold_start"} & set(last.failed_checks):
+        lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
+    if "outputs" in last.failed_checks and last.id.startswith("quantize"):
+        lines.append(
+            "A float16 target loses less. To accept this loss, lower gate.min_cosine or "
+            "gate.min_agreement."
+        )
+    if build.candidate:
+        lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
+    return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
+
+
+def comparison_remarks(stage: StageResult) -> list[str]:
+    lines = [f"warning: {warning}" for warning in stage.facts.get("warnings", ())]
+    lines += _compared_on(stage)
+    if stage.cause:
+        lines.append(f"{STATUS_OF[stage.verdict]}: {stage.cause}")
+    return [*lines, *evidence(stage)]
+
+
+def evidence(stage: StageResult) -> list[str]:
+    """What backs a failure's cause, other than its tables."""
+    if not (diagnosis := stage.diagnosis):
+        return []
+    found = (*diagnosis.findings, *(trial.finding for trial in diagnosis.counterfactuals))
+    lines = [f"{text[0].upper()}{text[1:]}." for text in found]
+    return [*lines, f"For a bug report: {diagnosis.reproducer}"] if diagnosis.reproducer else lines
+
+
+def evidence_tables(stage: StageResult, limit: int = 6) -> list[list[Row]]:
+    """The first row of each holds its headings."""
+    diagnosis = stage.diagnosis or Diagnosis()
+    errors = sorted(diagnosis.layer_errors, key=lambda error: -error.lost_db)
+    tables: list[list[Row]] = [
+        [
+            ("op type before", "ms", "op type after", "ms", "added"),
+            *(_pair(pair, lambda c: f"{c.count} {c.name}") for pair in diagnosis.op_types),
+        ],
+        [
+            ("layer before", "ms", "layer after", "ms", "added"),
+            *(
+                _pair(pair, lambda c: f"{short_name(c.name)} ({c.type})")
+                for pair in diagnosis.layers
+            ),
+        ],
+        [
+            ("layer", "type", "signal to noise", "lost here"),
+            *(
+                (short_name(e.name), e.type, f"{e.sqnr_db:.0f} dB", f"{e.lost_db:.0f} dB")
+                for e in errors
+                if e.lost_db >= 1
+            ),
+        ],
+    ]
+    return [table[: limit + 1] for table in tables if table[1:]]
+
+
+def costs_table(stage: StageResult) -> list[Row]:
+    """Both models' costs side by side. The first row holds the headings."""
+    rows: list[Row] = [("", "baseline", "candidate", "budget")]
+    for t in stage.timings:
+        medians = (_amount(ms, "ms") for ms in (t.baseline_ms, t.candidate_ms))
+        tails = (_amount(ms, "ms") for ms in (t.baseline_p95_ms, t.candidate_p95_ms))
+        rows.append((f"latency{t.condition}", *medians, f"{t.max_ratio:.2f} times"))
+        rows.append((f"95th percentile{t.condition}", *tails, ""))
+    for check in stage.checks:
+        if check.name != "latency" or check.limit:
+            amounts = (
+                _amount(x, check.unit) for x in (check.baseline, check.candidate, check.limit)
+            )
+            rows.append((check.name.replace("_", " "), *amounts))
+    return rows
+
+
+def _compared_on(stage: StageResult) -> list[str]:
+    if not (data := stage.fidelity.get("data")):
+        return []
+    return [f"Outputs were compared on {stage.fidelity['samples']} samples of {data}."]
+
+
+def _pair(pair: Pair, label: Callable[[Cost], str]) -> Row:
+    sides = (
+        (label(cost), f"{cost.ms:.3g}") if cost else ("", "") for cost in (pair.before, pair.after)
+    )
+    return (*(cell for side in sides for cell in side), f"{pair.added_ms:+.3g}")
+
+
+def _amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def _duration(ms: float) -> str:
+    return _amount(ms / 1000, "s") if ms >= 1000 else _amount(ms, "ms")
+
+
+def _size(size: int | None) -> str:
+    if size is None:
+        return ""
+    return f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
+
+
+def _fidelity(stage: StageResult) -> str:
+    if "samples" in stage.facts:
+        return f"{stage.facts['samples']} samples"
+    if not stage.fidelity:
+        return "unchanged" if stage.facts.get("unchanged") else ""
+    if score := stage.fidelity["scores"].get("top1"):
+        return f"top-1 {score['baseline']:.1%} to {score['candidate']:.1%}"
+    worst = min(stage.fidelity["outputs"].values(), key=lambda output: output["sqnr_db"])
+    if worst["sqnr_db"] >= 50:
+        return f"{worst['sqnr_db']:.0f} dB" if worst["max_error"] else "equal"
+    agreement = "" if worst["agreement"] is None else f", {worst['agreement']:.0%} agree"
+    return f"cos {worst['cosine']:.3f}{agreement}"

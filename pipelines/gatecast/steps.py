@@ -1,0 +1,91 @@
+"""A step is a stage with its options and its gate, at a place in a chain."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Self
+
+from pydantic import Field
+
+from gatecast.config.gate_settings import GateSettings
+from gatecast.config.schema import Name
+from gatecast_stages.catalog import declared
+from gatecast_stages.frozen import Frozen
+from gatecast_stages.messages.verification import VerifyOptions
+from gatecast_stages.options import Options
+from gatecast_stages.stage import Format, Stage
+
+CONVERSIONS = ("export", "convert")
+
+
+class StepHead(Frozen):
+    """The keys that every entry of `stages` accepts."""
+
+    id: Name | None = None
+    """What results and `--set` call this stage. Default: its kind, then `convert-2` and so on."""
+    to: str | None = None
+    """For `export` and `convert`: the format to reach."""
+    via: str | None = None
+    """The converter to use, where there are several."""
+    gate: GateSettings = Field(default_factory=GateSettings)
+    """Budgets and settings for this gate."""
+
+
+@dataclass(frozen=True)
+class Step:
+    id: str
+    stage: Stage
+    options: Options
+    gate: GateSettings
+    pinned_via: bool = False
+    """Whether the config chose this converter, in which case no repair swaps it."""
+    repairs: tuple[str, ...] = ()
+    """The repairs that have been applied for this step's sake."""
+    serves: str | None = None
+    """For a step that a repair inserted: the step at which its effect on latency is judged."""
+
+    @property
+    def kind(self) -> str:
+        return self.stage.kind
+
+    @property
+    def mode(self) -> str | None:
+        """How this step quantizes, if it does."""
+        return getattr(self.options, "mode", None) if self.kind == "quantize" else None
+
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=self.options.model_copy(update=changes))
+
+    def with_more(self, option: str, *values: str) -> Self:
+        """For an option that is a list."""
+        return self.with_options(**{option: (*getattr(self.options, option, ()), *values)})
+
+
+Steps = tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Chain:
+    target: str
+    steps: Steps
+
+
+def all_stages() -> tuple[Stage, ...]:
+    """`verify` is a gate with no work of its own, and so suits every format."""
+    verify = (
+        Stage("verify", f.name, None, f.toolchain, "", VerifyOptions) for f in declared(Format)
+    )
+    return (*declared(Stage), *verify)
+
+
+def options_by_kind() -> dict[str, type[Options]]:
+    return {stage.kind: stage.options for stage in all_stages()}
+
+
+def position(steps: Steps, id: str) -> int:
+    return [step.id for step in steps].index(id)
+
+
+def fresh_id(kind: str, taken: Container[str]) -> str:
+    ids = (kind if number == 1 else f"{kind}-{number}" for number in count(1))
+    return next(id for id in ids if id not in taken)

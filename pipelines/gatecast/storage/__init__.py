@@ -1,0 +1,1 @@
+"""Keeps what stages make, on this machine or on remote storage, and removes what is old."""

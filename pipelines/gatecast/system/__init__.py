@@ -1,0 +1,1 @@
+"""This machine: its files, processes and locks. Nothing here knows of models."""

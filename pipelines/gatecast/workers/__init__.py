@@ -1,0 +1,1 @@
+"""Installs toolchains, and runs the processes that work in them."""

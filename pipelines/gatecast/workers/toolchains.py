@@ -1,0 +1,124 @@
+"""Locked environments that uv builds on first use."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gatecast.system import atomic, machine
+from gatecast.system.hashing import digest_of
+from gatecast.system.home import home
+from gatecast.system.processes import Lifeline
+from gatecast.system.redaction import redacted
+from gatecast_stages.catalog import declared
+from gatecast_stages.errors import StageError
+from gatecast_stages.stage import Lock
+
+READY = "gatecast-ready"
+"""Written last. A folder without it is an interrupted install, and is built again."""
+_PROJECT_SETTINGS = (
+    "UV_CONSTRAINT",
+    "UV_EXCLUDE",
+    "UV_OVERRIDE",
+    "UV_PROJECT",
+    "UV_REQUIRE_HASHES",
+    "UV_RESOLUTION",
+    "UV_TORCH_BACKEND",
+)
+"""A user sets these for a project of their own. They would change a toolchain, but not its key."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    requirements: tuple[str, ...] = ()
+    """Added to the lock, for the user's own code."""
+    interpreter: Path | None = None
+    """The user's own Python, which replaces the lock."""
+
+    @cached_property
+    def _lock(self) -> Lock:
+        return next(lock for lock in declared(Lock) if lock.name == self.name)
+
+    @property
+    def lock_file(self) -> Path:
+        return self._lock.file or Path(__file__).parents[1] / "locks" / f"{self.name}.txt"
+
+    @cached_property
+    def python_version(self) -> str:
+        """Ours where the packages allow it, so that no second Python has to be fetched."""
+        ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+        return ours if ours in self._lock.pythons else self._lock.pythons[-1]
+
+    @cached_property
+    def digest(self) -> str:
+        if self.interpreter:
+            return digest_of(_uv("pip", "freeze", "--python", str(self.interpreter)))
+        return digest_of(self.lock_file.read_text(), self.python_version, self.requirements)
+
+    @property
+    def folder(self) -> Path:
+        return home() / "toolchains" / f"{self.name}-{self.digest[:12]}"
+
+    @property
+    def python(self) -> Path:
+        return self.interpreter or self.folder / "bin" / "python"
+
+    @property
+    def installed(self) -> bool:
+        return bool(self.interpreter) or ((self.folder / READY).exists() and self.python.exists())
+
+    def install(self, announce: Callable[[str], None]) -> None:
+        if self.installed:
+            return
+        with machine.working(), atomic.locked(Path(f"{self.folder}.lock")) as lock:
+            if not self.installed:
+                count = len(self.lock_file.read_text().splitlines())
+                announce(f"Installing the {self.name} toolchain, once: about {count} packages")
+                self._build(lock)
+                announce(f"Installed the {self.name} toolchain")
+
+    def _build(self, lock: int) -> None:
+        (self.folder / READY).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        ours = sys.version.startswith(f"{self.python_version}.")
+        base = str(Path(sys.executable).resolve()) if ours else self.python_version
+        _uv("venv", "--no-project", "--python", base, str(self.folder), holding=(lock,))
+        # Without bytecode, the larger frameworks take twice as long to import on every run.
+        install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
+        wanted = ("--requirements", str(self.lock_file), "--", *self.requirements)
+        _uv(*install, *wanted, holding=(lock,))
+        (self.folder / READY).touch()
+
+
+def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
+    """With `holding`, whatever outlives a killed run keeps the next one out of the folder."""
+    from uv import find_uv_bin
+
+    # Away from the working directory, whose pyproject.toml must not change a locked environment.
+    command = [find_uv_bin(), "--directory", str(Path(__file__).anchor), "--quiet", *arguments]
+    with closing(Lifeline()) as lifeline:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            env={key: value for key, value in os.environ.items() if key not in _PROJECT_SETTINGS},
+            pass_fds=(lifeline.far_end, *holding),
+        )
+        lifeline.tie(process.pid)
+        try:
+            printed, complaints = process.communicate()
+        finally:
+            process.kill()
+            process.wait()
+    if process.returncode:
+        reason = redacted(complaints).strip()[-1500:] or f"it ended with {process.returncode}"
+        raise StageError(f"uv could not set up a toolchain:\n{reason}")
+    return printed

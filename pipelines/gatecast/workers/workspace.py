@@ -1,0 +1,78 @@
+"""What one run works in: the store, the workers, its logs and its scratch folder."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from gatecast.monitor import Monitor
+from gatecast.storage import active_runs, pruning
+from gatecast.storage.addresses import volume_at
+from gatecast.storage.store import Store
+from gatecast.system.home import home
+from gatecast.system.ledger import Ledger
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.worker import Workers
+
+
+class Workspace:
+    def __init__(self, folder: Path, monitor: Monitor, reuse: bool = True) -> None:
+        self.ledger = Ledger()
+        self.folder = folder
+        """The working directory of the workers."""
+        self.monitor = monitor
+        self.reuse = reuse
+        """Whether stages may come from the store."""
+        self.reuse_timings = reuse
+        self.started = datetime.now(UTC)
+        self.id = active_runs.new_run_id(self.started)
+        """Also the name of the versions that it publishes, which sort by age."""
+        shared = os.environ.get("GATECAST_STORE")
+        self.store = Store(home() / "store", volume_at(shared) if shared else None)
+        self.logs = home() / "logs" / self.id
+        self.workers = Workers(folder, self.logs, monitor)
+        self.toolchains: dict[str, Toolchain] = {}
+        """A config puts its own variants here."""
+        self.while_importing: Callable[[], object] = lambda: None
+        """Starts work of our own for the time in which a run first waits for a worker."""
+        self._watched: list[tuple[int, list[str]]] = []
+
+    def __enter__(self) -> Self:
+        pruning.after_killed_runs()
+        self._exits = ExitStack()
+        self._exits.enter_context(active_runs.running(self.id))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exits:
+            self.workers.close()
+            pruning.after_run(self.id)
+
+    @cached_property
+    def scratch(self) -> Path:
+        """Inside the store, so that finished work moves in without a copy."""
+        folder = self.store.root / "scratch" / self.id
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """For what is hashed once, now, and read again by later stages and gates."""
+        self._watched.append((time.time_ns(), list(paths)))
+
+    def remember(self, shelf: str, key: str, record: BaseModel) -> None:
+        """Store a record, unless it may have been made from other files than its key says."""
+        try:
+            edited = any(os.stat(p).st_ctime_ns > at for at, paths in self._watched for p in paths)
+        except OSError:
+            edited = True
+        if not edited:
+            self.store.write(shelf, key, record)
+
+    def toolchain(self, name: str) -> Toolchain:
+        return self.toolchains.setdefault(name, Toolchain(name))

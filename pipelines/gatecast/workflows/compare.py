@@ -1,0 +1,145 @@
+"""The gate alone, on any two model files."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from gatecast.config.document import Document, Keys
+from gatecast.config.gate_settings import GateSettings
+from gatecast.config.project import project_of
+from gatecast.engine.chain import Stepper
+from gatecast.gate import budget, signature, tensor_alignment
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.report import GateReport
+from gatecast.measuring.layer_errors import with_layer_errors
+from gatecast.measuring.reproducer import Failure, write_reproducer
+from gatecast.measuring.run_gate import BaselineError, run_gate
+from gatecast.monitor import Monitor
+from gatecast.planning.plan import Plan, make_plan
+from gatecast.result import StageResult
+from gatecast.system import machine
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Artifact
+from gatecast_stages.catalog import format_named
+from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.messages.measurements import Scales
+
+ID = "compare"
+_SCALE_READERS = {name: f"gatecast_stages.{name}.model:port_scales" for name in ("onnx", "litert")}
+
+
+def compare(
+    baseline: Path,
+    candidate: Path,
+    gate: Mapping[str, Any] | None = None,
+    data: Path | None = None,
+    overrides: list[str] | None = None,
+    monitor: Monitor | None = None,
+    same_signature: bool = True,
+) -> StageResult:
+    """`gate` holds the keys of a config's `gate:`, and `overrides` are as for `--set`."""
+    models = {"BASELINE": baseline, "CANDIDATE": candidate}
+    plans = [_plan(role, path, gate or {}, data, overrides or []) for role, path in models.items()]
+    with Workspace(Path.cwd(), monitor or Monitor()) as workspace:
+        workspace.reuse_timings = False
+        before, after = (Stepper(plan, workspace) for plan in plans)
+        settings = plans[0].project.config.gate
+        comparison = _comparison(before, after.source, settings)
+        strict = same_signature and settings.outputs != "off"
+        broken = _broken_interface(before.source, after.source) if strict else None
+        try:
+            report = workspace.monitor.perform(
+                f"{ID} gate", lambda: _gate(workspace, comparison, broken)
+            )
+        except BaselineError as error:
+            raise InputError(f"the baseline, {baseline}, does not run: {error.reason}") from None
+    warnings = [*report.warnings]
+    if comparison.own_inputs:
+        warnings.append("the signatures differ, so each model was timed on inputs of its own")
+    facts = {"warnings": warnings, "runtimes": report.runtimes}
+    update = {"size_bytes": after.source.size_bytes, "facts": facts}
+    return StageResult.of_gate(ID, report).model_copy(update=update)
+
+
+def _plan(
+    role: str, model: Path, gate: Mapping[str, Any], data: Path | None, overrides: list[str]
+) -> Plan:
+    for path in filter(None, (model, data)):
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+    config = {"model": str(model.absolute()), "stages": ["verify"], "gate": dict(gate)}
+    config |= {"data": {"calibration": str(data.absolute())}} if data else {}
+    origins: dict[Keys, str] = {("gate", key): f"--{key.replace('_', '-')}" for key in gate}
+    document = Document(ID, config, {("model",): role, ("data",): "--data", **origins})
+    return make_plan(project_of(document, ID, Path.cwd(), overrides))
+
+
+def _comparison(before: Stepper, candidate: Artifact, settings: GateSettings) -> Comparison:
+    baseline = before.source
+    converted = baseline.format != candidate.format
+    allowed = budget.Budget(
+        settings=settings,
+        latency=settings.latency,
+        max_ratio=settings.max_ratio
+        or (budget.OTHER_RUNTIME if converted else budget.SAME_RUNTIME),
+        slack_ms=budget.OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,
+        lossy=baseline.quantized or candidate.quantized,
+    )
+    comparison = Comparison(
+        baseline, candidate, baseline.signature, allowed, before.feeds.calibration
+    )
+    if placed := tensor_alignment.by_position(baseline.signature, candidate.signature):
+        scales = [_scales(before.workspace, m, settings.time_limit) for m in (baseline, candidate)]
+        source, expected = tensor_alignment.in_real_numbers(
+            baseline.signature, placed, candidate.signature, scales
+        )
+        baseline = baseline.model_copy(update={"signature": source})
+        comparison = replace(comparison, baseline=baseline, expected=expected)
+    if settings.outputs == "off" and signature.difference(comparison.expected, candidate.signature):
+        return replace(comparison, expected=candidate.signature, own_inputs=True)
+    return comparison
+
+
+def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
+    specs = (*model.signature.inputs, *model.signature.outputs)
+    reader = _SCALE_READERS.get(model.format)
+    if not reader or not model.quantized or all(s.dtype.startswith("float") for s in specs):
+        return {}
+    worker = workspace.workers[workspace.toolchain(format_named(model.format).toolchain)]
+    with machine.working(), worker.child([reader], workspace.logs / f"{ID}.log") as child:
+        return TypeAdapter(Scales).validate_python(child.call(reader, seconds, path=model.path))
+
+
+def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
+    """Between formats, names and layout are the converter's choice."""
+    converted = baseline.format != candidate.format
+    placed = (
+        tensor_alignment.by_position(baseline.signature, candidate.signature) if converted else None
+    )
+    return signature.difference(placed or baseline.signature, candidate.signature)
+
+
+def _gate(workspace: Workspace, comparison: Comparison, broken: str | None) -> GateReport:
+    """Models that can be aligned are measured, even if their interface is `broken`."""
+    log, asked = workspace.logs / f"{ID}.log", comparison.budget.settings.reproducer
+    report = with_layer_errors(workspace, comparison, run_gate(workspace, comparison, log)[0], log)
+    if broken and "signature" not in report.failures:
+        failures = {"signature": f"{broken}. To allow that, add --signature off", **report.failures}
+        report = report.model_copy(update={"failures": failures})
+    if report.failures and asked != "off":
+        failure = Failure(
+            title="The candidate was rejected",
+            cause=str(report.cause),
+            before=comparison.baseline,
+            stage={"kind": ID},
+            comparison=comparison,
+            report=report,
+            with_data=asked == "with-data",
+        )
+        with suppress(OSError, GatecastError):  # A full disk must not hide the verdict.
+            return report.with_evidence(reproducer=write_reproducer(workspace, failure, log))
+    return report

@@ -1,0 +1,1 @@
+"""What running a model takes beside its `Runner`, in any format."""

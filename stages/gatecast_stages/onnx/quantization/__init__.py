@@ -1,0 +1,1 @@
+"""Writes quantized ONNX models."""

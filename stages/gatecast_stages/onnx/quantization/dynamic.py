@@ -1,0 +1,172 @@
+"""Dynamic quantization: int8 weights, and activations that are quantized on each call.
+
+It writes the patterns that ONNX Runtime fuses as it loads a model. That project's own quantizer
+holds the whole model three times over, where this holds one float weight.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from gatecast_stages.graph import Recipe
+from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.nodes import optional_input, producer_of, values_of
+from gatecast_stages.onnx.quantization.grids import Grid, symmetric_int8
+from gatecast_stages.onnx.quantization.rounded import weight_levels
+from gatecast_stages.onnx.tape import CONTRIB, Tape
+from gatecast_stages.runner import Array
+
+_FLOAT = int(ir.DataType.FLOAT)
+
+
+class Integers(NamedTuple):
+    values: ir.Value
+    scale: ir.Value
+    zero: ir.Value
+
+
+class Writer:
+    """Adds the ops that take the place of a node. Each tensor is quantized once."""
+
+    def __init__(self, model: ir.Model, levels: int) -> None:
+        self._model, self._levels = model, levels
+        self._known: dict[object, Integers] = {}
+
+    def before(self, node: ir.Node) -> Tape:
+        return Tape(self._model, node)
+
+    def like(
+        self, node: ir.Node, kind: str, inputs: Sequence[ir.Value | None], domain: str = ""
+    ) -> Sequence[ir.Value]:
+        """An op with the name and the settings of `node`."""
+        own = {} if node.op_type == "Gemm" else node.attributes
+        settings = {name: setting for name, setting in own.items() if name != "layout"}
+        count = len(node.outputs)
+        results = self.before(node).many(kind, *inputs, outputs=count, domain=domain, **settings)
+        producer_of(results[0]).name = node.name
+        return results
+
+    def activation(self, node: ir.Node) -> Integers:
+        if (key := (node.graph, node.inputs[0])) not in self._known:
+            results = self.before(node).many("DynamicQuantizeLinear", node.inputs[0], outputs=3)
+            self._known[key] = Integers(*results)
+        return self._known[key]
+
+    def weight(self, value: ir.Value | None, over: int | None, swap: bool = False) -> Integers:
+        """Values along the axis `over` share a scale, or all do. `swap` turns the last two axes."""
+        assert value and value.const_value is not None
+        if (key := (value, over, swap)) not in self._known:
+            array = values_of(value.const_value)
+            array = array.swapaxes(-1, -2) if swap else array
+            levels, steps = symmetric_int8(array, over, self._levels)
+            self._known[key] = self._stored(value, levels, steps, np.zeros(steps.shape, np.int8))
+        return self._known[key]
+
+    def table(self, value: ir.Value | None) -> Integers:
+        """No product reads these, so they keep all 8 bits."""
+        assert value and value.const_value is not None
+        if value not in self._known:
+            array = values_of(value.const_value)
+            grid = Grid.spanning(array.min(), array.max(), np.uint8)
+            self._known[value] = self._stored(value, grid.integers(array), grid.step, grid.zero)
+        return self._known[value]
+
+    def product(self, node: ir.Node, kind: str, weight: Integers) -> ir.Value:
+        x, op = self.activation(node), self.before(node)
+        (sums,) = self.like(node, kind, [x.values, weight.values, x.zero, weight.zero])
+        return op("Mul", op("Cast", sums, to=_FLOAT), op("Mul", x.scale, weight.scale))
+
+    def _stored(self, value: ir.Value, *arrays: Array) -> Integers:
+        names = (f"{value.name}_{role}" for role in ("quantized", "scale", "zero_point"))
+        return Integers(*map(partial(add_constant, self._model), names, arrays))
+
+
+Results = Sequence[ir.Value] | None
+"""What stands for the node's outputs. None leaves the node in float."""
+
+
+def _dense(writer: Writer, node: ir.Node) -> Results:
+    settings = node.attributes
+    scaled = (settings.get_float("alpha", 1.0), settings.get_float("beta", 1.0)) != (1, 1)
+    if scaled or settings.get_int("transA") or not (rank := _weight_rank(node, 1)):
+        return None
+    over = 0 if rank == 2 else None  # The kernel takes a scale per column of a matrix alone.
+    weight = writer.weight(node.inputs[1], over, swap=bool(settings.get_int("transB")))
+    result, bias = writer.product(node, "MatMulInteger", weight), optional_input(node, 2)
+    return [writer.before(node)("Add", result, bias) if bias else result]
+
+
+def _convolution(writer: Writer, node: ir.Node) -> Results:
+    if not (rank := _weight_rank(node, 1)):
+        return None
+    result = writer.product(node, "ConvInteger", writer.weight(node.inputs[1], None))
+    if bias := optional_input(node, 2):
+        op = writer.before(node)
+        result = op("Add", result, op("Reshape", bias, [-1] + [1] * (rank - 2)))
+    return [result]
+
+
+def _embedding(writer: Writer, node: ir.Node) -> Results:
+    """A vector is no embedding. It holds such things as sizes and thresholds."""
+    if _weight_rank(node, 0) < 2:
+        return None
+    table = writer.table(node.inputs[0])
+    (rows,) = writer.like(node, "Gather", [table.values, node.inputs[1]])
+    return [writer.before(node)("DequantizeLinear", rows, table.scale, table.zero)]
+
+
+def _attention(writer: Writer, node: ir.Node) -> Results:
+    """QAttention needs a bias, and has no place for an attention bias or for unequal sizes."""
+    plain = optional_input(node, 2) and not any(node.inputs[5:])
+    if not (plain and _weight_rank(node, 1)) or set(node.attributes) - _ATTENTION_SETTINGS:
+        return None
+    x, weight = writer.activation(node), writer.weight(node.inputs[1], 0)
+    bias, mask, past = (optional_input(node, index) for index in (2, 3, 4))
+    inputs = [x.values, weight.values, bias, x.scale, weight.scale, mask, x.zero, weight.zero, past]
+    return writer.like(node, "QAttention", inputs, CONTRIB)
+
+
+def _lstm(writer: Writer, node: ir.Node) -> Results:
+    if not _weight_rank(node, 1) or not _weight_rank(node, 2) or node.attributes.get_int("layout"):
+        return None
+    w, r = (writer.weight(value, 1, swap=True) for value in node.inputs[1:3])
+    others = (optional_input(node, index) for index in range(3, 8))
+    inputs = [node.inputs[0], w.values, r.values, *others, w.scale, w.zero, r.scale, r.zero]
+    return writer.like(node, "DynamicQuantizeLSTM", inputs, CONTRIB)
+
+
+_ATTENTION_SETTINGS = {"num_heads", "unidirectional", "mask_filter_value", "scale"}
+_RULES: dict[tuple[str, str], Callable[[Writer, ir.Node], Results]] = {
+    ("", "MatMul"): _dense,
+    ("", "Gemm"): _dense,
+    ("", "Conv"): _convolution,
+    ("", "Gather"): _embedding,
+    ("", "LSTM"): _lstm,
+    (CONTRIB, "Attention"): _attention,
+}
+
+
+def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
+    """In place, and also in the bodies of loops and branches."""
+    writer = Writer(model, weight_levels(depthwise=False, options=recipe.options))
+    for node in list(model.graph.all_nodes()):
+        rule = _RULES.get((node.domain, node.op_type))
+        if rule and node.name not in recipe.float_ops and (results := rule(writer, node)):
+            assert node.graph
+            ir.convenience.replace_nodes_and_values(
+                node.graph, node, [node], [], node.outputs, results
+            )
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+
+
+def _weight_rank(node: ir.Node, index: int) -> int:
+    """0 unless this input is a float32 constant that integers can stand for."""
+    tensor = value.const_value if (value := optional_input(node, index)) else None
+    if tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
+        return 0
+    return len(tensor.shape) if np.isfinite(values_of(tensor)).all() else 0

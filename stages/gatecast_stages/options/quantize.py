@@ -1,0 +1,105 @@
+"""The options of `quantize`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from gatecast_stages.frozen import Frozen
+from gatecast_stages.options import Options
+from gatecast_stages.options.calibrate import RangeMethod
+
+
+class Recovery(Frozen):
+    """The budgets that the search for accuracy works to."""
+
+    min_agreement: Annotated[float, Field(ge=0, le=1)] = 0.97
+    """For class scores."""
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] = 0.98
+    """For any other output."""
+    max_ratio: PositiveFloat | None = None
+    """The latency, against float, past which a candidate is a last resort."""
+
+
+class Remedies(Frozen):
+    """What a search for accuracy chose."""
+
+    gates: NonNegativeInt = 0
+    """How many of the equalisations that cost an op are made, the best value first."""
+    clipping: PositiveFloat = 1
+    """What an error from clipping counts for beside one from rounding, as ranges are fitted."""
+    float_ops: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
+    """The first and last op of each run that stays float, counted from 1 in the stage's input."""
+
+
+class QuantizeOptions(Options):
+    """Store weights, and perhaps activations, in fewer bits."""
+
+    mode: Literal["static", "dynamic", "weight-only", "float16"] = "static"
+    """`static` fixes the activations' ranges from calibration. `dynamic` finds them at run time."""
+    weights: Literal["int8", "int4"] = "int8"
+    """`int4` is for `weight-only`. Weights that do not divide into blocks of 32 stay int8."""
+    activations: Literal["int8", "int16", "float16"] | None = None
+    """For `static`: `int8`, the default, or `int16`. For `float16` on ONNX: compute in it too."""
+    io: Literal["float", "int8", "uint8"] = "float"
+    """The type that float inputs and outputs get. Their scales are in the manifest."""
+    integer_only: bool = False
+    """Fail, with a list, if any op would compute in float."""
+    ranges: RangeMethod = "mean"
+    """How an activation's range is chosen. `mean` averages each sample's extremes."""
+    percentile: Annotated[float, Field(gt=50, le=100)] = 99.99
+    """The share of values, in per cent, that `ranges: percentile` keeps at each end."""
+    exclude: tuple[str, ...] = ()
+    """Op types, or patterns of op names, to leave in float. Each must match something."""
+    keep_float: tuple[Literal["conv", "depthwise", "matmul", "silu"], ...] = ()
+    """Kinds of op to leave in float, where the model has any."""
+    hardware: Literal["portable", "host"] = "portable"
+    """`portable` keeps the model right on x86 without VNNI. Default: the config's `hardware`."""
+    goal: Literal["latency", "size", "accuracy"] = "latency"
+    """What a search prefers, within the budgets. Default: the config's `goal`."""
+    recover: Recovery | None = None
+    """Search for accuracy. The `recover-accuracy` repair sets this from the gate's budgets."""
+    remedies: Remedies | None = None
+    """Apply these, and do not search. A run that searched prints them."""
+    search_seconds: PositiveFloat = 90
+    """After this long, a search starts no new candidate."""
+
+    @property
+    def reads_data(self) -> bool:
+        return self.mode == "static"
+
+    @property
+    def recovers(self) -> bool:
+        return self.recover is not None or self.remedies is not None
+
+    @property
+    def needs_histograms(self) -> bool:
+        return self.mode == "static" and self.ranges in ("percentile", "entropy", "mse")
+
+    @property
+    def guards_saturation(self) -> bool:
+        """Without VNNI, x86 adds two uint8 by int8 products in 16 bits. 7-bit weights fit."""
+        return self.hardware == "portable" and self.activations != "int16"
+
+    @model_validator(mode="after")
+    def _fit_the_mode(self) -> Self:
+        static_only = {
+            "ranges": self.ranges != "mean",
+            "recover": self.recover is not None,
+            "remedies": self.remedies is not None,
+            "io": self.io != "float",
+            "integer_only": self.integer_only,
+            "activations": self.activations in ("int8", "int16"),
+        }
+        for key, given, mode in (
+            *((key, given, "static") for key, given in static_only.items()),
+            ("weights", self.weights == "int4", "weight-only"),
+            ("activations", self.activations == "float16", "float16"),
+        ):
+            if given and self.mode != mode:
+                value = str(getattr(self, key)).lower()
+                raise ValueError(
+                    f'"{key}: {value}" needs mode: {mode}. Remove it, or set that mode'
+                )
+        if self.io != "float" and self.activations == "int16":
+            raise ValueError("8-bit inputs and outputs would undo 16-bit activations. Remove one")
+        return self

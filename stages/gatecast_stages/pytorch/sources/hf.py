@@ -1,0 +1,165 @@
+"""`hf:REPO`, `hf:REPO@REVISION`, or a folder that transformers saved."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import transformers.modeling_utils  # So that a worker imports it once, and not each child.
+
+from gatecast_stages.errors import InputError, MissingInputsError, suggest
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.pytorch import saved
+from gatecast_stages.pytorch.transformer.interface import interface_of
+from gatecast_stages.pytorch.transformer.pooling import pool, pooling_of
+from gatecast_stages.pytorch.transformer.repo import Repo, find
+from gatecast_stages.sources.containment import leads_outside
+from gatecast_stages.stage import Job, Product
+
+_FOLDER = "transformers"
+_AUTO = "AutoModelFor"
+
+# Eager attention is made of ops that every converter knows.
+_SETTINGS = {"attn_implementation": "eager", "dtype": torch.float32}
+
+
+class Served(torch.nn.Module):
+    """The chosen part of a model, without the caches that only generation needs."""
+
+    def __init__(self, whole: Any, part: str | None, pooling: str | None, normalise: bool) -> None:
+        super().__init__()
+        whole.config.use_cache = False
+        self.weighted = whole
+        self._path, self._pooling, self._normalise = _path_of(whole, part), pooling, normalise
+
+    def chosen(self) -> Any:
+        return self.get_submodule(self._path)
+
+    def forward(self, **inputs: torch.Tensor) -> Any:
+        result = self.chosen()(**inputs)
+        if not self._pooling:
+            return result
+        mask = inputs.get("attention_mask")
+        return {"sentence_embedding": pool(result[0], mask, self._pooling, self._normalise)}
+
+
+def load(job: Job[LoadOptions]) -> Product:
+    repo, kind, config = _open(job, job.options.model)
+    try:
+        whole, report = repo.load(
+            getattr(transformers, kind).from_pretrained, output_loading_info=True, **_SETTINGS
+        )
+    except (pickle.UnpicklingError, EOFError):
+        raise InputError(
+            f"the weights of {repo.name} are cut short, or hold pickled objects"
+        ) from None
+    missing = sorted(report["missing_keys"])
+    if missing and all(key.startswith("pooler.") for key in missing):
+        whole.pooler = None  # Models trained on masked words have none, and need none.
+    elif missing:
+        raise InputError(
+            f"{repo.name} has no weights for {', '.join(missing[:2])}, which would be random. "
+            f"It is a {', '.join(config.architectures or ['another model'])}: check `head`"
+        )
+    origin = _origin(job, repo, kind, whole)
+    whole.save_pretrained(job.destination.with_name(_FOLDER))
+    blueprint = origin.blueprint.model_copy(update={"needs_weights": False})
+    return saved.finish_loading(job, replace(origin, blueprint=blueprint))
+
+
+def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved.Origin:
+    repo, kind, config = _open(job, name)
+    if classes:
+        config.num_labels = classes
+    config.save_pretrained(job.destination.with_name(_FOLDER))
+    return _origin(job, repo, kind, _untrained(kind, config, repo.trust))
+
+
+def rebuild(folder: Path, kind: str, trust: bool, pooler: bool, **served: Any) -> torch.nn.Module:
+    repo = Repo(str(folder / _FOLDER), None, trust)
+    if any(Path(repo.name).glob("*.safetensors")):
+        whole = repo.load(getattr(transformers, kind).from_pretrained, **_SETTINGS)
+    else:
+        whole = _untrained(kind, repo.load(transformers.AutoConfig.from_pretrained), trust)
+    if not pooler and hasattr(whole, "pooler"):
+        whole.pooler = None
+    return Served(whole, **served)
+
+
+def _path_of(whole: Any, part: str | None) -> str:
+    """A part is named from the whole model, or from the model under its head."""
+    modules = dict(whole.named_modules())
+    for path in (part or "", f"{whole.base_model_prefix}.{part}"):
+        if path in modules:
+            return f"weighted.{path}".rstrip(".")
+    parts = (name for owner in (whole, whole.base_model) for name, _ in owner.named_children())
+    raise InputError(f'the model has no part "{part}". {suggest(str(part), parts)}')
+
+
+def _untrained(kind: str, config: Any, trust: bool) -> Any:
+    if kind.startswith("Auto"):
+        return getattr(transformers, kind).from_config(config, trust_remote_code=trust, **_SETTINGS)
+    return getattr(transformers, kind)._from_config(config, **_SETTINGS)
+
+
+def _check_shards(repo: Repo) -> None:
+    """transformers joins an index's names to the folder, wherever they lead."""
+    for index in () if repo.commit else Path(repo.name).glob("*.index.json"):
+        content = repo.json(index.name)
+        shards = content.get("weight_map") if isinstance(content, dict) else None
+        for shard in shards.values() if isinstance(shards, dict) else ():
+            if leads_outside(str(shard)):
+                raise InputError(f"{index} names {shard}, which lies outside its folder")
+
+
+def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
+    """The repo, the name of the class that loads it, and its configuration."""
+    options = job.options
+    repo = find(job, name, "config.json", options.trust)
+    _check_shards(repo)
+    if not isinstance(repo.json("config.json"), dict):
+        raise InputError(f"{repo.name} has no config.json with the keys of a model")
+    config = repo.load(transformers.AutoConfig.from_pretrained)
+    if options.head == "none" or (not options.head and pooling_of(repo, options.pooling)[0]):
+        return repo, "AutoModel", config
+    if options.head:
+        heads = {n.removeprefix(_AUTO).lower(): n for n in dir(transformers) if n.startswith(_AUTO)}
+        if not (kind := heads.get(options.head.lower().replace("-", "").replace("_", ""))):
+            raise InputError(f'unknown head "{options.head}". {suggest(options.head, heads)}')
+        return repo, kind, config
+    own = next(iter(config.architectures or ()), "")
+    remote = (k for k, v in getattr(config, "auto_map", {}).items() if str(v).endswith(f".{own}"))
+    if repo.trust and (kind := next(remote, None)):
+        return repo, kind, config
+    found = getattr(transformers, own, None)
+    is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
+    return repo, own if is_model else "AutoModel", config
+
+
+def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.Origin:
+    options, config = job.options, whole.config
+    if config.is_encoder_decoder and not options.part and "decoder_input_ids" not in options.inputs:
+        raise MissingInputsError(
+            f"{repo.name} has an encoder and a decoder, which run apart. Choose in the config:\n"
+            "part: encoder"
+        )
+    pooling, normalise = pooling_of(repo, options.pooling or ("none" if options.head else None))
+    served: dict[str, Any] = {"part": options.part, "pooling": pooling, "normalise": normalise}
+    module = Served(whole, **served)
+    inputs, traits = interface_of(repo, module.chosen(), options.inputs, job.destination.parent)
+    name = type(whole).__name__
+    scores = name.endswith("Classification") and "Token" not in name and config.num_labels > 1
+    classifier = scores and not options.part and not pooling
+    classes = tuple(str(config.id2label[i]) for i in sorted(config.id2label)) if classifier else ()
+    arguments = {
+        "kind": kind,
+        "trust": repo.trust,
+        "pooler": getattr(whole, "pooler", 0) is not None,
+    }
+    blueprint = saved.Blueprint(
+        rebuild=f"{__name__}:rebuild", arguments=arguments | served, passing="keyword"
+    )
+    traits = traits.model_copy(update={"classifier": classifier, "classes": classes})
+    return saved.Origin(module, blueprint, inputs, traits)

@@ -1,0 +1,73 @@
+"""`timm:NAME`, or `timm:NAME@REVISION`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.data import ImageNetInfo, infer_imagenet_subset
+
+from gatecast_stages.artifact import ImageSteps, Traits
+from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.pytorch import hub, saved
+from gatecast_stages.pytorch.inputs import image_input
+from gatecast_stages.stage import Job, Product
+
+
+def load(job: Job[LoadOptions]) -> Product:
+    name, _, revision = job.options.model.partition("@")
+    config = _config(name)
+    if not config.hf_hub_id:
+        raise InputError(f'timm has no pretrained weights for "{name}" on the hub')
+    files = [config.hf_hub_filename] if config.hf_hub_filename else []
+    weights = hub.fetch(job, config.hf_hub_id, revision, files or ["model.safetensors"])
+    overlay = {"file": str(weights), "custom_load": False}
+    origin = _origin(job, name, {}, pretrained=True, pretrained_cfg_overlay=overlay)
+    traits = origin.traits.model_copy(update={"classes": _classes(origin.module)})
+    return saved.finish_loading(job, replace(origin, traits=traits))
+
+
+def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved.Origin:
+    return _origin(job, name, {} if classes is None else {"num_classes": classes})
+
+
+def rebuild(_: Path, name: str, **keywords: Any) -> torch.nn.Module:
+    module: torch.nn.Module = timm.create_model(name, **keywords)
+    return module
+
+
+def _config(name: str) -> Any:
+    if name not in (known := timm.list_pretrained()) and name not in timm.list_models():
+        raise InputError(f'timm has no model "{name}". {suggest(name, known)}')
+    return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+
+
+def _classes(module: Any) -> tuple[str, ...]:
+    if not (subset := infer_imagenet_subset(module)):
+        return ()
+    info = ImageNetInfo(subset)
+    return tuple(f"{n}, {info.label_name_to_description(n, True)}" for n in info.label_names())
+
+
+def _origin(
+    job: Job[LoadOptions], name: str, keywords: dict[str, Any], **once: Any
+) -> saved.Origin:
+    config = _config(name)
+    module = rebuild(job.scratch, name, **keywords, **once)
+    inputs = image_input(job.options.inputs, config.input_size)
+    blueprint = saved.Blueprint(rebuild=f"{__name__}:rebuild", arguments={"name": name, **keywords})
+    sides = zip(inputs[0].shape[-2:], config.input_size[-2:], strict=True)
+    height, width = (side if isinstance(side, int) else trained for side, trained in sides)
+    resized = (math.floor(height / config.crop_pct), math.floor(width / config.crop_pct))
+    steps = ImageSteps(
+        resize=resized[0] if height == width and config.crop_mode != "squash" else resized,
+        crop=(height, width),
+        mean=config.mean,
+        std=config.std,
+        interpolation=config.interpolation,
+    )
+    traits = Traits(image=steps, classifier=bool(module.num_classes))
+    return saved.Origin(module, blueprint, inputs, traits)

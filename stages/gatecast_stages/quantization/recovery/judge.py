@@ -1,0 +1,121 @@
+"""Measures candidates against the float model, on samples that the gate never sees."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from gatecast_stages.artifact import Signature
+from gatecast_stages.graph import Editor, Probe
+from gatecast_stages.inference.encoding import decode, encode
+from gatecast_stages.inference.parallel import map_with_runners
+from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.messages.verification import MIN_CONFIDENT, MIN_CONFIDENT_SHARE
+from gatecast_stages.metrics.fidelity import Tally
+from gatecast_stages.options.quantize import Recovery
+from gatecast_stages.quantization.recovery.survey import Studied
+from gatecast_stages.runner import Array, Runner
+from gatecast_stages.samples.stream import Entry
+
+MAX_BYTES = 1 << 29
+"""Of samples and float outputs held in memory."""
+_DIVERGENCE_PER_DISAGREEMENT = 1.5
+"""Agreement moves in whole samples, so the search follows the mean KL divergence. On image
+classifiers, this much of it leaves the gate's agreement some room."""
+_ROUNDS = 7
+
+
+class Judge:
+    def __init__(
+        self,
+        runner: type[Runner],
+        model: Path,
+        ends: Signature,
+        entries: Sequence[Entry],
+        budget: Recovery,
+    ) -> None:
+        self._runner, self._ends, self._budget = runner, ends, budget
+        self._model, self._entries = model, entries
+        self._samples: list[list[Array]] = []
+        self._expected: list[list[Array]] = []
+        self._held = 0
+
+    def observe(
+        self,
+        editor: Editor,
+        path: Path,
+        probes: Sequence[Probe],
+        part: slice,
+        study: Callable[[int, list[Array]], Studied],
+    ) -> Iterator[Studied]:
+        """The same pass gives the float outputs, so candidates are judged on what was observed."""
+        numbers = range(len(self._entries))[part]
+        if not numbers or self._held > MAX_BYTES:
+            return
+        wanted = [Probe(name, "values") for name in editor.graph.outputs]
+        places = {probe: n for n, probe in enumerate(dict.fromkeys((*probes, *wanted)))}
+        probed = editor.probed(list(places), self._runner, path)
+
+        def one(runner: Runner, number: int) -> tuple[list[Array], list[Array], Studied]:
+            sample = self._entries[number].load()
+            arrays = runner.run(encode(sample, self._ends.inputs))
+            outputs = decode([arrays[places[probe]] for probe in wanted], self._ends.outputs)
+            return sample, outputs, study(number, arrays[: len(probes)])
+
+        for sample, outputs, studied in map_with_runners(one, probed, numbers):
+            self._samples.append(sample)
+            self._expected.append(outputs)
+            self._held += sum(array.nbytes for array in (*sample, *outputs))
+            yield studied
+            if self._held > MAX_BYTES:
+                return
+
+    def is_exact(self, model: Path) -> bool:
+        tallies = [Tally() for _ in self._ends.outputs]
+        found = _outputs(self._open(model), self._ends, self._samples[0])
+        for tally, one, other in zip(tallies, self._expected[0], found, strict=True):
+            tally.add(one, other)
+        return all(tally.result().sqnr_db > 60 for tally in tallies)
+
+    def measure(
+        self, model: Path, ends: Signature, has_rivals: Callable[[float], bool]
+    ) -> tuple[float, float]:
+        """The loss, where 1 is the budget, and the latency against float.
+
+        The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
+        """
+        runner = self._open(model)
+        found = list(map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples))
+        columns = zip(zip(*self._expected, strict=True), zip(*found, strict=True), strict=True)
+        loss = max(self._loss(expected, outputs) for expected, outputs in columns)
+        theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
+        rounds = range(_ROUNDS if has_rivals(loss) else 1)
+        ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
+        return loss, statistics.median(ratios)
+
+    @cached_property
+    def _float(self) -> Runner:
+        """Opened late, so that it is not in memory beside the instrumented copies."""
+        return self._open(self._model)
+
+    def _open(self, model: Path) -> Runner:
+        return self._runner(model, RuntimeSettings())
+
+    def _loss(self, expected: Sequence[Array], found: Sequence[Array]) -> float:
+        tally, tiny = Tally(), 1e-9
+        for one, other in zip(expected, found, strict=True):
+            tally.add(one, other)
+        result = tally.result()
+        if not (result.shapes_match and result.finite):
+            return float("inf")
+        # Half of the budget, since the gate will measure on other samples.
+        worst = min(result.cosine, result.faint.cosine if result.faint else 1)
+        loss = (1 - worst) / ((1 - self._budget.min_cosine) / 2 + tiny)
+        if result.confident < max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(expected)):
+            return loss
+        allowed = _DIVERGENCE_PER_DISAGREEMENT * (1 - self._budget.min_agreement) + tiny
+        return (result.divergence or 0) / allowed
+
+
+def _outputs(runner: Runner, ends: Signature, sample: Sequence[Array]) -> list[Array]:
+    return decode(runner.run(encode(sample, ends.inputs)), ends.outputs)

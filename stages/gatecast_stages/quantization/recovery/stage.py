@@ -1,0 +1,98 @@
+"""Runs the search for accuracy, as part of `quantize`."""
+
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from gatecast_stages.artifact import Signature
+from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.graph import Editor, Graph, Quantized, Recipe
+from gatecast_stages.options.quantize import QuantizeOptions, Recovery, Remedies
+from gatecast_stages.quantization.recovery import suspects
+from gatecast_stages.quantization.recovery.candidate import Maker
+from gatecast_stages.quantization.recovery.judge import Judge
+from gatecast_stages.quantization.recovery.network import network_of
+from gatecast_stages.quantization.recovery.search import Candidate, Search
+from gatecast_stages.samples.stream import Samples
+from gatecast_stages.stage import Job
+
+SAMPLES = 128
+
+
+def recover(
+    job: Job[QuantizeOptions],
+    editor: Editor,
+    recipe: Recipe,
+    signature_of: Callable[[Quantized], Signature],
+) -> tuple[Quantized, dict[str, JsonValue]]:
+    """Writes the chosen model, and returns it with the facts of the search."""
+    options, name = job.options, job.destination.name
+    assert job.feed
+    deadline, budget = time.monotonic() + options.search_seconds, options.recover or Recovery()
+    runner = resolve(format_named(job.model.format).runner)
+    entries = Samples(job.feed).for_search(SAMPLES)
+    judge = Judge(runner, job.model.path, job.model.signature, entries, budget)
+    observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
+    maker = Maker(editor, network_of(editor, observe, options), recipe, job.scratch)
+    maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
+    if options.remedies:
+        return maker.write(options.remedies, job.destination), {}
+    made: dict[Remedies, tuple[Path, Quantized]] = {}
+    broken: dict[Remedies, Exception] = {}
+
+    def measure(label: str, remedies: Remedies) -> Candidate:
+        if maker.gives_up(remedies):
+            return Candidate(label, remedies, math.inf, math.inf, 0)
+        folder = Path(tempfile.mkdtemp(dir=job.scratch))
+        quantized = maker.write(remedies, folder / name)
+        try:
+            loss, ratio = judge.measure(folder / name, signature_of(quantized), search.goes_past)
+        except Exception as error:  # The runtimes' errors have no narrower base in common.
+            loss, ratio, broken[remedies] = math.inf, math.inf, error.with_traceback(None)
+        made[remedies] = (folder, quantized)
+        size = sum(file.stat().st_size for file in folder.iterdir())
+        job.progress(len(made) * len(entries), (len(made) + 1) * len(entries))
+        return Candidate(label, remedies, loss, ratio, size)
+
+    fixed = _must_be_integer(editor.graph, options)
+    search = Search(
+        measure,
+        len(maker.paid),
+        lambda remedies: suspects.likeliest(editor.graph, maker.noise(remedies), fixed),
+        suspects.stretches(editor.graph, fixed),
+        lambda: time.monotonic() < deadline,
+        options.goal,
+        budget.max_ratio or math.inf,
+    )
+    chosen = search.run()
+    if chosen.remedies in broken:
+        raise broken[chosen.remedies]
+    folder, quantized = made[chosen.remedies]
+    shutil.copytree(folder, job.destination.parent, dirs_exist_ok=True)
+    return quantized, {
+        "remedies": chosen.remedies.model_dump(mode="json", exclude_defaults=True),
+        "trade_offs": [
+            {
+                "label": one.label,
+                "ratio": one.ratio,
+                "closeness": 1 / (1 + one.loss),
+                "loss": one.loss,
+                "size_bytes": one.size_bytes,
+                "chosen": one is chosen,
+            }
+            for one in search.tried
+            if math.isfinite(one.ratio)
+        ],
+    }
+
+
+def _must_be_integer(graph: Graph, options: QuantizeOptions) -> set[str]:
+    ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
+    at_ends = (op for op in graph.ops if ends.intersection((*op.inputs, *op.outputs)))
+    return {op.name for op in (graph.ops if options.integer_only else at_ends)}

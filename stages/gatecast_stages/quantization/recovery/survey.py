@@ -1,0 +1,134 @@
+"""Statistics of each channel of each activation, on the samples that the search may see."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Final, Protocol, TypeVar
+
+import numpy as np
+
+from gatecast_stages.calibration.ranges import HUGE
+from gatecast_stages.graph import Editor, Graph, Layer, Probe
+from gatecast_stages.quantization.recovery.gradients import Backward
+from gatecast_stages.runner import Array
+
+_READINGS: Final = ("min", "max", "mean", "mean-square")
+
+_PIXEL_SAMPLES = 32
+_VALUES_PER_SAMPLE = 3072
+_GRADIENT_SAMPLES = 12
+
+Studied = TypeVar("Studied")
+
+
+class Observe(Protocol):
+    def __call__(
+        self, probes: Sequence[Probe], part: slice, study: Callable[[int, list[Array]], Studied], /
+    ) -> Iterable[Studied]:
+        """Runs this part of the samples. `study` gets each one's number and the probes' values."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What is kept of one sample, by tensor."""
+
+    readings: dict[str, Array]
+    pixels: dict[str, Array]
+    power: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The last axis of each array is the channel."""
+
+    lows: Array
+    """One row per sample."""
+    highs: Array
+    pixels: Array
+    """One row for each of some pixels, drawn at random."""
+    mean: Array
+    mean_square: Array
+    importance: Array
+    """The outputs' relative squared error from noise of variance 1."""
+    stake: Array
+    """The same, were the channel never clamped. One that seldom fires matters when it does."""
+
+    @property
+    def variance(self) -> Array:
+        variance: Array = np.maximum(self.mean_square - self.mean**2, 0)
+        return variance
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        return min(float(self.lows.min()), 0), max(float(self.highs.max()), 0)
+
+    def divided(self, scales: Array) -> "Channels":
+        return Channels(
+            self.lows / scales,
+            self.highs / scales,
+            self.pixels / scales,
+            self.mean / scales,
+            self.mean_square / scales**2,
+            self.importance * scales**2,
+            self.stake * scales**2,
+        )
+
+
+def channel_count(graph: Graph, name: str, axis: int) -> int | None:
+    shape = graph.tensors[name].shape
+    return shape[axis] if shape and len(shape) in (2, 4) else None
+
+
+def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dict[str, Channels]:
+    """Each sample is run once. The first ones give their whole tensors beside the readings."""
+    graph, axis = editor.graph, editor.channel_axis
+    names = [name for name in graph.activations if channel_count(graph, name, axis)]
+    probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
+    windows = {op.name: window for op in graph.ops if (window := editor.window(op))}
+    backward = Backward(graph, layers, windows)
+
+    def study(number: int, arrays: list[Array]) -> _Sample:
+        readings = dict(zip(names, _in_fours(arrays[: len(probes)]), strict=True))
+        whole = zip(names, arrays[len(probes) :], strict=False)
+        values = {name: np.moveaxis(a, axis, -1) for name, a in whole if _is_usable(readings[name])}
+        pixels = {name: _some_pixels(value, number) for name, value in values.items()}
+        if number >= _GRADIENT_SAMPLES:
+            return _Sample(readings, pixels, {})
+        values = {name: np.ascontiguousarray(value) for name, value in values.items()}
+        with np.errstate(all="ignore"):  # A gradient may overflow.
+            return _Sample(readings, pixels, backward.power(values, number))
+
+    with_values = [*probes, *(Probe(name, "values") for name in names)]
+    first = list(observe(with_values, slice(_PIXEL_SAMPLES), study))
+    samples = [*first, *observe(probes, slice(_PIXEL_SAMPLES, None), study)]
+    found = {}
+    for name in names:
+        if _is_usable(readings := np.stack([one.readings.pop(name) for one in samples], axis=1)):
+            lows, highs, means, squares = readings
+            moments = (means.mean(0, np.float64), squares.mean(0, np.float64))
+            pixels = np.concatenate([one.pixels.pop(name) for one in first])
+            power = np.nan_to_num([one.power[name] for one in first if one.power])
+            found[name] = Channels(lows, highs, pixels, *moments, *power.mean(0, np.float64))
+    return found
+
+
+def _in_fours(arrays: Sequence[Array]) -> Iterator[Array]:
+    size = len(_READINGS)
+    return (np.array(arrays[start : start + size]) for start in range(0, len(arrays), size))
+
+
+def _is_usable(readings: Array) -> bool:
+    """An infinity would spoil every gradient before it. An empty tensor's extremes are infinite."""
+    return bool(np.abs(readings[:2]).max() < HUGE and np.isfinite(readings).all())
+
+
+def _some_pixels(by_pixel: Array, seed: int) -> Array:
+    return by_pixel[_drawn_places(by_pixel.shape, seed)]
+
+
+@lru_cache(256)
+def _drawn_places(shape: tuple[int, ...], seed: int) -> tuple[Array, ...]:
+    random, (*places, channels) = np.random.default_rng(seed), shape
+    count = min(math.prod(places), max(2, _VALUES_PER_SAMPLE // channels))
+    return tuple(random.integers(size, size=count) for size in places)

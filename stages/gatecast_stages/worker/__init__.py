@@ -1,0 +1,1 @@
+"""The process that runs in a toolchain, and answers the orchestrator's calls."""

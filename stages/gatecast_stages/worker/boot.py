@@ -1,0 +1,24 @@
+"""The script that starts a worker: `python boot.py DESCRIPTOR ROOTS_AS_JSON`.
+
+Our package may sit in the user's site-packages, beside versions of numpy and pydantic that are
+not the toolchain's. So the folder never joins `sys.path`: only the named packages are found in it.
+"""
+
+import json
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+
+class NamedPackages:
+    def __init__(self, roots: dict[str, str]) -> None:
+        self._roots = roots
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self._roots[name]]) if name in self._roots else None
+
+
+if __name__ == "__main__":
+    sys.meta_path.insert(0, NamedPackages(json.loads(sys.argv[2])))
+    from gatecast_stages.worker.server import serve
+
+    serve(int(sys.argv[1]))

@@ -1,0 +1,147 @@
+"""`gate.runtime`: the same gate on other runtimes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from gatecast.config.runtime import Runtime
+from gatecast.measuring.placement import place
+from gatecast.monitor import Monitor
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.workspace import Workspace
+from gatecast.workflows.compare import compare
+from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.runtimes import android, wire
+from tests.support.faulty_models import hard_swishes, litert_model, onnx_model, powers_of_one
+from tests.support.models import LiteRtBuilder
+
+
+@pytest.fixture
+def phone(project, monkeypatch):
+    script = Path(__file__).with_name("mock_adb.py")
+    project.write("bin/adb", f'#!/bin/sh\nexec "{sys.executable}" -IS "{script}" "$@"').chmod(0o755)
+    (device := project.folder / "device").mkdir()
+    monkeypatch.setenv("PATH", f"{project.folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("MOCK_DEVICE", str(device))
+    return {"benchmark_model": str(project.write("benchmark_model", "a binary")), "serial": "phone"}
+
+
+def test_a_device_gives_the_timings_and_this_machine_the_outputs(project, phone):
+    small = litert_model(project.folder / "small.tflite", batch=None)
+    large = litert_model(project.folder / "large.tflite", hard_swishes, batch=None)
+    runtime = {"android": phone | {"flags": ["--use_gpu=true; echo"]}, "delegate": False}
+    stage = compare(small, large, {"runtime": runtime, "threads": 2, "dims": {"batch": 3}})
+    assert set(stage.failed_checks) == {"latency", "outputs"}
+    assert stage.ratio == pytest.approx(large.stat().st_size / small.stat().st_size)
+    assert stage.facts["runtimes"][0] == "benchmark_model on Mock Phone 15"
+    assert stage.checks[-1].candidate == pytest.approx(8 * 2**20 / 1e6)
+    flags = json.loads((project.folder / "device" / "flags.json").read_text())
+    assert (flags["num_threads"], flags["use_xnnpack"]) == ("2", "false")
+    assert (flags["input_layer"], flags["input_layer_shape"]) == ("x", "3,32,32,16")
+    assert flags["use_gpu"] == "true; echo"
+
+    with pytest.raises(InputError, match="device 'tablet' not found"):
+        compare(small, large, {"runtime": {"android": phone | {"serial": "tablet"}}})
+
+
+def test_benchmark_model_s_older_wording_and_large_numbers_are_read():
+    found = android.parse(
+        "Inference timings in us: Init: 512, First inference: 1500000, Warmup (avg): 1.4e+06, "
+        "Inference (avg): 1.25e+06\nPeak memory footprint (MB): init=1.5 overall=2"
+    )
+    assert found == android.Benchmark(0.000512, 1.5, 1.25, 2 * 2**20)
+    with pytest.raises(StageError, match="Failed to allocate"):
+        android.parse("ERROR: Failed to allocate tensors!")
+
+
+def test_litert_runs_without_its_delegate(project):
+    model = litert_model(project.folder / "net.tflite")
+    stages = [
+        compare(model, model, {"latency": "off", "runtime": {"delegate": on}})
+        for on in (True, False)
+    ]
+    assert [stage.execution.partitions for stage in stages] == [1, 0]
+    assert "without XNNPACK" in stages[1].facts["runtimes"][0]
+
+
+def test_each_key_moves_its_own_format_alone(tmp_path):
+    runtime = Runtime(onnxruntime="1.17", provider="CUDAExecutionProvider")
+    with Workspace(tmp_path, Monitor()) as workspace:
+        wanted = ("onnxruntime-gpu[cuda,cudnn]==1.17.*", "onnx", "numpy<2")
+        assert place(workspace, "onnx", runtime).toolchain.requirements == wanted
+        assert place(workspace, "litert", runtime) == place(workspace, "litert", Runtime())
+        assert "mediapipe" not in str(place(workspace, "litert", Runtime()))
+        with pytest.raises(InputError, match="is not a file"):
+            place(workspace, "saved-model", Runtime(libtensorflow="libtensorflow.so"))
+
+
+def test_protocol_buffer_integers_come_back():
+    assert wire.fields(wire.integers({2: 300, 17: 1})) == {2: [300], 17: [1]}
+
+
+def saved_models(folder):
+    (toolchain := Toolchain("tensorflow")).install(print)
+    script = Path(__file__).parents[3] / "benchmarks" / "tensorflow_slowdowns.py"
+    paths = [folder / name for name in ("plain", "log_gamma")]
+    subprocess.run([toolchain.python, "-P", script, *(f"{p.name}={p}" for p in paths)], check=True)
+    return paths
+
+
+def test_a_shared_library_is_called_through_the_c_api(project):
+    plain, slow = saved_models(project.folder)
+    library = next(Toolchain("tensorflow").folder.rglob("libtensorflow_cc.so*"))
+    stage = compare(plain, slow, {"runtime": {"libtensorflow": str(library)}})
+    assert stage.facts["runtimes"][0].startswith("libtensorflow 2.")
+    assert stage.failures["latency"].startswith("3 Lgamma ops are new")
+    assert stage.fidelity["outputs"]["y"]["finite"]
+    assert stage.fidelity["outputs"]["y"]["max_error"] > 0
+
+
+@pytest.mark.long
+def test_other_versions_are_installed_and_used(project):
+    plain = onnx_model(project.folder / "plain.onnx")
+    slow = onnx_model(project.folder / "slow.onnx", powers_of_one)
+    stage = compare(plain, slow, {"runtime": {"onnxruntime": "1.18.1"}})
+    assert stage.facts["runtimes"][0] == "onnxruntime 1.18.1"
+    assert stage.cause.startswith("40 Pow ops")
+    plain = litert_model(project.folder / "plain.tflite")
+    stage = compare(plain, plain, {"latency": "warn", "runtime": {"litert": "1.4.0"}})
+    assert (stage.verdict, stage.facts["runtimes"][0]) == ("pass", "litert 1.4.0")
+
+
+@pytest.mark.long
+def test_another_tensorflow_is_installed_and_used(project):
+    stage = compare(*saved_models(project.folder), {"runtime": {"tensorflow": "2.16.2"}})
+    assert stage.facts["runtimes"][0] == "tensorflow 2.16.2"
+    assert stage.cause.startswith("3 Lgamma ops")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("task", ["image-classifier", "image-embedder"])
+def test_mediapipe_times_a_task_with_the_network_cut_off(project, task):
+    if subprocess.run(["sh", "-c", "unshare -rn true"]).returncode:
+        pytest.skip("MediaPipe sends usage metrics, and the network cannot be cut off here")
+    Toolchain("runtimes").install(print)
+    with Workspace(project.folder, Monitor()) as workspace:
+        place(workspace, "litert", Runtime(mediapipe=task)).toolchain.install(print)
+    paths = []
+    for depth in (1, 30):
+        net = LiteRtBuilder(1, 32, 32, 3)
+        net.model.tensors[net.input].type = schema.TensorType.UINT8
+        x = net.op("CAST", net.input)
+        for _ in range(depth):
+            x = net.conv(x, 64, relu=True)
+        paths.append(net.save(project.folder / f"{depth}.tflite", net.head(x)))
+    command = ["unshare", "-rn", sys.executable, "-m", "gatecast", "compare", *paths, "--json"]
+    done = subprocess.run(
+        [*command, "--set", f"gate.runtime.mediapipe={task}"], capture_output=True, text=True
+    )
+    assert done.returncode == 3, done.stderr
+    stage = json.loads(done.stdout)
+    assert stage["facts"]["runtimes"][0].startswith("mediapipe 1.5")
+    assert stage["cause"].startswith("30 CONV_2D ops run in place of 1"), stage["cause"]

@@ -1,0 +1,129 @@
+"""What needs no server."""
+
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import gatecast
+from gatecast.orchestration import api_url
+from gatecast.orchestration.deployments import deployments_of
+from gatecast.orchestration.served import discover
+from gatecast.orchestration.serving import slots
+from tests.support.models import onnx_classifier
+
+URL = "http://127.0.0.1:1/api"
+CONFIG = "model: tiny.onnx\ntargets: [onnx]\ngate: {latency: 'off'}\n"
+
+
+@pytest.fixture
+def config(project):
+    onnx_classifier(project.folder / "tiny.onnx")
+    return project.write("model.yaml", CONFIG)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("profiles.toml", f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{URL}"'),
+        ("prefect.toml", f'api.url = "{URL}"'),
+        ("pyproject.toml", f'[tool.prefect]\napi.url = "{URL}"'),
+        (".env", f'PREFECT_API_URL="{URL}"'),
+        (".env", f"OURS={URL}\nexport PREFECT_API_URL=${{OURS}}  # the team's"),
+    ],
+)
+def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("PREFECT_HOME", str(project.folder))
+    assert api_url() is None
+    project.write(file, text)
+    assert api_url() == URL
+
+
+def test_without_an_api_prefect_is_not_imported(project, config):
+    command = [sys.executable, "-X", "importtime", "-m", "gatecast", "run", config]
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "gatecast.workflows.run" in imported
+    assert not imported & {"prefect", "fsspec", "numpy"}
+
+
+def test_a_server_that_is_down_stops_no_build_and_a_taken_port_is_named(
+    project, config, monkeypatch
+):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
+        done = project.cli("run", config)
+        assert done.returncode == 0 and "not reported" in done.stderr
+        done = project.cli("serve", config, "--port", port)
+        assert done.returncode == 2 and "--port" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("nightly", "is no cron line"),
+        ("0 25 * * *", "bad hour"),
+        ("{cron: 0 2 * * *, timezone: Mars/Olympus}", "unknown time zone"),
+        ("{cron: 0 2 * * *, timezon: UTC}", 'Did you mean "timezone"'),
+    ],
+)
+def test_a_bad_schedule_is_named_with_its_line(project, config, schedule, message):
+    config.write_text(f"{CONFIG}schedule: {schedule}")
+    with pytest.raises(gatecast.InputError, match=f"model.yaml:4: .*{message}"):
+        gatecast.load(config)
+
+
+def test_two_configs_cannot_share_a_name(project, config):
+    project.write("other.yaml", f"{CONFIG}name: model")
+    done = project.cli("serve", ".")
+    assert done.returncode == 2 and 'both named "model"' in done.stderr
+
+
+def test_the_runs_of_folders_never_take_every_slot(project, config):
+    folders = [project.folder / name for name in "abc"]
+    for folder in folders:
+        project.write(f"{folder.name}/{folder.name}.yaml", CONFIG.replace("tiny", "../tiny"))
+    assert slots(deployments_of(discover(folders, print), None, "here"), None) == 5
+    done = project.cli("serve", *folders, "--limit", 3, "--port", 0)
+    assert done.returncode == 2 and "at least 4" in done.stderr
+
+
+def test_an_address_with_a_password_is_refused_and_not_shown(project, config):
+    out = ("--out", "memory://key:se/cret@bucket/models")
+    for command in (("run",), ("prefect-yaml", "--pool", "builders")):
+        done = project.cli(*command, config, *out)
+        assert done.returncode == 2 and "cret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_server_that_refuses_us_stops_no_build_and_its_password_is_not_shown(
+    project, config, monkeypatch, checked
+):
+    class Refusing(BaseHTTPRequestHandler):
+        """As a real one does, it lets anyone ask for its health."""
+
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            check = {"/api/flows/filter": b"[]", "/api/admin/version": b'"3.99.0"'}
+            body = {"/api/health": b"true", **(check if checked else {})}.get(self.path, b"{}")
+            self.send_response(401 if body == b"{}" else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:sesame@127.0.0.1:{server.server_port}/api"
+        monkeypatch.setenv("PREFECT_API_URL", url)
+        done = project.cli("run", config)
+        server.shutdown()
+    assert done.returncode == 0 and "401" in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "sesame" not in done.stderr

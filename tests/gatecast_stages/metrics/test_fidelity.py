@@ -1,0 +1,249 @@
+import numpy as np
+import pytest
+
+from gatecast.config.gate_settings import GateSettings
+from gatecast.gate.budget import Budget
+from gatecast.gate.outputs import _class_problem, judge_outputs, metric_unchanged, output_warnings
+from gatecast_stages.errors import InputError
+from gatecast_stages.messages.verification import VerifyOptions
+from gatecast_stages.metrics.fidelity import Tally, compare, write_outputs
+from gatecast_stages.user_code import loading
+from tests.support.models import OnnxBuilder, classifier_project
+from tests.support.project import passed, stages
+
+
+@pytest.fixture
+def judged(tmp_path, monkeypatch):
+    """From both sides' samples to the fidelity, the failures and the warnings."""
+    monkeypatch.chdir(tmp_path)
+
+    def judge(expected, found, labels=None, **options):
+        paths = (tmp_path / "baseline", tmp_path / "candidate")
+        for path, samples in zip(paths, (expected, found), strict=True):
+            with path.open("wb") as file:
+                for index, sample in enumerate(samples):
+                    write_outputs(file, [sample[None]], None if labels is None else labels[index])
+        verify = VerifyOptions(**options)
+        budget = Budget(
+            settings=GateSettings(), latency="off", max_ratio=1, lossy=True, verify=verify
+        )
+        fidelity = compare(*paths, ["y"], verify)
+        return fidelity, judge_outputs(fidelity, budget), output_warnings(fidelity, budget)
+
+    return judge
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)
+
+
+def int8(x):
+    step = (x.max() - min(x.min(), 0)) / 255 or 1
+    return np.rint(x / step) * step
+
+
+def tally(expected, found):
+    sums = Tally()
+    for one, other in zip(expected, found, strict=True):
+        sums.add(one[None], other[None])
+    return sums.result()
+
+
+def test_top1_and_top5_count_the_rank_of_the_label(judged):
+    expected = np.tile(np.arange(10, dtype=np.float32), (20, 1))
+    found = expected.copy()
+    found[:4, 9] = 6.5  # Third best.
+    found[4:5, 9] = -1
+    fidelity, failures, warnings = judged(expected, found, [9] * 20)
+    top1, top5 = fidelity.scores["top1"], fidelity.scores["top5"]
+    assert (top1.baseline, top1.candidate, top5.candidate) == (1, 0.75, 0.95)
+    assert top1.error == pytest.approx(np.sqrt(0.25 * 0.75 / 19))
+    assert "top1 fell from 100.0% to 75.0%" in failures["metric"]
+    assert not warnings
+    assert not judged(expected, found, [9] * 20, metric="top5", max_drop=0.05)[1]
+
+
+@pytest.mark.parametrize("label", [10, -1])
+def test_a_label_that_is_no_class_is_bad_input(judged, label):
+    with pytest.raises(InputError, match=f"label {label}, but the model has only 10"):
+        judged(normal(1, 10), normal(1, 10), [label])
+
+
+def test_labels_near_chance_are_noticed_and_decide_nothing(judged):
+    logits = 5 * normal(200, 10)
+    labels = (logits.argmax(axis=1) + 1) % 10  # Numbered from 1.
+    fidelity, failures, warnings = judged(logits, 5 * normal(200, 10, seed=1), labels)
+    assert fidelity.chance == 0.1
+    assert "with -1 on each label, so they seem off by one" in warnings[0]
+    assert "same top class" in failures["outputs"]
+    assert "guessing gives 10.0%" in judged(logits, logits, np.arange(200) % 10)[2][0]
+
+
+def test_a_few_right_labels_are_not_taken_for_chance(judged):
+    logits = normal(4, 2)
+    assert judged(logits, logits, logits.argmax(axis=1))[0].chance is None
+
+
+def test_agreement_and_cosine_need_no_labels(judged):
+    expected = normal(50, 10)
+    found = np.concatenate([-expected[:5], expected[5:]])
+    assert judged(expected, found, metric="agreement")[0].scores["agreement"].candidate == 0.9
+    assert "cosine fell from 1 to 0.8" in judged(expected, found, metric="cosine")[1]["metric"]
+    assert not judged(expected, found, metric="agreement", max_drop=0.1)[1]
+    assert "needs labels" in judged(expected, expected, metric="top5")[2][0]
+
+
+def test_the_largest_error_can_be_bounded(judged):
+    expected = normal(9, 100)
+    found = expected.copy()
+    found[3, 7] += 0.25
+    fidelity, failures, _ = judged(expected, found, max_error=0.1)
+    assert failures == {"outputs": 'output "y" differs by up to 0.25, and may by 0.1'}
+    assert fidelity.outputs["y"].max_error_risk == 0.1
+
+
+def test_standard_errors_match_the_spread_over_many_data_sets():
+    results = []
+    for seed in range(150):
+        expected = normal(30, 8, seed=seed)
+        results.append(tally(expected, expected + 0.1 * normal(30, 8, seed=1000 + seed)))
+    assert np.mean([result.sqnr_db for result in results]) == pytest.approx(20, abs=0.2)
+    for value, error in (("sqnr_db", "sqnr_error_db"), ("cosine", "cosine_error")):
+        spread = np.std([getattr(result, value) for result in results])
+        assert np.mean([getattr(r, error) for r in results]) == pytest.approx(spread, rel=0.2)
+
+
+def test_agreement_has_wilsons_interval():
+    expected = np.tile(np.float32([5, 0]), (100, 1))
+    found = np.concatenate([expected[:90], expected[90:, ::-1]])
+    assert tally(expected, found).agreement_interval == pytest.approx((0.8256, 0.9448), abs=1e-4)
+
+
+def test_new_infinities_fail_and_shared_ones_do_not(judged):
+    masked = normal(3, 4, 5)
+    masked[:, 0] = -np.inf
+    assert not judged(masked, masked)[1]
+    assert "NaN or infinity" in judged(normal(3, 4, 5), masked)[1]["outputs"]
+
+
+@pytest.fixture
+def fresh_process():
+    loading.variables_read.clear()
+    loading.files_missed.clear()
+
+
+@pytest.mark.usefixtures("fresh_process")
+@pytest.mark.parametrize("look", ["getenv('IOU')", "path.exists('strict')", "listdir('.')"])
+def test_a_verdict_is_not_reused_if_the_metric_looked_at_more_than_files(judged, tmp_path, look):
+    (tmp_path / "own.py").write_text(f"import os\ndef f(*_):\n    return bool(os.{look})")
+    fidelity, _, _ = judged(normal(6, 50), normal(6, 50), metric="own.py:f")
+    assert not metric_unchanged(fidelity, tmp_path)
+
+
+@pytest.mark.usefixtures("fresh_process")
+def test_a_metric_of_your_own_is_judged_and_its_files_are_watched(judged, tmp_path):
+    (tmp_path / "weight.txt").write_text("1")
+    (tmp_path / "own.py").write_text(
+        "def near(outputs, reference, label):\n"
+        "    weight = float(open('weight.txt').read())\n"
+        "    return label - weight * abs(outputs['y'] - reference['y']).mean()\n"
+    )
+    expected = normal(6, 50)
+    fidelity, failures, _ = judged(expected, expected + 0.1, [70] * 6, metric="own.py:near")
+    assert "own.py:near fell from 70 to 69.9" in failures["metric"]
+    assert set(fidelity.reads) == {"own.py", "weight.txt"}
+    assert metric_unchanged(fidelity, tmp_path)
+    (tmp_path / "weight.txt").write_text("2")
+    assert not metric_unchanged(fidelity, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("None", "returned None"), ("float('nan')", "returned nan"), ("a['z']", "raised KeyError")],
+)
+def test_a_broken_metric_is_bad_input(judged, tmp_path, body, message):
+    (tmp_path / "own.py").write_text(f"def score(a, b, c): return {body}")
+    with pytest.raises(InputError, match=message):
+        judged(normal(2, 3), normal(2, 3), metric="own.py:score")
+
+
+@pytest.mark.parametrize("classes", [1, 80])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_scores_zeroed_beside_boxes_are_caught(judged, classes, channels_last):
+    boxes = 640 * sigmoid(normal(8, 4, 300))
+    scores = sigmoid(2 * normal(8, classes, 300, seed=1) - 4)
+
+    def joined(*parts):
+        head = np.concatenate(parts, axis=1)
+        return head.swapaxes(1, 2) if channels_last else head
+
+    fidelity, failures, _ = judged(joined(boxes, scores), int8(joined(boxes, scores)))
+    assert fidelity.outputs["y"].cosine > 0.999
+    assert f"{classes} channels" in failures["outputs"]
+    assert f"axis {1 + channels_last}, from channel 4" in failures["outputs"]
+    assert not judged(joined(boxes, scores), joined(int8(boxes), int8(scores)))[1]
+
+
+ORDINARY = {
+    "logits": lambda x, scales: 4 * x,
+    "negative logits": lambda x, scales: 2 * x - 9,
+    "probabilities": lambda x, scales: softmax(8 * x),
+    "unit vectors": lambda x, scales: x / np.linalg.norm(x, axis=1, keepdims=True),
+    "sparse features": lambda x, scales: 5 * np.maximum(x - 2 * scales**2, 0),
+    "uneven features": lambda x, scales: x * np.exp(1.5 * scales),
+    "dead features": lambda x, scales: 3 * x * np.where(scales > 1, 1e-5, 1),
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize("samples", [1, 4, 50])
+def test_rounding_an_ordinary_output_raises_no_alarm(kind, samples):
+    for seed in range(10):
+        for width in (10, 384):
+            output = ORDINARY[kind](normal(samples, width, seed=seed), normal(width, seed=99))
+            faint = tally(output, int8(output)).faint
+            assert not faint or faint.cosine > 0.9, (seed, width, faint)
+
+
+def test_int8_on_a_real_detection_head_is_rejected_at_quantize(project):
+    net = OnnxBuilder(1, 3, 8, 8)
+    boxes = net.op("Mul", net.op("Sigmoid", net.conv(net.input, 3, 4)), np.float32(640))
+    scores = net.op("Sigmoid", net.conv(net.input, 3, 6))
+    net.save(project.folder / "m.onnx", net.op("Concat", boxes, scores, axis=1), 1, 10, 8, 8)
+    project.samples("s.npy", 16, 3, 8, 8)
+    (build,) = project.run(
+        "model: m.onnx\ndata: {calibration: s.npy}\ntargets: [onnx-int8]\n"
+        "gate: {latency: off, repair: false}"
+    ).builds
+    assert (build.status, build.stopped_at) == ("rejected", "quantize")
+    assert "6 channels of up to" in build.message
+
+
+def test_editing_your_metric_changes_the_verdict(project):
+    project.write("own.py", "def score(outputs, reference, label): return 1")
+    config = classifier_project(project, "onnx") + (
+        "targets: [onnx-float16: {metric: 'own.py:score'}]\ngate: {latency: off}"
+    )
+    assert stages(passed(project.run(config)))["verify"].fidelity["scores"]["own.py:score"]
+    assert stages(passed(project.run()))["verify"].cached
+    project.write("own.py", "def score(a, b, label): return float((a['y'] == b['y']).all())")
+    assert "rejected at verify: own.py:score fell from 1 to 0" in project.run().builds[0].message
+
+
+def test_scores_that_agree_by_luck_are_caught_by_their_divergence():
+    random, tally = np.random.default_rng(0), Tally()
+    for _ in range(50):
+        scores = np.zeros((1, 20), np.float32)
+        scores[0, 0] = 4
+        tally.add(scores, scores + random.uniform(-1.9, 1.9, scores.shape).astype(np.float32))
+    assert tally.result().agreement == 1
+    assert "diverge" in _class_problem(tally.result(), 0.97)
+    assert _class_problem(tally.result(), 0.8) is None

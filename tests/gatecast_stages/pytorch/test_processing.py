@@ -1,0 +1,55 @@
+"""Text and audio, through the model's own tokenizer and feature extractor."""
+
+import wave
+
+import numpy as np
+
+from gatecast.config.project import load
+from gatecast.engine.chain import Stepper
+from gatecast.engine.toolchains import open_workspace
+from gatecast.monitor import Monitor
+from gatecast.planning.plan import make_plan
+from gatecast_stages.samples.stream import Samples
+from tests.support.project import passed, stages
+
+REVIEWS = "text,label\nA good film,Positive\nthe plot was very very very very bad,negative\n"
+
+
+def evaluation_samples(project, config):
+    plan = make_plan(load(project.write("model.yaml", f"{config}\ntargets: [onnx]")))
+    with open_workspace(plan, Monitor()) as workspace:
+        feed = Stepper(plan, workspace).feeds.evaluation
+    return [(entry.load(), entry.label) for entry in Samples(feed)]
+
+
+def test_texts_are_tokenized_each_to_its_own_length(project):
+    project.write("reviews.csv", REVIEWS)
+    short, long = evaluation_samples(project, "model: sentiment\ndata: {evaluation: reviews.csv}")
+    assert short[0][0].tolist() == [[2, 5, 7, 9, 3, 0, 0, 0]]
+    assert short[0][1].tolist() == [[1, 1, 1, 1, 1, 0, 0, 0]]
+    assert (long[0][0].shape, short[1], long[1]) == ((1, 16), 1, 0)
+
+    exported = passed(project.run(None, "gate.latency=off")).artifact
+    project.write("classes.txt", "negative\npositive")
+    data = "{evaluation: reviews.csv, processor: sentiment, classes: classes.txt}"
+    config = f"model: {exported}\nname: again\ndata: {data}\ntargets: [onnx]"
+    assert (
+        "top1"
+        in stages(passed(project.run(config, "gate.latency=off")))["verify"].fidelity["scores"]
+    )
+
+
+def test_one_sound_gives_one_input_at_any_rate_and_depth(project):
+    (project.folder / "clips").mkdir()
+    for rate, width, channels in ((16000, 2, 1), (44100, 3, 2), (22050, 1, 1)):
+        tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate).repeat(channels)
+        values = np.rint(tone * 2 ** (8 * width - 1) + 128 * (width == 1)).astype("<i4")
+        with wave.open(f"clips/{rate}.wav", "wb") as file:
+            file.setparams((channels, width, rate, 0, "NONE", ""))
+            file.writeframes(values.view(np.uint8).reshape(-1, 4)[:, :width].tobytes())
+    samples = evaluation_samples(
+        project, "model: whisper\npart: encoder\ndata: {evaluation: clips}"
+    )
+    spectra = np.array([arrays[0][0, :, 50] for arrays, _ in samples])
+    assert len(set(spectra.argmax(axis=1))) == 1
+    np.testing.assert_allclose(spectra.max(axis=1), spectra.max(), atol=0.01)
