@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from huggingface_hub import (
+    get_cached_repo_tree,
     get_hf_file_metadata,
     hf_hub_download,
     hf_hub_url,
@@ -14,6 +15,7 @@ from huggingface_hub import (
 )
 from huggingface_hub.constants import HF_HUB_CACHE, HF_HUB_OFFLINE
 from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
     EntryNotFoundError,
     GatedRepoError,
     HfHubHTTPError,
@@ -58,7 +60,13 @@ def optional(repo: str, commit: str, name: str) -> Path | None:
     """None only where the repo has no such file. A hub that does not answer has not said so."""
     known = try_to_load_from_cache(repo, name, revision=commit)
     absent = _mark(repo, commit, f"without {name}")  # Of a mirror, the client keeps no such note.
-    if known is None and not HF_HUB_OFFLINE and not absent.exists():
+    if known is None and not absent.exists() and _may_have(repo, commit, name):
+        if HF_HUB_OFFLINE:
+            raise InputError(
+                f"HF_HUB_OFFLINE is set, and the cache does not say whether {repo} has a {name}, "
+                "which would change the model or its inputs. Build it once with a connection, "
+                "or give the path of a folder that holds all of its files"
+            )
         known = _download(repo, commit, name)
         if not known:
             _set(absent)
@@ -88,6 +96,14 @@ def failed_download(repo: str, error: BaseException) -> StageError | None:
             return _could_not_download(repo, cause)
         cause = cause.__cause__ or cause.__context__
     return None
+
+
+def _may_have(repo: str, commit: str, name: str) -> bool:
+    """A download of the whole repo, as by `hf download`, leaves the list of its files."""
+    try:
+        return any(file.path == name for file in get_cached_repo_tree(repo, revision=commit))
+    except CachedRepoTreeNotFoundError:
+        return True
 
 
 def _mark(repo: str, commit: str, fact: str) -> Path:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from scipy.signal import resample_poly
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.samples import ProcessOptions
-from gatecast_stages.pytorch.transformer.interface import PROCESSOR
-from gatecast_stages.pytorch.transformer.repo import Repo, find
+from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo, find
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
@@ -23,27 +23,29 @@ from gatecast_stages.stage import Job
 PAD_TO_MULTIPLE = 8
 """Most texts get some padding, so that a model which has lost its mask gives other outputs."""
 
-_KINDS = {
-    "text": ("AutoTokenizer", "tokenizer_config.json"),
-    "audio": ("AutoFeatureExtractor", "preprocessor_config.json"),
+_MARKERS = {
+    "text": ("tokenizer_config.json",),
+    "audio": ("preprocessor_config.json", "processor_config.json"),
 }
 
 
 def run(job: Job[ProcessOptions]) -> None:
     options, feed = job.options, job.feed
     assert feed and feed.path
-    loader, marker = _KINDS[options.kind]
     if options.processor:
-        repo = find(job, options.processor.removeprefix("hf:"), marker, options.trust)
+        name = options.processor.removeprefix("hf:")
+        repo = find(job, name, _MARKERS[options.kind], options.trust)
     else:
         repo = Repo(str(job.model.path.with_name(PROCESSOR)), None, options.trust)
-    processor = repo.load(getattr(transformers, loader).from_pretrained)
-    encode = _tokens if options.kind == "text" else _features
+    if options.kind == "text":
+        encode = partial(_tokens, repo.tokenizer())
+    else:
+        encode = partial(_features, repo.load(transformers.AutoFeatureExtractor.from_pretrained))
     rows = list_data(feed.path, feed.labelled).rows
 
     def samples() -> Iterator[tuple[list[Array], str | None]]:
         for done, row in enumerate(rows, 1):
-            arrays = _by_input(encode(processor, row, feed.inputs[0]), feed.inputs)
+            arrays = _by_input(encode(row, feed.inputs[0]), feed.inputs)
             yield fit(arrays, feed.inputs, row.path), row.label
             job.progress(done, len(rows))
 

@@ -106,6 +106,11 @@ def hub_folders():
     transformers.WhisperFeatureExtractor(chunk_length=1).save_pretrained("whisper")
     expect("whisper", whisper.model.encoder, x=torch.randn(1, 80, 100))
 
+    def decode(ids, heard):
+        return whisper.proj_out(whisper.model.decoder(ids, encoder_hidden_states=heard)[0])
+
+    expect("decoder", decode, ids=ids, heard=torch.randn(2, 50, 16))
+
 
 if __name__ == "__main__":
     torch.manual_seed(0)

@@ -19,6 +19,7 @@ FIXED = "inputs: {input: {shape: [2, 3, 16, 16]}}"
 SMALL = "inputs: {x: {shape: [1, 3, 64, 64]}}"
 OURS = f"architecture: python:nets.py:classifier\n{PICTURES}"
 TAGS = "inputs: {ids: {shape: [batch, length], dtype: int64}, extra: {shape: [batch, 3]}}"
+HEARD = "inputs: {input_ids: {shape: [2, 9]}, encoder_hidden_states: {shape: [2, 50, 16]}}"
 TOKENS = "input_ids attention_mask token_type_ids"
 
 # The config, the file of expected outputs, and the names of the inputs and outputs.
@@ -46,9 +47,14 @@ SOURCES = {
     "hf-embedder": ("embedder", "embedder", f"{TOKENS} > sentence_embedding"),
     "hf-vision": ("vit", "vit", "pixel_values > logits"),
     "hf-audio": ("whisper\npart: encoder", "whisper", "input_features > last_hidden_state"),
+    "hf-decoder": (
+        f"whisper\npart: decoder\n{HEARD}",
+        "decoder",
+        "input_ids encoder_hidden_states > logits",
+    ),
 }
 QUICK = {
-    "onnx": SOURCES.keys() - {"hf-text", "hf-audio", "pt2", "safetensors"},
+    "onnx": SOURCES.keys() - {"hf-text", "hf-audio", "hf-decoder", "pt2", "safetensors"},
     "litert": {"pt2", "traced", "hf-embedder"},
 }
 

@@ -118,6 +118,8 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
     origin = source.architecture(job, rest.strip(), None)
     target = getattr(origin.module, "weighted", origin.module)
     weights = _without_prefix(weights, target.state_dict())
+    spare = getattr(source, "TRAINING_HEADS", ())
+    weights = {key: value for key, value in weights.items() if not key.startswith(spare)}
     if kind != "python" and (classes := _classes(weights, target.state_dict())):
         origin = source.architecture(job, rest.strip(), classes)
         target = getattr(origin.module, "weighted", origin.module)

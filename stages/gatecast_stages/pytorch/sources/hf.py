@@ -12,6 +12,7 @@ import transformers.modeling_utils  # So that a worker imports it once, and not 
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch import saved
+from gatecast_stages.pytorch.transformer.decoder import Decoder, has_two_halves
 from gatecast_stages.pytorch.transformer.interface import interface_of
 from gatecast_stages.pytorch.transformer.pooling import pool, pooling_of
 from gatecast_stages.pytorch.transformer.repo import Repo, find
@@ -35,6 +36,8 @@ class Served(torch.nn.Module):
         self._path, self._pooling, self._normalise = _path_of(whole, part), pooling, normalise
 
     def chosen(self) -> Any:
+        if self._path.endswith(".decoder") and has_two_halves(self.weighted):
+            return Decoder(self.weighted)
         return self.get_submodule(self._path)
 
     def forward(self, **inputs: torch.Tensor) -> Any:
@@ -49,7 +52,10 @@ def load(job: Job[LoadOptions]) -> Product:
     repo, kind, config = _open(job, job.options.model)
     try:
         whole, report = repo.load(
-            getattr(transformers, kind).from_pretrained, output_loading_info=True, **_SETTINGS
+            getattr(transformers, kind).from_pretrained,
+            config=config,
+            output_loading_info=True,
+            **_SETTINGS,
         )
     except (pickle.UnpicklingError, EOFError):
         raise InputError(
@@ -62,6 +68,14 @@ def load(job: Job[LoadOptions]) -> Product:
         raise InputError(
             f"{repo.name} has no weights for {', '.join(missing[:2])}, which would be random. "
             f"It is a {', '.join(config.architectures or ['another model'])}: check `head`"
+        )
+    unused = sorted(report["unexpected_keys"])
+    options = job.options
+    chosen = options.head or options.part or type(whole).__name__ in (config.architectures or ())
+    if unused and kind == "AutoModel" and not (chosen or pooling_of(repo, options.pooling)[0]):
+        raise InputError(
+            f"{repo.name} does not name a class that transformers has, and {type(whole).__name__} "
+            f"would leave out its {', '.join(unused[:2])}. Set `head` to its task, or to `none`"
         )
     origin = _origin(job, repo, kind, whole)
     whole.save_pretrained(job.destination.with_name(_FOLDER))
@@ -117,11 +131,16 @@ def _check_shards(repo: Repo) -> None:
 def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
     """The repo, the name of the class that loads it, and its configuration."""
     options = job.options
-    repo = find(job, name, "config.json", options.trust)
+    repo = find(job, name, ["config.json"], options.trust)
     _check_shards(repo)
     if not isinstance(repo.json("config.json"), dict):
         raise InputError(f"{repo.name} has no config.json with the keys of a model")
     config = repo.load(transformers.AutoConfig.from_pretrained)
+    if config.model_type == "timm_wrapper" and config.model_args:
+        config.model_args.pop("num_classes", None)  # transformers 5.27 would pass it twice.
+    if config.model_type == "timm_wrapper" and not options.head:  # timm's repos name no class.
+        headless = config.architectures == ["TimmWrapperModel"] or not config.num_labels
+        return repo, "AutoModel" if headless else f"{_AUTO}ImageClassification", config
     if options.head == "none" or (not options.head and pooling_of(repo, options.pooling)[0]):
         return repo, "AutoModel", config
     if options.head:
@@ -140,15 +159,16 @@ def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
 
 def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.Origin:
     options, config = job.options, whole.config
-    if config.is_encoder_decoder and not options.part and "decoder_input_ids" not in options.inputs:
+    pooling, normalise = pooling_of(repo, options.pooling or ("none" if options.head else None))
+    served: dict[str, Any] = {"part": options.part, "pooling": pooling, "normalise": normalise}
+    module = Served(whole, **served)
+    chosen, folder = module.chosen(), job.destination.parent
+    if has_two_halves(chosen) and "decoder_input_ids" not in options.inputs:
         raise MissingInputsError(
             f"{repo.name} has an encoder and a decoder, which run apart. Choose in the config:\n"
             "part: encoder"
         )
-    pooling, normalise = pooling_of(repo, options.pooling or ("none" if options.head else None))
-    served: dict[str, Any] = {"part": options.part, "pooling": pooling, "normalise": normalise}
-    module = Served(whole, **served)
-    inputs, traits = interface_of(repo, module.chosen(), options.inputs, job.destination.parent)
+    inputs, traits = interface_of(repo, chosen, options.inputs, folder, embeds=bool(pooling))
     name = type(whole).__name__
     scores = name.endswith("Classification") and "Token" not in name and config.num_labels > 1
     classifier = scores and not options.part and not pooling

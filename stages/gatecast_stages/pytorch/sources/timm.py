@@ -16,6 +16,9 @@ from gatecast_stages.pytorch import hub, saved
 from gatecast_stages.pytorch.inputs import image_input
 from gatecast_stages.stage import Job, Product
 
+_AS_PRETRAINED = {"fbnetc_100": {"bn_eps": 1e-3}}
+"""What timm 1.0 sets only while it loads the weights itself. No state dict holds it."""
+
 
 def load(job: Job[LoadOptions]) -> Product:
     name, _, revision = job.options.model.partition("@")
@@ -56,6 +59,7 @@ def _origin(
     job: Job[LoadOptions], name: str, keywords: dict[str, Any], **once: Any
 ) -> saved.Origin:
     config = _config(name)
+    keywords |= _AS_PRETRAINED.get(name.partition(".")[0], {})
     module = rebuild(job.scratch, name, **keywords, **once)
     inputs = image_input(job.options.inputs, config.input_size)
     blueprint = saved.Blueprint(rebuild=f"{__name__}:rebuild", arguments={"name": name, **keywords})

@@ -15,6 +15,14 @@ from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.inputs import image_input
 from gatecast_stages.stage import Job, Product
 
+TRAINING_HEADS = ("AuxLogits.", "aux1.", "aux2.", "aux_classifier.")
+"""Weights that serve training alone. A checkpoint may hold them or not."""
+
+_INCEPTIONS = ("googlenet", "inception_v3")
+_WITHOUT_EPSILON = tuple(
+    f"{name}_resnet50_fpn" for name in ("fasterrcnn", "maskrcnn", "keypointrcnn", "retinanet")
+)
+
 
 def load(job: Job[LoadOptions]) -> Product:
     name, _, tag = job.options.model.partition("@")
@@ -23,11 +31,20 @@ def load(job: Job[LoadOptions]) -> Product:
 
 
 def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved.Origin:
+    """Builds the network as its named weights have it, which no state dict records."""
     name, _, tag = name.partition("@")
-    return _origin(job, name, tag, {} if classes is None else {"num_classes": classes})
+    weights, pretrained = _weights(name, tag), tag != "none"
+    keywords: dict[str, Any] = {} if classes is None else {"num_classes": classes}
+    if name.endswith(_INCEPTIONS):
+        keywords |= {"transform_input": pretrained, "aux_logits": False, "init_weights": False}
+    elif name.startswith("vit_") and pretrained:
+        keywords["image_size"] = weights.meta["min_size"][0]
+    elif name in _WITHOUT_EPSILON and pretrained and weights.name == "COCO_V1":
+        keywords["epsilon"] = 0.0
+    return _origin(job, name, tag, keywords)
 
 
-def rebuild(_: Path, name: str, **keywords: Any) -> torch.nn.Module:
+def rebuild(_: Path, name: str, epsilon: float | None = None, **keywords: Any) -> torch.nn.Module:
     """With the weights named, since they can change the architecture, as GoogLeNet's do."""
     if not keywords.get("weights"):
         builder = inspect.signature(models.get_model_builder(name))
@@ -36,16 +53,23 @@ def rebuild(_: Path, name: str, **keywords: Any) -> torch.nn.Module:
         module: torch.nn.Module = models.get_model(name, progress=False, **keywords)
     except URLError as error:
         raise StageError(f"could not download the weights of {name}: {error.reason}") from None
+    for layer in module.modules():
+        if epsilon is not None and isinstance(layer, torch.nn.BatchNorm2d):
+            layer.eps = epsilon
     return module
 
 
-def _origin(job: Job[LoadOptions], name: str, tag: str, keywords: dict[str, Any]) -> saved.Origin:
+def _weights(name: str, tag: str) -> Any:
     if name not in (known := models.list_models()):
         raise InputError(f'torchvision has no model "{name}". {suggest(name, known)}')
     choices = models.get_model_weights(name).__members__
     if tag not in ("", "none", *choices):
         raise InputError(f'{name} has no weights "{tag}". {suggest(tag, [*choices, "none"])}')
-    weights = choices.get(tag, choices["DEFAULT"])
+    return choices.get(tag, choices["DEFAULT"])
+
+
+def _origin(job: Job[LoadOptions], name: str, tag: str, keywords: dict[str, Any]) -> saved.Origin:
+    weights = _weights(name, tag)
     preset = weights.transforms()
     crop = getattr(preset, "crop_size", [224])[0]
     inputs = image_input(job.options.inputs, (3, crop, crop))

@@ -12,10 +12,8 @@ from PIL import Image
 from gatecast_stages.artifact import Dim, ImageSteps, TensorSpec, Traits
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
 from gatecast_stages.options.load import InputOverride
-from gatecast_stages.pytorch.transformer.repo import Repo
-
-PROCESSOR = "processor"
-"""The folder of an artifact that holds its tokenizer or feature extractor."""
+from gatecast_stages.pytorch.transformer.decoder import Decoder
+from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo
 
 CLIP_SECONDS = 5
 """The default length of raw audio. A free length would be measured at sizes too short to run."""
@@ -24,10 +22,12 @@ _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def interface_of(
-    repo: Repo, model: Any, overrides: Mapping[str, InputOverride], folder: Path
+    repo: Repo, model: Any, overrides: Mapping[str, InputOverride], folder: Path, embeds: bool
 ) -> tuple[tuple[TensorSpec, ...], Traits]:
     """Saves the model's processor under `folder`, for the data to be read with."""
     parameters = inspect.signature(model.forward).parameters
+    if isinstance(model, Decoder):
+        return _overridden(model.shapes(), overrides, [*parameters]), Traits()
     shapes: dict[str, tuple[Dim, ...]] = {}
     processor: Any = None
     kind: Literal["text", "audio"] | None = None
@@ -43,7 +43,7 @@ def interface_of(
         features = processor(silence, sampling_rate=processor.sampling_rate, return_tensors="np")
         shapes[name] = features[name].shape
     elif "input_ids" in parameters:
-        processor, kind = _tokenizer(repo, model.config), "text"
+        processor, kind = _tokenizer(repo, model.config, embeds), "text"
         names = processor.model_input_names if processor else _TOKENS[:2]
         shapes |= {n: ("batch", "sequence") for n in _TOKENS if n in names and n in parameters}
     if processor:
@@ -78,13 +78,14 @@ def _overridden(
     )
 
 
-def _tokenizer(repo: Repo, config: Any) -> Any:
+def _tokenizer(repo: Repo, config: Any, embeds: bool) -> Any:
     if not (repo.json("tokenizer_config.json") or repo.json("tokenizer.json")):
         return None
-    tokenizer = repo.load(transformers.AutoTokenizer.from_pretrained)
+    tokenizer = repo.tokenizer()
+    embedder = repo.json("sentence_bert_config.json") if embeds else None
     tokenizer.model_max_length = min(
         tokenizer.model_max_length,
-        (repo.json("sentence_bert_config.json") or {}).get("max_seq_length") or math.inf,
+        (embedder or {}).get("max_seq_length") or math.inf,
         getattr(config, "max_position_embeddings", None) or math.inf,
     )
     return tokenizer

@@ -13,10 +13,12 @@ _KNOWN_MODULES = ("Transformer", "Pooling", "Normalize")
 
 def pooling_of(repo: Repo, asked: str | None) -> tuple[str | None, bool]:
     """How to pool, and whether to scale the result to unit length."""
+    if asked == "none":
+        return None, False
     listed = repo.json("modules.json") or ()
     modules = {module["type"].rpartition(".")[2]: module["path"] for module in listed}
     if asked or "Pooling" not in modules:
-        return None if asked == "none" else asked, "Normalize" in modules
+        return asked, "Normalize" in modules
     config = repo.json(f"{modules['Pooling']}/config.json") or {}
     chosen = [
         k.removeprefix("pooling_mode_") for k, v in config.items() if v is True and "_mode_" in k

@@ -2,18 +2,22 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import transformers
 from safetensors import SafetensorError
 
 from gatecast_stages.errors import InputError, untrusted
 from gatecast_stages.pytorch import hub
 from gatecast_stages.stage import Job
+
+PROCESSOR = "processor"
+"""The folder of an artifact that holds its tokenizer or feature extractor."""
 
 # Otherwise transformers asks the hub to convert a repo's pickles, and to open a pull request.
 os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
@@ -39,6 +43,16 @@ class Repo:
                 else load()
             )
 
+    def tokenizer(self) -> Any:
+        """Loads the tokenizer. Without its vocabulary, transformers would make up an empty one."""
+        tokenizer = self.load(transformers.AutoTokenizer.from_pretrained)
+        if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) <= 1:
+            raise InputError(
+                f"the tokenizer of {self.name} has no vocabulary, so every word would be unknown. "
+                "Add its files to the folder, or build once with a connection to the hub"
+            )
+        return tokenizer
+
     def json(self, filename: str) -> Any:
         """None where there is no such file."""
         path = Path(self.name, filename)
@@ -59,12 +73,12 @@ class Repo:
             raise InputError(f"transformers cannot load {self.name}: {reason}") from error
 
 
-def find(job: Job[Any], written: str, marker: str, trust: bool) -> Repo:
-    """`REPO`, `REPO@REVISION` or a folder, which has to hold the file `marker`."""
+def find(job: Job[Any], written: str, markers: Sequence[str], trust: bool) -> Repo:
+    """`REPO`, `REPO@REVISION` or a folder, which has to hold one of the files `markers`."""
     if (folder := Path(written).expanduser()).is_dir():
         # The listing stands for the optional files, and a pooling module has a folder of its own.
         files = filter(Path.is_file, (*folder.glob("*"), *folder.glob("*/config.json")))
         job.reads.update(path.absolute() for path in (folder, *files))
         return Repo(str(folder.absolute()), None, trust)
     name, _, revision = written.partition("@")
-    return Repo(name, hub.fetch(job, name, revision, [marker]).parent.name, trust)
+    return Repo(name, hub.fetch(job, name, revision, markers).parent.name, trust)
