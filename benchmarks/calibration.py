@@ -21,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from gatecast.config.project import load
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
@@ -133,7 +133,7 @@ class Subject:
         self.paths = {build.target: build.artifact for build in result.builds}
         self._pictures = [row.path for row in plan.calibration.rows]
         with open_workspace(plan, Monitor()) as workspace:
-            self._feed = Stepper(plan, workspace).feeds.calibration
+            self._feed = load_source(plan, workspace).feeds.calibration
 
     def feed(self, count):
         """The pictures, repeated as often as it takes."""

@@ -14,7 +14,7 @@ import numpy as np
 from onnxruntime.quantization import quantize_dynamic
 
 from gatecast.config.project import load
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
@@ -54,7 +54,7 @@ def compare(name, images, folder):
     plan = make_plan(load(CONFIGS / f"{name}.yaml", overrides))
     plain, dynamic = run_plan(plan, folder, Monitor(), True, False).builds
     with open_workspace(plan, Monitor()) as workspace:
-        samples = Samples(Stepper(plan, workspace).feeds.calibration)
+        samples = Samples(load_source(plan, workspace).feeds.calibration)
     stock = folder / "stock.onnx"
     quantize_dynamic(plain.artifact, stock, op_types_to_quantize=["MatMul"])
     paths = (plain.artifact, stock, dynamic.artifact or dynamic.candidate)

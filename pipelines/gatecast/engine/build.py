@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from gatecast.engine.advice import advice
-from gatecast.engine.chain import Stepper
+from gatecast.engine.chain import ChainRunner
+from gatecast.engine.explanation import explained
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
 from gatecast.gate.diagnosis import refusal_warnings
@@ -18,21 +19,23 @@ class Built:
     model: Artifact
     outcomes: list[Outcome]
 
+    @property
+    def runtimes(self) -> dict[str, str]:
+        """The version of each runtime that a gate has used."""
+        names = (name for o in self.outcomes if o.report for name in o.report.runtimes)
+        return {name.rpartition(" ")[0]: name.rpartition(" ")[2] for name in names}
 
-def build(stepper: Stepper, chain: Chain) -> Built:
+
+def build(runner: ChainRunner, chain: Chain) -> Built:
     steps, searches = chain.steps, {}
-    with stepper.looking_ahead(chain):
-        for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
-            if step.kind == "calibrate" and following and following.mode:
-                continue  # It runs with `quantize`, whose repairs may first change the graph.
-            best, searches[step.id] = search(stepper, chain.target, steps, step)
-            steps = best.steps
-            if best.last.verdict != "pass":
-                break
-    if best.last.verdict != "pass":
-        from gatecast.engine.explanation import explained
-
-        best = Trial(best.steps, explained(stepper, chain.target, best.outcomes))
+    for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
+        if step.kind == "calibrate" and following and following.mode:
+            continue  # It runs with `quantize`, whose repairs may first change the graph.
+        best, searches[step.id] = search(runner, chain.target, steps, step)
+        steps = best.steps
+        if best.last.verdict != "pass":
+            best = Trial(steps, explained(runner, chain.target, best.outcomes))
+            break
     idle = {o.step.id for o in best.outcomes if o.step.serves and o.changed_nothing and not o.error}
     shown = [outcome for outcome in best.outcomes if outcome.step.id not in idle]
     rows = tuple(_row(outcome, searches.get(outcome.step.id, []), idle) for outcome in shown)
@@ -43,8 +46,8 @@ def build(stepper: Stepper, chain: Chain) -> Built:
         candidate=model.path if status in ("rejected", "inconclusive") else None,
         stopped_at=None if status == "passed" else best.last.step.id,
         warnings=(
-            *(f"load: {text}" for text in stepper.warnings),
-            *stepper.feeds.warnings,
+            *(f"load: {text}" for text in runner.source.warnings),
+            *runner.source.feeds.warnings,
             *(warning for outcome in shown for warning in outcome.warnings),
             *(refusal_warnings(model) if status == "passed" else ()),
         ),

@@ -1,16 +1,17 @@
-"""What is done once no repair has helped: counterfactuals, the error by layer, a reproducer."""
+"""Explains a failure that no repair has cured: layer errors, counterfactuals and a reproducer."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from glob import escape
 
-from gatecast.engine.chain import Stepper
+from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
+from gatecast.engine.source import load_source
 from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import Counterfactual, GateReport
 from gatecast.measuring.layer_errors import responsible, with_layer_errors
-from gatecast.measuring.reproducer import Failure, write_reproducer
+from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.planning.drafts import reads_source
 from gatecast.steps import Step, Steps
 from gatecast_stages.errors import GatecastError, InputError
@@ -20,9 +21,9 @@ _SPEED = {"latency", "cold_start"}
 _START = {"cold_start"}
 
 
-def explained(stepper: Stepper, target: str, outcomes: list[Outcome]) -> list[Outcome]:
+def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list[Outcome]:
     """The same outcomes, with more evidence on the last if it failed."""
-    last, workspace = outcomes[-1], stepper.workspace
+    last, workspace = outcomes[-1], runner.workspace
     if last.verdict not in ("fail", "error") or isinstance(last.error, InputError):
         return outcomes
     report = last.report or GateReport()
@@ -30,19 +31,17 @@ def explained(stepper: Stepper, target: str, outcomes: list[Outcome]) -> list[Ou
         report = with_layer_errors(workspace, last.comparison, report, last.log)
         steps = tuple(outcome.step for outcome in outcomes)
         found = [
-            *_with_suspects_in_float(stepper, target, steps, replace(last, report=report)),
-            *_with_dimensions_fixed(stepper, target, steps, last),
+            *_with_suspects_in_float(runner, target, steps, replace(last, report=report)),
+            *_with_dimensions_fixed(runner, target, steps, last),
         ]
         report = report.with_evidence(counterfactuals=tuple(found))
-    if last.step.gate.reproducer != "off":
-        failure = _failure(stepper, target, replace(last, report=report))
-        with suppress(OSError, GatecastError):  # A full disk must not hide the verdict.
-            report = report.with_evidence(reproducer=write_reproducer(workspace, failure, last.log))
+    failure = _failure(runner, target, replace(last, report=report))
+    report = with_reproducer(workspace, failure, last.log)
     return [*outcomes[:-1], replace(last, report=report)]
 
 
 def _with_suspects_in_float(
-    stepper: Stepper, target: str, steps: Steps, failed: Outcome
+    runner: ChainRunner, target: str, steps: Steps, failed: Outcome
 ) -> Iterator[Counterfactual]:
     step, evidence = failed.step, failed.report and failed.report.diagnosis
     if not step.mode or not evidence or reads_source(step.stage):  # PT2E has no `exclude`.
@@ -50,7 +49,7 @@ def _with_suspects_in_float(
 
     def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
         excluding = step.with_more("exclude", *patterns)
-        trial = stepper.attempt(f"{target}-counterfactual", (*steps[:-1], excluding))
+        trial = runner.attempt(f"{target}-counterfactual", (*steps[:-1], excluding))
         return _counterfactual(f"with {change} left in float", trial[-1], failed, checks)
 
     suspect = family(evidence.suspect or "")
@@ -62,9 +61,9 @@ def _with_suspects_in_float(
 
 
 def _with_dimensions_fixed(
-    stepper: Stepper, target: str, steps: Steps, failed: Outcome
+    runner: ChainRunner, target: str, steps: Steps, failed: Outcome
 ) -> Iterator[Counterfactual]:
-    signature, report = stepper.source.signature, failed.report
+    signature, report = runner.source.model.signature, failed.report
     if not (signature.free_dims and failed.comparison and report and _SPEED & set(report.failures)):
         return
     slow = (timing.dims for timing in report.timings if timing.decision == "fail")
@@ -77,9 +76,11 @@ def _with_dimensions_fixed(
     }
     fixed = tuple(replace(s, gate=s.gate.model_copy(update={"dims": {}})) for s in steps)
     change = "with " + ", ".join(f"{name} fixed at {size}" for name, size in dims.items())
+    plan = runner.source.plan
     with suppress(GatecastError):  # Not every source can be given other shapes.
-        plan = replace(stepper.plan, load=stepper.plan.load.with_options(inputs=inputs))
-        trial = Stepper(plan, stepper.workspace).attempt(f"{target}-counterfactual", fixed)
+        plan = replace(plan, load=plan.load.with_options(inputs=inputs))
+        with ChainRunner(load_source(plan, runner.workspace), runner.workspace) as other:
+            trial = other.attempt(f"{target}-counterfactual", fixed)
         # A model that never started was never timed, so only its start is in question.
         checks = _SPEED if "latency" in report.failures else _START
         yield _counterfactual(change, trial[-1], failed, checks)
@@ -106,7 +107,7 @@ def _counterfactual(
     return Counterfactual(change=change, cured=cured, finding=finding)
 
 
-def _failure(stepper: Stepper, target: str, failed: Outcome) -> Failure:
+def _failure(runner: ChainRunner, target: str, failed: Outcome) -> Failure:
     step = failed.step
     return Failure(
         title=f"{target}: {step.id} {'broke' if failed.error else 'was rejected'}",
@@ -119,10 +120,10 @@ def _failure(stepper: Stepper, target: str, failed: Outcome) -> Failure:
             "options": step.options.model_dump(mode="json"),
             "repairs": step.repairs,
         },
-        toolchain=stepper.workspace.toolchain(step.stage.toolchain) if step.stage.run else None,
+        toolchain=runner.workspace.toolchain(step.stage.toolchain) if step.stage.run else None,
         comparison=failed.comparison,
-        report=failed.report,
-        with_data=step.gate.reproducer == "with-data",
+        report=failed.report or GateReport(),
+        wanted=step.gate.reproducer,
     )
 
 

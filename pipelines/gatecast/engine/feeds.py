@@ -1,11 +1,10 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
 import os
-import threading
-from contextlib import suppress
 from functools import cached_property
 
-from gatecast.engine.run_stage import StageRecord, Work, produce
+from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
+from gatecast.engine.toolchains import processing_toolchain
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
 from gatecast.steps import Chain, Step
@@ -24,22 +23,6 @@ from gatecast_stages.stage import Stage
 
 _GENERATE = "gatecast_stages.samples.generator:run"
 _PROCESS = "gatecast_stages.pytorch.processing:run"
-
-
-def processing_toolchain(plan: Plan) -> str:
-    """Tokenizers need no PyTorch, so it is used only where the source needs it anyway."""
-    return "torch" if plan.load.stage.toolchain == "torch" else "processors"
-
-
-def start_hashing(listing: Listing) -> threading.Thread:
-    """Beside other work. `Feeds` then finds the digest known, or meets the error itself."""
-
-    def work() -> None:
-        with suppress(OSError):
-            digest_files(_files_of(listing))
-
-    (thread := threading.Thread(target=work, daemon=True)).start()
-    return thread
 
 
 def _files_of(listing: Listing) -> list[str]:
@@ -166,7 +149,8 @@ class Feeds:
         """Turns data into arrays once, so that no other toolchain needs what that takes."""
         stage = Stage("samples", "", None, toolchain, run, type(options))
         work = Work(Step("data", stage, options, self._plan.load.gate), model, feed)
-        return produce(self._workspace, work, self._workspace.logs / "data.log").record
+        workspace, log = self._workspace, self._workspace.logs / "data.log"
+        return (stored(workspace, work) or run_stage(workspace, work, log, {})).record
 
     def _stored(self, feed: Feed, record: StageRecord, labels: set[str], listing: Listing) -> Feed:
         return Feed(

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from functools import reduce
 
-from gatecast.engine.chain import Stepper
+from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
 from gatecast.repairs import all_repairs
 from gatecast.repairs.repair import Evidence, Repair
@@ -31,18 +31,18 @@ class Trial:
         return self.outcomes[-1]
 
 
-def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Trial, list[Trial]]:
+def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[Trial, list[Trial]]:
     """The best trial of one step, and all that were made."""
 
     def attempt(chain: Steps) -> Trial:
-        return Trial(chain, stepper.attempt(target, chain[: position(chain, step.id) + 1]))
+        return Trial(chain, runner.attempt(target, chain[: position(chain, step.id) + 1]))
 
     searching = step.gate.repair and step.gate.repairs is None
     untried = [repair for repair in all_repairs() if searching and repair.fits(step)]
     earlier = steps[: position(steps, step.id)]
     while earlier and earlier[-1].kind == "calibrate":
         earlier = earlier[:-1]
-    model = stepper.attempt(target, earlier)[-1].after.model if earlier else stepper.source
+    model = runner.attempt(target, earlier)[-1].after.model if earlier else runner.source.model
     foreseen = [repair for repair in untried if repair.foreseen(model)]
     untried = [repair for repair in untried if repair not in foreseen]
     while True:
@@ -53,7 +53,7 @@ def search(stepper: Stepper, target: str, steps: Steps, step: Step) -> tuple[Tri
             break
         foreseen = sound
     trials = [best]
-    note, noted = stepper.workspace.monitor.note, None
+    note, noted = runner.workspace.monitor.note, None
     deadline = time.monotonic() + step.gate.repair_seconds
     while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
         evidence = Evidence(best.last.before.model, best.last.report, _goal(step), best.last.error)

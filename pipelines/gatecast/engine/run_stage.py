@@ -4,18 +4,17 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
 from gatecast.planning.drafts import reads_source
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system import machine
 from gatecast.system.hashing import digest_of, digest_path, files_in
 from gatecast.workers.child import Child
-from gatecast.workers.readiness import ready_worker
-from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import declared, format_named
@@ -27,11 +26,8 @@ from gatecast_stages.stage import Format, Product, Receipt
 from gatecast_stages.user_code.environment import digest_variable
 from gatecast_stages.user_code.loading import names_in
 
-EXECUTE = "gatecast_stages.worker.run_stage"
 SMALL_BYTES = 200_000_000
 """Up to this size of its input, a stage may use more memory to save time."""
-
-Imports = Mapping[Toolchain, Sequence[str]]
 
 
 class StageRecord(Frozen):
@@ -64,21 +60,18 @@ class Produced:
     cached: bool
 
 
-def modules_for(step: Step) -> tuple[str, ...]:
-    return (EXECUTE, step.stage.run, *step.stage.preload)
-
-
-def produce(
-    workspace: Workspace, work: Work, log: Path, on_miss: Callable[[], Imports] = dict
-) -> Produced:
-    """`on_miss` is called if the stage has to run, and gives the imports to make meanwhile."""
-    key = _key(workspace, work)
+def stored(workspace: Workspace, work: Work) -> Produced | None:
+    """Finds the output in the store, if nothing that it depends on has changed."""
     reuse = workspace.reuse and not getattr(work.step.options, "refresh", False)
-    stored = workspace.store.read("stages", key, StageRecord) if reuse else None
-    if stored and _still_holds(workspace, stored):
-        return Produced(stored, _model(workspace, work, stored), cached=True)
-    later = on_miss()
-    started = time.time_ns()
+    record = workspace.store.read("stages", _key(workspace, work), StageRecord) if reuse else None
+    if record and _still_holds(workspace, record):
+        return Produced(record, _model(workspace, work, record), cached=True)
+    return None
+
+
+def run_stage(workspace: Workspace, work: Work, log: Path, later: Imports) -> Produced:
+    """Has a worker make the output, and stores it. The `later` imports are made meanwhile."""
+    key, started = _key(workspace, work), time.time_ns()
     with machine.working():
         record = _run(workspace, work, log, later)
     # A file that was saved while the stage ran may or may not be what the stage saw.
@@ -151,7 +144,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
     own = workspace.toolchain(stage.toolchain)
     for toolchain in later.keys() - {own}:
         workspace.workers.start_early(toolchain, later[toolchain])
-    worker = ready_worker(workspace, own, modules_for(step))
+    worker = workspace.ready_worker(own, modules_for(step))
     small = _is_small(work)
     plain = small and _only_edits_a_graph(step)
     with (worker.resident if plain else worker.child)(modules_for(step), log) as child:
@@ -214,7 +207,7 @@ def _only_edits_a_graph(step: Step) -> bool:
 def _describe(workspace: Workspace, step: Step, path: Path, log: Path) -> Description:
     format = format_named(str(step.stage.gives))
     modules = (EXECUTE, format.describe)
-    worker = ready_worker(workspace, workspace.toolchain(format.toolchain), modules)
+    worker = workspace.ready_worker(workspace.toolchain(format.toolchain), modules)
     with worker.child(modules, log) as child:
         return _description(child, step, path)
 

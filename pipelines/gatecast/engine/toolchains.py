@@ -1,41 +1,64 @@
-"""Which toolchains a plan will use."""
+"""Works out which toolchains a plan uses, and what their workers have to import."""
+
+from collections import defaultdict
 
 from gatecast.measuring.placement import place
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
+from gatecast.steps import Step, all_stages
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
 
+EXECUTE = "gatecast_stages.worker.run_stage"
 
-def open_workspace(plan: Plan, monitor: Monitor, cache: bool = True) -> Workspace:
-    """With the config's own packages in each toolchain that runs the user's code."""
-    project, source = plan.project, plan.load.stage
-    workspace = Workspace(project.folder, monitor, cache)
+Imports = dict[Toolchain, list[str]]
+
+
+def open_workspace(
+    plan: Plan, monitor: Monitor, cache: bool = True, fresh_timings: bool = False
+) -> Workspace:
+    """Opens a workspace in which the config's own packages reach all of the user's code."""
+    project, source = plan.project, plan.load.stage.toolchain
     steps = (step for chain in plan.chains for step in chain.steps)
     names = {step.stage.toolchain for step in steps if step.options.code_fields}
-    for name in names | {source.toolchain}:
-        workspace.toolchains[name] = Toolchain(name, project.config.requirements)
+    own = {name: Toolchain(name, project.config.requirements) for name in names | {source}}
     if project.config.interpreter:
-        interpreter = project.path(project.config.interpreter)
-        workspace.toolchains[source.toolchain] = Toolchain(source.toolchain, (), interpreter)
-    return workspace
+        own[source] = Toolchain(source, (), project.path(project.config.interpreter))
+    return Workspace(project.folder, monitor, cache, fresh_timings, own)
 
 
 def toolchains_for(plan: Plan) -> list[Toolchain]:
-    """In the order of first use: for loading, for the data, for each stage and for its gate."""
-    workspace = open_workspace(plan, Monitor())
-    names = [plan.load.stage.toolchain]
+    """Lists them in the order of first use."""
+    workspace, names = open_workspace(plan, Monitor()), [plan.load.stage.toolchain]
     if any(data and data.kind in ("text", "audio") for data in (plan.calibration, plan.evaluation)):
-        from gatecast.engine.feeds import (
-            processing_toolchain,  # Too slow an import for every `check`.
-        )
-
         names.append(processing_toolchain(plan))
-    found = [*map(workspace.toolchain, names)]
-    for step in (step for chain in plan.chains for step in chain.steps):
-        found.append(workspace.toolchain(step.stage.toolchain))
-        for format in filter(None, (step.stage.takes, step.stage.gives)):
-            found.append(workspace.toolchain(format_named(format).toolchain))
-            found.append(place(workspace, format, step.gate.runtime).toolchain)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*map(workspace.toolchain, names), *imports_from(plan, workspace)]))
+
+
+def processing_toolchain(plan: Plan) -> str:
+    """Names the one that runs a tokenizer. It has PyTorch only if the source needs that anyway."""
+    return "torch" if plan.load.stage.toolchain == "torch" else "processors"
+
+
+def modules_for(step: Step) -> tuple[str, ...]:
+    return (EXECUTE, step.stage.run, *step.stage.preload)
+
+
+def imports_from(plan: Plan, workspace: Workspace, first: str = "") -> Imports:
+    """Lists what the stages and gates import, from the step with the id `first` on."""
+    wanted: Imports = defaultdict(list)
+    for chain in plan.chains:
+        ids = [step.id for step in chain.steps]
+        for step in chain.steps[ids.index(first) if first in ids else 0 :]:
+            own = workspace.toolchain(step.stage.toolchain)
+            wanted[own] += modules_for(step) if step.stage.run else ()
+            if step.mode == "static" and step.gate.repair:  # It nearly always gets a rewrite.
+                for stage in all_stages():
+                    if (stage.kind, stage.takes) == ("rewrite", step.stage.takes):
+                        wanted[workspace.toolchain(stage.toolchain)].append(stage.run)
+            for format in filter(None, (step.stage.takes, step.stage.gives)):
+                where = place(workspace, format, step.gate.runtime)
+                wanted[workspace.toolchain(format_named(format).toolchain)] += ()
+                wanted[where.toolchain] += where.modules if format == step.stage.gives else ()
+    return wanted

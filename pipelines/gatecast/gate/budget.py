@@ -38,6 +38,21 @@ class Budget(Frozen):
         return self.settings.max_cold_start_s or default
 
 
+def budget_between(
+    baseline: Artifact, candidate: Artifact, settings: GateSettings, ratio: float = SAME_RUNTIME
+) -> Budget:
+    """Gives the budget for any two models. `ratio` is the default within one runtime."""
+    converted = baseline.format != candidate.format
+    return Budget(
+        # What changes no measurement stays out of its key in the store.
+        settings=settings.model_copy(update=_UNMEASURED),
+        latency=settings.latency,
+        max_ratio=settings.max_ratio or (OTHER_RUNTIME if converted else ratio),
+        slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,
+        lossy=baseline.quantized or candidate.quantized,
+    )
+
+
 def budget_for(
     step: Step,
     earlier: Sequence[Step],
@@ -45,25 +60,21 @@ def budget_for(
     candidate: Artifact,
     classifier: bool | None,
 ) -> Budget:
+    """Gives the budget of a step's gate."""
     verify = step.options if isinstance(step.options, VerifyOptions) else None
-    converted = baseline.format != candidate.format
     quantized = bool(step.mode) or bool(verify and any(other.mode for other in earlier))
-    if converted:
-        ratio = OTHER_RUNTIME
-    else:
-        ratio = STATIC if step.mode == "static" else SMALLER if quantized else SAME_RUNTIME
-    if verify:  # A slowdown that the config allowed at its stage is no news at the end.
-        ratio = max([ratio, *(ratio * (other.gate.max_ratio or 1) for other in earlier)])
-    latency = step.gate.latency
+    ratio = STATIC if step.mode == "static" else SMALLER if quantized else SAME_RUNTIME
     settings = step.gate.without_absolute_budgets() if step.serves else step.gate
-    return Budget(
-        # What changes no measurement stays out of its key in the store.
-        settings=settings.model_copy(update=_UNMEASURED),
-        latency="report" if step.serves and latency != "off" else latency,
-        max_ratio=step.gate.max_ratio or ratio,
-        slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not step.gate.max_ratio else 0,
-        # Two runtimes round the same integer graph differently.
-        lossy=quantized or (converted and baseline.quantized),
-        classifier=classifier,
-        verify=verify,
+    budget = budget_between(baseline, candidate, settings, ratio)
+    # A slowdown that the config allowed at its stage is no news at the end.
+    allowed = [s.gate.max_ratio or 1 for s in earlier if verify and not settings.max_ratio]
+    return budget.model_copy(
+        update={
+            "latency": "report" if step.serves and budget.latency != "off" else budget.latency,
+            "max_ratio": budget.max_ratio * max([1, *allowed]),
+            # Two runtimes round the same integer graph differently.
+            "lossy": quantized or (baseline.format != candidate.format and baseline.quantized),
+            "classifier": classifier,
+            "verify": verify,
+        }
     )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
 from typing import Self
 
 from gatecast.gate.budget import Budget
@@ -12,12 +11,9 @@ from gatecast_stages.artifact import Artifact, Signature
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.messages.verification import Fidelity
-from gatecast_stages.meters import CORES
 
 FLOAT_SAMPLES = 4
 """A float conversion is right or wrong on any input, so a few are enough."""
-LARGE_BYTES = 500_000_000
-"""Loading takes several times a model's size for a moment, so larger ones take turns."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,9 @@ class Comparison:
     """Whether the candidate takes other inputs, which are then generated for it."""
     earlier: tuple[GateReport, ...] = ()
     """What other gates of this run have found of these two models."""
-    source_outputs: Path | None = None
-    """Where the baseline is an exact conversion of the source, and these are at hand."""
+    reference: Artifact | None = None
+    """The source, where the baseline is an exact conversion of it. Outputs that are close enough to
+    the source's spare the baseline its run."""
     inspect: bool = True
     """Whether a gate that passes also notes what the runtime executes."""
 
@@ -54,14 +51,6 @@ class Comparison:
     def recording(self) -> Recording:
         few = self.budget.settings.samples if self.budget.lossy else FLOAT_SAMPLES
         return Recording(self.feeds(self.sizes[0])[0], None if self.evaluation else few, self.sizes)
-
-    @property
-    def has_room(self) -> bool:
-        """Whether the machine can afford one more process with one of these models in it."""
-        settings = self.budget.settings
-        elsewhere = settings.runtime.provider or settings.runtime.android
-        large = max(self.baseline.size_bytes, self.candidate.size_bytes) > LARGE_BYTES
-        return 2 * max(settings.threads) <= CORES and not elsewhere and not large
 
     def repeats(self, earlier: Self) -> bool:
         """Whether both time the same two models in the same way, whatever their budgets."""

@@ -1,45 +1,62 @@
-"""Computes the source model's outputs for `verify` on the core that most stages leave idle."""
+"""Records the source model's outputs on the core that most stages leave idle."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-from gatecast.gate.comparison import Comparison, Recording
-from gatecast.measuring.run_gate import subjects
+from gatecast.gate.comparison import Comparison
+from gatecast.measuring.model_process import Subject
+from gatecast.measuring.run_gate import subject_of
 from gatecast.system import machine
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.errors import GatecastError
+from gatecast_stages.meters import CORES
 
+LARGE_BYTES = 500_000_000
+"""Loading takes several times a model's size for a moment, so a larger one waits for its turn."""
 SLICE_SECONDS = 0.05
 """The longest that a timing waits for this work to pause, unless one sample takes longer."""
 
 
 class Ahead:
-    """It only saves time. Whatever goes wrong here is met again, and reported, by the gate."""
+    """It only saves time: a gate that does not find these outputs computes the same ones itself,
+    and meets any error again."""
 
-    def __init__(self, workspace: Workspace, comparison: Comparison, log: Path) -> None:
-        self._comparison = comparison
-        self._subject = subjects(workspace, comparison, log)[0]
+    def __init__(self, workspace: Workspace, foresee: Callable[[], Comparison | None]) -> None:
+        self._workspace, self._foresee = workspace, foresee
+        self._running: tuple[Subject, threading.Thread] | None = None
         self._needed, self._dropped = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
 
-    def finish(self) -> None:
-        """Do the rest on every core. The caller must not hold the machine's lock."""
-        self._needed.set()
-        self._thread.join()
+    def start(self) -> None:
+        """Starts once, and only where the machine can afford one more process with the model."""
+        if self._running or not (comparison := self._foresee()):
+            return
+        settings, model = comparison.budget.settings, comparison.baseline
+        elsewhere = settings.runtime.provider or settings.runtime.android
+        if 2 * max(settings.threads) <= CORES and not elsewhere and model.size_bytes < LARGE_BYTES:
+            subject = subject_of(self._workspace, model, settings, self._workspace.log("load"))
+            thread = threading.Thread(target=self._work, args=(subject, comparison), daemon=True)
+            self._running = subject, thread
+            thread.start()
 
-    def outputs_on(self, recording: Recording) -> Path | None:
-        """Once it has finished, unless it was started on other inputs or did not succeed."""
-        return self._subject.outputs(recording) if self._subject.has_outputs(recording) else None
+    def finish_for(self, comparison: Comparison) -> None:
+        """Does the rest on every core, if this gate reads the outputs. The caller must not hold
+        the machine's lock."""
+        expected = comparison.reference or comparison.baseline
+        if self._running and comparison.budget.lossy and expected == self._running[0].model:
+            self._needed.set()
+            with self._workspace.ledger.charging("gates"):
+                self._running[1].join()
 
-    def drop(self) -> None:
+    def drop(self, wait: bool) -> None:
+        """Stops the work. An interrupted run does not `wait`, since that may take an import."""
         self._dropped.set()
-        self._subject.abandon()
+        if self._running:
+            self._running[0].abandon()
+            self._running[1].join(None if wait else 0)
 
-    def _work(self) -> None:
-        subject, recording = self._subject, self._comparison.recording
-        threads = self._comparison.budget.settings.threads[0]
+    def _work(self, subject: Subject, comparison: Comparison) -> None:
+        recording, threads = comparison.recording, comparison.budget.settings.threads[0]
         with suppress(GatecastError, OSError), subject:
             if not subject.where.toolchain.installed or subject.has_outputs(recording):
                 return

@@ -1,11 +1,10 @@
 """One model, loaded in a disposable process of its own."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from gatecast.gate.comparison import Recording
 from gatecast.measuring.placement import BENCH, Placement
@@ -18,8 +17,6 @@ from gatecast_stages.errors import StageError
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
-
-T = TypeVar("T")
 
 
 class SubjectError(StageError):
@@ -72,17 +69,6 @@ class Subject:
         settings = self.where.settings.model_copy(update=update)
         return self._loaded("load", runner=self.where.runner, settings=settings)
 
-    @contextmanager
-    def meanwhile(self, call: Callable[[], T]) -> Iterator[Future[T]]:
-        """Make one of its calls in another thread. It has ended when the block has."""
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                yield (future := pool.submit(call))
-                wait([future])
-            except BaseException:
-                self.abandon()
-                raise
-
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         return self._loaded("first_call")
@@ -112,9 +98,7 @@ class Subject:
     def begin_outputs(self, recording: Recording) -> None:
         self._finished = self._outputs_file(recording)
         self._unfinished = self._finished.with_suffix(f".{uuid.uuid4().hex}")
-        samples = digest_of(recording.feed.identity, recording.limit)
-        kept = self._workspace.scratch / f"samples-{samples}"
-        self._record("choose_samples", **vars(recording), kept=kept)
+        self._record("choose_samples", **vars(recording))
 
     def continue_outputs(self, seconds: float) -> bool:
         """For about so long, on one core. Says whether any are left."""

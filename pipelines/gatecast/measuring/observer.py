@@ -13,8 +13,6 @@ from gatecast.gate.report import Timing
 from gatecast.gate.timing import time_pair
 from gatecast.measuring.model_process import Subject, SubjectError
 from gatecast.system import machine
-from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import Loaded
 from gatecast_stages.messages.verification import Fidelity
 
 GRACE_SECONDS = 1.5
@@ -26,8 +24,15 @@ OUTPUTS_WORTH_SECONDS = 30
 
 
 class Observer:
-    def __init__(self, baseline: Subject, candidate: Subject, comparison: Comparison) -> None:
+    def __init__(
+        self,
+        comparison: Comparison,
+        baseline: Subject,
+        candidate: Subject,
+        reference: Subject | None = None,
+    ) -> None:
         self._both, self._comparison = (baseline, candidate), comparison
+        self._reference = reference
         self._budget = comparison.budget
         self._at: tuple[int, dict[str, int]] | None = None
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -53,7 +58,7 @@ class Observer:
                 self._compare_outputs()
                 self._look_inside()
         except SubjectError as error:
-            if not error.hung or error.subject is self._both[0]:
+            if not error.hung or error.subject is not self._both[1]:
                 raise
             seen.hung = str(error)
         seen.before.peak_bytes, seen.after.peak_bytes = (side.peak_bytes for side in self._both)
@@ -88,19 +93,14 @@ class Observer:
         return True
 
     def _renew(self, threads: int, dims: dict[str, int]) -> None:
-        """A new process tends to get the pages that were freed last, and their luck with them. So
-        both are stopped first, and the order is left to chance."""
+        """Loads both models into new processes. Those tend to get the pages that were freed last,
+        and their luck with them. So both are stopped first, and the order is left to chance."""
         sides = list(zip(self._both, self._comparison.feeds(dims), strict=True))
         for side, _ in random.sample(sides, 2):
             side.stop()
-        (first, its_feed), (second, feed) = random.sample(sides, 2)
-        first.spawn()
-        second.spawn()
-        with first.meanwhile(partial(first.load, threads, its_feed, dims)) as loading:
-            if not self._comparison.has_room:
-                loading.result()
-            second.load(threads, feed, dims)
-        loading.result()
+        for side, feed in random.sample(sides, 2):
+            side.spawn()
+            side.load(threads, feed, dims)
         self._share_a_core(threads)
 
     def _share_a_core(self, threads: int) -> None:
@@ -121,46 +121,23 @@ class Observer:
             self._expect(baseline.resize(feeds[0], dims).seconds)
             after = candidate.resize(feeds[1], dims)
         else:
-            after = self._start(threads, feeds, dims)
+            baseline.spawn()
+            candidate.spawn()
+            before = baseline.load(threads, feeds[0], dims)
+            seen.before.loaded = seen.before.loaded or before
+            self._expect(before.seconds)
+            after = candidate.load(threads, feeds[1], dims)
         seen.after.loaded = seen.after.loaded or after
         if candidate.patience:
             candidate.patience += 2 * after.call_seconds
         self._at = (threads, dims)
 
-    def _start(self, threads: int, feeds: tuple[Feed, Feed], dims: dict[str, int]) -> Loaded:
-        """Both in fresh processes, side by side if there is room. Gives the candidate's start."""
-        (baseline, candidate), seen = self._both, self._seen.before
-        load = partial(candidate.load, threads, feeds[1], dims)
-
-        def load_baseline() -> float:
-            loaded = baseline.load(threads, feeds[0], dims)
-            seen.loaded = seen.loaded or loaded
-            return loaded.seconds
-
-        baseline.spawn()
-        candidate.spawn()
-        if not self._comparison.has_room:
-            self._expect(load_baseline())
-            return load()
-        least = self._expect(0)
-        with candidate.meanwhile(load) as loading:
-            seconds = load_baseline()
-        allowed = self._expect(seconds)
-        try:
-            return loading.result()
-        except SubjectError as error:
-            if not error.hung or allowed == least:
-                raise
-        candidate.spawn()  # The baseline was slow to load too, so it had a right to more time.
-        return load()
-
-    def _expect(self, baseline_seconds: float) -> float | None:
+    def _expect(self, baseline_seconds: float) -> None:
         """Set how long the candidate is waited for, given what the baseline's start took."""
         candidate = self._both[1]
         if self._budget.latency == "enforce":
             allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
             candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
-        return candidate.patience
 
     def _compare_outputs(self) -> None:
         budget, slowest = self._budget, self._seen.slowest
@@ -181,7 +158,13 @@ class Observer:
         def against(expected: Path) -> Fidelity:
             return candidate.compare(expected, candidate.outputs(recording), budget.verify, probes)
 
-        fidelity = against(comparison.source_outputs) if comparison.source_outputs else None
+        fidelity = None
+        if reference := self._reference:
+            with reference:
+                if not reference.has_outputs(recording):
+                    reference.spawn()
+                    reference.load(budget.settings.threads[0], recording.feed, recording.sizes[0])
+                fidelity = against(reference.outputs(recording))
         if not fidelity or judge_outputs(fidelity, budget):
             fidelity = against(baseline.outputs(recording))
         self._seen.fidelity = fidelity

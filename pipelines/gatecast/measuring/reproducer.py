@@ -23,6 +23,7 @@ from gatecast.system.home import home
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Signature
+from gatecast_stages.errors import GatecastError
 
 SCRIPT = Path(gatecast_stages.__file__).parent / "reproducer" / "reproduce.py"
 RERUN = SCRIPT.with_name("rerun_stage.py")
@@ -61,15 +62,28 @@ class Failure:
     before: Artifact
     stage: Mapping[str, object]
     """What was done to `before`."""
-    toolchain: Toolchain | None = None
-    comparison: Comparison | None = None
+    comparison: Comparison | None
     """None where the stage broke, and gave no model."""
-    report: GateReport | None = None
-    with_data: bool = False
+    report: GateReport
+    wanted: str
+    """The value of `gate.reproducer`."""
+    toolchain: Toolchain | None = None
+
+    @property
+    def with_data(self) -> bool:
+        return self.wanted == "with-data"
 
 
-def write_reproducer(workspace: Workspace, failure: Failure, log: Path) -> Path:
-    """The same failure has the same folder, which is written once."""
+def with_reproducer(workspace: Workspace, failure: Failure, log: Path) -> GateReport:
+    """Writes the folder, unless the config wants none, and names it in the failure's report."""
+    with suppress(OSError, GatecastError):  # A full disk must not hide the verdict.
+        if failure.wanted != "off":
+            return failure.report.with_evidence(reproducer=_write(workspace, failure, log))
+    return failure.report
+
+
+def _write(workspace: Workspace, failure: Failure, log: Path) -> Path:
+    """Writes each failure's folder once."""
     comparison = failure.comparison
     models = {"before": failure.before}
     if comparison:
@@ -90,7 +104,7 @@ def write_reproducer(workspace: Workspace, failure: Failure, log: Path) -> Path:
 def _fill(
     workspace: Workspace, failure: Failure, models: dict[str, Artifact], folder: Path, log: Path
 ) -> None:
-    comparison, report = failure.comparison, failure.report or GateReport()
+    comparison, report = failure.comparison, failure.report
     settings = comparison.budget.settings if comparison else GateSettings()
     places = {role: place(workspace, m.format, settings.runtime) for role, m in models.items()}
     for role, model in models.items():

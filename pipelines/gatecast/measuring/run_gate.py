@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gatecast.config.gate_settings import GateSettings
 from gatecast.gate import signature
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.judging import judge
@@ -13,7 +14,6 @@ from gatecast.measuring.placement import place
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system import machine
 from gatecast.system.hashing import digest_of
-from gatecast.workers.readiness import ready_worker
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
@@ -29,14 +29,17 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     """The report, and whether it came from the store."""
     if changed := signature.difference(comparison.expected, comparison.candidate.signature):
         return GateReport(failures={"signature": changed}), False
-    baseline, candidate = subjects(workspace, comparison, log)
+    expected = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    models = filter(None, (comparison.baseline, expected, comparison.reference))
+    subjects = [subject_of(workspace, model, comparison.budget.settings, log) for model in models]
+    baseline, candidate, *_ = subjects
     key = digest_of(
-        [(side.model.identity, side.where.identity) for side in (baseline, candidate)],
+        [(side.model.identity, side.where.identity) for side in subjects],
         comparison.budget.model_dump_json(),
         comparison.feed.identity,
         comparison.evaluation,
         comparison.inspect,
-        digest_code([__name__, *builders_of(baseline.model.format)]),
+        digest_code([__name__, *builders_of((comparison.reference or baseline.model).format)]),
     )
     shelf = f"measurements/{machine.fingerprint()}"
     # Which device is attached cannot be known without asking it.
@@ -44,13 +47,13 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     stored = workspace.store.read(shelf, key, GateReport) if reuse else None
     if stored and metric_unchanged(stored.fidelity, workspace.folder):
         return stored, True
-    for side in (baseline, candidate):
-        ready_worker(workspace, side.where.toolchain, side.where.modules)
+    for side in subjects:
+        workspace.ready_worker(side.where.toolchain, side.where.modules)
     with workspace.ledger.charging("gates"), baseline, candidate:
         try:
-            seen = Observer(baseline, candidate, comparison).observe()
+            seen = Observer(comparison, *subjects).observe()
         except SubjectError as error:
-            if error.subject is baseline:
+            if error.subject is not candidate:
                 raise BaselineError(_flex_needed(baseline.model) or str(error)) from None
             reason = _flex_needed(candidate.model) or f"the model does not run: {error}"
             return GateReport(failures={"runs": reason}), False
@@ -60,16 +63,10 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     return report, False
 
 
-def subjects(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[Subject, Subject]:
-    """The baseline and the candidate, not yet loaded."""
-    settings = comparison.budget.settings
-
-    def subject(model: Artifact) -> Subject:
-        where = place(workspace, model.format, settings.runtime)
-        return Subject(workspace, model, where, log, settings.time_limit)
-
-    candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
-    return subject(comparison.baseline), subject(candidate)
+def subject_of(workspace: Workspace, model: Artifact, settings: GateSettings, log: Path) -> Subject:
+    """Places a model in the runtime that will measure it. Nothing is loaded yet."""
+    where = place(workspace, model.format, settings.runtime)
+    return Subject(workspace, model, where, log, settings.time_limit)
 
 
 def _flex_needed(model: Artifact) -> str | None:

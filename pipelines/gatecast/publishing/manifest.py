@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.engine.build import Built
-from gatecast.engine.chain import Stepper
 from gatecast.engine.outcome import Outcome
-from gatecast.planning.plan import Plan
+from gatecast.engine.source import LoadedSource
 from gatecast.publishing.provenance import Origin, Provenance
 from gatecast.result import Machine
 from gatecast.steps import Step
+from gatecast.system import machine
 from gatecast.system.hashing import digest_of
 from gatecast.system.redaction import redacted
 from gatecast.workers.toolchains import Toolchain
@@ -27,10 +27,8 @@ _LOCAL: Any = {
 }
 
 
-def manifest_of(
-    plan: Plan, built: Built, stepper: Stepper, workspace: Workspace, host: Machine
-) -> dict[str, Any]:
-    config = plan.project.config
+def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dict[str, Any]:
+    plan, config = source.plan, source.plan.project.config
     stages = [
         {
             **row.model_dump(mode="json", exclude=_LOCAL),
@@ -47,35 +45,36 @@ def manifest_of(
         "version": workspace.id,
         "created": f"{workspace.started:%Y-%m-%dT%H:%M:%SZ}",
         "gatecast": _version(),
-        "source": {"model": _without_folders(config.model), "digest": stepper.source.digest},
+        "source": {"model": _without_folders(config.model), "digest": source.model.digest},
         "model": {
             "file": built.model.path.name,
             **built.model.model_dump(mode="json", exclude={"path"}),
         },
-        "image": stepper.feeds.image.model_dump(mode="json") if plan.has_pictures else None,
-        "machine": host.model_dump(),
+        "image": source.feeds.image.model_dump(mode="json") if plan.has_pictures else None,
+        "machine": Machine(cpu=machine.cpu(), runtimes=built.runtimes).model_dump(),
         "stages": stages,
-        "provenance": _provenance(plan, built, stepper, workspace).model_dump(mode="json"),
+        "provenance": _provenance(built, source, workspace).model_dump(mode="json"),
     }
 
 
-def _provenance(plan: Plan, built: Built, stepper: Stepper, workspace: Workspace) -> Provenance:
-    source = Origin(
+def _provenance(built: Built, source: LoadedSource, workspace: Workspace) -> Provenance:
+    plan = source.plan
+    first = Origin(
         id=plan.load.id,
-        output=stepper.source.digest,
+        output=source.model.digest,
         toolchain=plan.load.stage.toolchain,
         options=_options(plan.load),
-        graph=digest_of(stepper.source.ops),
+        graph=digest_of(source.model.ops),
     )
-    stages = (source, *(_origin(outcome, stepper) for outcome in built.outcomes))
+    stages = (first, *(_origin(outcome, source) for outcome in built.outcomes))
     names = dict.fromkeys(stage.toolchain for stage in stages)
     return Provenance(stages=stages, tools={n: _tools(workspace.toolchain(n)) for n in names})
 
 
-def _origin(outcome: Outcome, stepper: Stepper) -> Origin:
+def _origin(outcome: Outcome, source: LoadedSource) -> Origin:
     step, record = outcome.step, outcome.produced.record if outcome.produced else None
     side = record.digest if record and not step.stage.gives else None
-    feed = stepper.feeds.read_by(step)
+    feed = source.feeds.read_by(step)
     return Origin(
         id=step.id,
         output=side or outcome.after.model.digest,

@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 from gatecast.engine.build import Built
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import LoadedSource
 from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
 from gatecast.reporting import summary
 from gatecast.system.hashing import digest_of, files_in
@@ -30,9 +30,10 @@ _MARKUP = r"[`|\s]"
 @dataclass(frozen=True)
 class Package:
     built: Built
-    stepper: Stepper
+    source: LoadedSource
     manifest: Manifest
     options: PackageOptions
+    scratch: Path
 
     @cached_property
     def described(self) -> Manifest:
@@ -43,14 +44,14 @@ class Package:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if self._labels or self._task or not self.stepper.plan.project.config.data.classes:
+        if self._labels or self._task or not self.source.plan.project.config.data.classes:
             return ()
         scores = self.built.model.signature.outputs[0]
         return (f"package: it has no labels, since data.classes does not fit the output {scores}",)
 
     def write(self, stored: Path) -> Path:
         """A new folder with the model's files and all the rest, but for the manifest."""
-        folder = self.stepper.workspace.scratch / "packages" / self.built.result.target
+        folder = self.scratch / "packages" / self.built.result.target
         shutil.rmtree(folder, ignore_errors=True)  # A nightly build tries again.
         for file in files_in(stored):
             (copy := folder / file.relative_to(stored)).parent.mkdir(parents=True, exist_ok=True)
@@ -91,17 +92,17 @@ class Package:
             return []
         given = (outcome.step.options for outcome in reversed(self.built.outcomes))
         written = next((o.labels for o in given if isinstance(o, Labelled) and o.labels), None)
-        file = self.stepper.plan.project.path(written) if written else None
+        file = self.source.plan.project.path(written) if written else None
         scores = self.built.model.signature.outputs[0]
-        return labels.labels_for(scores, file, self.stepper.feeds.class_names)
+        return labels.labels_for(scores, file, self.source.feeds.class_names)
 
     @cached_property
     def _pixels(self) -> Preprocessing | None:
         """A shape alone does not tell a picture from a spectrogram."""
-        steps, inputs = self.stepper.feeds.image, self.built.model.signature.inputs
+        steps, inputs = self.source.feeds.image, self.built.model.signature.inputs
         if not (self.manifest["image"] or self._task or steps != ImageSteps()):
             return None
-        return preprocessing(self.stepper.source.signature.inputs, inputs, steps)
+        return preprocessing(self.source.model.signature.inputs, inputs, steps)
 
     def _render(self, name: str) -> str:
         return (

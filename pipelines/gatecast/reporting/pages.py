@@ -64,13 +64,6 @@ def render_report(result: Result, plan: Plan, entry: Entry) -> str:
     return _render("report.html", result=result, entry=entry, steps=steps)
 
 
-def compile_templates() -> None:
-    """Rendering does this too, where it has not been done."""
-    environment = _environment(home())
-    for name in environment.list_templates():
-        environment.get_template(name)
-
-
 def _recent(output: Volume, folder: str) -> list[Entry]:
     entries = []
     for line in (output.read(f"{folder}/{RECENT}") or b"").splitlines():

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -52,9 +52,6 @@ class Worker:
         self._kept, self._its_own = ExitStack(), set[str]()
         """What ends the resident, and the imports that it was forked with."""
         self._closed = False
-
-    def start(self) -> None:
-        self.preload(())
 
     def preload(self, modules: Iterable[str]) -> None:
         with machine.working(), self._lock:
@@ -185,9 +182,9 @@ class Workers:
         fresh = Worker(toolchain, self._folder, log, self._monitor)
         return self._workers.setdefault(toolchain, fresh)  # In one step, since threads ask too.
 
-    def start_early(self, toolchain: Toolchain, modules: Iterable[str]) -> None:
+    def start_early(self, toolchain: Toolchain, modules: Sequence[str]) -> None:
         """Make imports beside the work in hand. An error here is met again when it matters."""
-        if not toolchain.installed:
+        if not modules or not toolchain.installed:
             return
         worker = self[toolchain]
 

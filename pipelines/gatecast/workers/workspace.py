@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
@@ -18,18 +18,26 @@ from gatecast.storage.store import Store
 from gatecast.system.home import home
 from gatecast.system.ledger import Ledger
 from gatecast.workers.toolchains import Toolchain
-from gatecast.workers.worker import Workers
+from gatecast.workers.worker import Worker, Workers
 
 
 class Workspace:
-    def __init__(self, folder: Path, monitor: Monitor, reuse: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        monitor: Monitor,
+        reuse: bool = True,
+        fresh_timings: bool = False,
+        toolchains: Mapping[str, Toolchain] | None = None,
+    ) -> None:
+        """`toolchains` holds a config's own variants, by the name of the one that each replaces."""
         self.ledger = Ledger()
         self.folder = folder
         """The working directory of the workers."""
         self.monitor = monitor
         self.reuse = reuse
         """Whether stages may come from the store."""
-        self.reuse_timings = reuse
+        self.reuse_timings = reuse and not fresh_timings
         self.started = datetime.now(UTC)
         self.id = active_runs.new_run_id(self.started)
         """Also the name of the versions that it publishes, which sort by age."""
@@ -37,10 +45,7 @@ class Workspace:
         self.store = Store(home() / "store", volume_at(shared) if shared else None)
         self.logs = home() / "logs" / self.id
         self.workers = Workers(folder, self.logs, monitor)
-        self.toolchains: dict[str, Toolchain] = {}
-        """A config puts its own variants here."""
-        self.while_importing: Callable[[], object] = lambda: None
-        """Starts work of our own for the time in which a run first waits for a worker."""
+        self._toolchains = dict(toolchains or {})
         self._watched: list[tuple[int, list[str]]] = []
 
     def __enter__(self) -> Self:
@@ -62,7 +67,7 @@ class Workspace:
         return folder
 
     def watch(self, paths: Iterable[str]) -> None:
-        """For what is hashed once, now, and read again by later stages and gates."""
+        """Notes files that were hashed just now, and that later stages and gates read again."""
         self._watched.append((time.time_ns(), list(paths)))
 
     def remember(self, shelf: str, key: str, record: BaseModel) -> None:
@@ -75,4 +80,15 @@ class Workspace:
             self.store.write(shelf, key, record)
 
     def toolchain(self, name: str) -> Toolchain:
-        return self.toolchains.setdefault(name, Toolchain(name))
+        return self._toolchains.setdefault(name, Toolchain(name))
+
+    def ready_worker(self, toolchain: Toolchain, modules: Iterable[str]) -> Worker:
+        """Waits until a toolchain is installed and its worker has made these imports."""
+        with self.ledger.charging("install"):
+            toolchain.install(self.monitor.note)
+        with self.ledger.charging("imports"):
+            self.workers[toolchain].preload(modules)
+        return self.workers[toolchain]
+
+    def log(self, step: str, target: str = "source") -> Path:
+        return self.logs / f"{target}-{step}.log"

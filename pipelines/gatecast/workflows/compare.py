@@ -1,7 +1,6 @@
 """The gate alone, on any two model files."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from gatecast.config.document import Document, Keys
-from gatecast.config.gate_settings import GateSettings
 from gatecast.config.project import project_of
-from gatecast.engine.chain import Stepper
-from gatecast.gate import budget, signature, tensor_alignment
+from gatecast.engine.source import LoadedSource, load_source
+from gatecast.gate import signature, tensor_alignment
+from gatecast.gate.budget import budget_between
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.report import GateReport
 from gatecast.measuring.layer_errors import with_layer_errors
-from gatecast.measuring.reproducer import Failure, write_reproducer
+from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
@@ -25,7 +24,7 @@ from gatecast.system import machine
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
-from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.errors import InputError
 from gatecast_stages.messages.measurements import Scales
 
 ID = "compare"
@@ -44,16 +43,15 @@ def compare(
     """`gate` holds the keys of a config's `gate:`, and `overrides` are as for `--set`."""
     models = {"BASELINE": baseline, "CANDIDATE": candidate}
     plans = [_plan(role, path, gate or {}, data, overrides or []) for role, path in models.items()]
-    with Workspace(Path.cwd(), monitor or Monitor()) as workspace:
-        workspace.reuse_timings = False
-        before, after = (Stepper(plan, workspace) for plan in plans)
+    with Workspace(Path.cwd(), monitor or Monitor(), fresh_timings=True) as workspace:
+        before, after = (load_source(plan, workspace) for plan in plans)
         settings = plans[0].project.config.gate
-        comparison = _comparison(before, after.source, settings)
+        comparison = _comparison(workspace, before, after.model)
         strict = same_signature and settings.outputs != "off"
-        broken = _broken_interface(before.source, after.source) if strict else None
+        broken = _broken_interface(before.model, after.model) if strict else None
         try:
             report = workspace.monitor.perform(
-                f"{ID} gate", lambda: _gate(workspace, comparison, broken)
+                f"{ID} gate", lambda: _gate(workspace, comparison, broken, settings.reproducer)
             )
         except BaselineError as error:
             raise InputError(f"the baseline, {baseline}, does not run: {error.reason}") from None
@@ -61,7 +59,7 @@ def compare(
     if comparison.own_inputs:
         warnings.append("the signatures differ, so each model was timed on inputs of its own")
     facts = {"warnings": warnings, "runtimes": report.runtimes}
-    update = {"size_bytes": after.source.size_bytes, "facts": facts}
+    update = {"size_bytes": after.model.size_bytes, "facts": facts}
     return StageResult.of_gate(ID, report).model_copy(update=update)
 
 
@@ -78,22 +76,14 @@ def _plan(
     return make_plan(project_of(document, ID, Path.cwd(), overrides))
 
 
-def _comparison(before: Stepper, candidate: Artifact, settings: GateSettings) -> Comparison:
-    baseline = before.source
-    converted = baseline.format != candidate.format
-    allowed = budget.Budget(
-        settings=settings,
-        latency=settings.latency,
-        max_ratio=settings.max_ratio
-        or (budget.OTHER_RUNTIME if converted else budget.SAME_RUNTIME),
-        slack_ms=budget.OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,
-        lossy=baseline.quantized or candidate.quantized,
-    )
+def _comparison(workspace: Workspace, before: LoadedSource, candidate: Artifact) -> Comparison:
+    baseline, settings = before.model, before.plan.project.config.gate
+    allowed = budget_between(baseline, candidate, settings)
     comparison = Comparison(
         baseline, candidate, baseline.signature, allowed, before.feeds.calibration
     )
     if placed := tensor_alignment.by_position(baseline.signature, candidate.signature):
-        scales = [_scales(before.workspace, m, settings.time_limit) for m in (baseline, candidate)]
+        scales = [_scales(workspace, m, settings.time_limit) for m in (baseline, candidate)]
         source, expected = tensor_alignment.in_real_numbers(
             baseline.signature, placed, candidate.signature, scales
         )
@@ -123,23 +113,19 @@ def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
     return signature.difference(placed or baseline.signature, candidate.signature)
 
 
-def _gate(workspace: Workspace, comparison: Comparison, broken: str | None) -> GateReport:
-    """Models that can be aligned are measured, even if their interface is `broken`."""
-    log, asked = workspace.logs / f"{ID}.log", comparison.budget.settings.reproducer
+def _gate(
+    workspace: Workspace, comparison: Comparison, broken: str | None, reproducer: str
+) -> GateReport:
+    """Measures models that can be aligned, even if their interface is `broken`."""
+    log = workspace.logs / f"{ID}.log"
     report = with_layer_errors(workspace, comparison, run_gate(workspace, comparison, log)[0], log)
     if broken and "signature" not in report.failures:
         failures = {"signature": f"{broken}. To allow that, add --signature off", **report.failures}
         report = report.model_copy(update={"failures": failures})
-    if report.failures and asked != "off":
-        failure = Failure(
-            title="The candidate was rejected",
-            cause=str(report.cause),
-            before=comparison.baseline,
-            stage={"kind": ID},
-            comparison=comparison,
-            report=report,
-            with_data=asked == "with-data",
-        )
-        with suppress(OSError, GatecastError):  # A full disk must not hide the verdict.
-            return report.with_evidence(reproducer=write_reproducer(workspace, failure, log))
-    return report
+    if not report.failures:
+        return report
+    title, cause = "The candidate was rejected", str(report.cause)
+    failure = Failure(
+        title, cause, comparison.baseline, {"kind": ID}, comparison, report, reproducer
+    )
+    return with_reproducer(workspace, failure, log)

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from gatecast.config.document import Document
 from gatecast.config.project import project_of
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.load import stem_of
@@ -35,16 +35,18 @@ def starter_config(model: str, monitor: Monitor) -> str:
     with open_workspace(plan, monitor) as workspace:
         try:
             try:
-                stepper = Stepper(plan, workspace)
+                source = load_source(plan, workspace)
             except MissingInputsError as error:
                 if not error.lines.startswith("part:"):  # The other lines are only examples.
                     raise
                 lines.append(error.lines)
-                stepper = Stepper(_plan(keys | YAML(typ="safe").load(error.lines), name), workspace)
+                source = load_source(
+                    _plan(keys | YAML(typ="safe").load(error.lines), name), workspace
+                )
         except MissingInputsError as error:
             lines += ["# The model does not say all that is needed. Correct these:", error.lines]
         else:
-            signature, traits = stepper.source.signature, stepper.traits
+            signature, traits = source.model.signature, source.traits
             lines += ["inputs:", *map(_input, inputs := signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
     format = plan.load.stage.gives if plan.load.stage.gives in _TARGET_FORMATS else "onnx"

@@ -2,20 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
-from gatecast.engine.build import Built, build
-from gatecast.engine.chain import Stepper, log_of
+from gatecast.engine.build import build
+from gatecast.engine.chain import ChainRunner
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
-from gatecast.publishing.manifest import manifest_of
-from gatecast.publishing.regression import Review
-from gatecast.publishing.versions import DamagedError, Versions
+from gatecast.publishing.release import release
 from gatecast.result import BuildResult, Machine, Result, StageResult, worst
 from gatecast.storage.addresses import volume_at
 from gatecast.storage.volume import Volume
@@ -24,7 +20,6 @@ from gatecast.system.errors import storage_error
 from gatecast.system.home import home
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.errors import GatecastError, InputError, check_utf8
-from gatecast_stages.options.package import PackageOptions
 
 
 def run_plan(
@@ -38,9 +33,7 @@ def run_plan(
             raise InputError(f"{nearest} is a file, where the output needs a folder. Change --out")
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"you may not write to {nearest}. Change --out")
-    with open_workspace(plan, monitor, cache) as workspace, ThreadPoolExecutor(1) as meanwhile:
-        workspace.while_importing = partial(meanwhile.submit, _prepare_report)
-        workspace.reuse_timings &= not nightly
+    with open_workspace(plan, monitor, cache, fresh_timings=nightly) as workspace:
         run = _Run(workspace, output, nightly)
         run.build_all(plan, refresh or nightly)
         for _ in range(config.retries if nightly else 0):
@@ -49,7 +42,6 @@ def run_plan(
                     monitor.note(f"{run.builds[chain.target].message}. Trying again")
                 time.sleep(config.retry_delay)
                 run.build_all(replace(plan, chains=again), refresh=True)
-        meanwhile.submit(workspace.workers.close)
         result = Result(
             name=config.name,
             status=worst(build.status for build in run.builds.values()),
@@ -69,72 +61,28 @@ class _Run:
 
     def build_all(self, plan: Plan, refresh: bool) -> None:
         try:
-            stepper = Stepper(plan, self.workspace, refresh)
+            source = load_source(plan, self.workspace, refresh)
         except (GatecastError, OSError) as error:
             for chain in plan.chains:
                 nothing = BuildResult(target=chain.target, status="error")
-                log = log_of(self.workspace, plan.load)
+                log = self.workspace.log(plan.load.id)
                 self.builds[chain.target] = _broken(nothing, plan.load.id, error, home(), log)
             return
-        for chain in plan.chains:
-            built = build(stepper, chain)
-            self.runtimes |= _runtimes(built)
-            result = built.result
-            if result.status == "passed":
-                try:
-                    result = self._release(plan, built, stepper)
-                except (GatecastError, OSError) as error:
-                    result = _broken(result, "publish", error, self.output.address(""))
-            self.builds[chain.target] = result
-
-    def _release(self, plan: Plan, built: Built, stepper: Stepper) -> BuildResult:
-        config, model = plan.project.config, built.model
-        versions = Versions(self.output, f"{config.name}/{built.result.target}")
-        host = Machine(cpu=machine.cpu(), runtimes=_runtimes(built))
-        manifest = manifest_of(plan, built, stepper, self.workspace, host)
-        mode = config.regression.mode or ("enforce" if self.nightly else "warn")
-        settings = config.regression.model_copy(update={"mode": mode})
-        result = Review(self.workspace, stepper.feeds, built, manifest, settings).against(versions)
-        if result.status != "passed":
-            return result.model_copy(update={"candidate": model.path})
-        pack: Callable[[Path], Path] = Path
-        if isinstance(options := built.outcomes[-1].step.options, PackageOptions):
-            from gatecast.publishing.package import Package
-
-            package = Package(built, stepper, manifest, options)
-            manifest, pack = package.described, package.write
-            result = result.model_copy(update={"warnings": (*result.warnings, *package.warnings)})
-        try:
-            if not self.workspace.store.holds(model.digest):
-                raise DamagedError(f"{model.path} has changed since it was measured")
-            version = versions.publish(model.path.parent, manifest, config.keep, pack)
-        except DamagedError as error:
-            self.workspace.store.discard(model.digest)
-            raise DamagedError(f"{error}. Run again, which makes it anew") from None
-        if isinstance(options, PackageOptions) and version != manifest["version"]:
-            *earlier, packaging = result.stages  # Its files are those of the version that stays.
-            rows = (*earlier, packaging.model_copy(update={"cached": True}))
-            result = result.model_copy(update={"stages": rows})
-        place = f"{versions.folder}/latest"
-        if (latest := versions.at("latest")) != version:
-            place = versions.place(version)
-            warning = f"`latest` stays at {latest}, which a run that began later has published"
-            result = result.model_copy(update={"warnings": (*result.warnings, warning)})
-        local = self.output.path(f"{place}/{model.path.name}")
-        remote = self.output.address(f"{versions.place(version)}/{model.path.name}")
-        places = {"artifact": local or model.path, "url": None if local else remote}
-        return result.model_copy(update={"version": version, **places})
-
-
-def _prepare_report() -> None:
-    """An error here is met again by `_recorded`."""
-    from gatecast.reporting.pages import compile_templates
-
-    compile_templates()
+        with ChainRunner(source, self.workspace) as runner:
+            for chain in plan.chains:
+                built = build(runner, chain)
+                self.runtimes |= built.runtimes
+                result = built.result
+                if result.status == "passed":
+                    try:
+                        result = release(built, source, self.workspace, self.output, self.nightly)
+                    except (GatecastError, OSError) as error:
+                        result = _broken(result, "publish", error, self.output.address(""))
+                self.builds[chain.target] = result
 
 
 def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
-    """With its report. A model that is published stays a success if these cannot be written."""
+    """Writes the report and the history. A published model stays a success if that fails."""
     from gatecast.reporting import history
     from gatecast.reporting.pages import write_index, write_pages
 
@@ -164,7 +112,7 @@ def _may_pass_later(build: BuildResult) -> bool:
 def _broken(
     build: BuildResult, id: str, error: Exception, place: Path | str, log: Path | None = None
 ) -> BuildResult:
-    """For an error before the chain or after it. `place` is where it was writing."""
+    """Adds a row for an error before the chain or after it. `place` is where it was writing."""
     row = StageResult(
         id=id,
         verdict="error",
@@ -174,8 +122,3 @@ def _broken(
     )
     update = {"status": "error", "stopped_at": id, "stages": (*build.stages, row)}
     return build.model_copy(update=update)
-
-
-def _runtimes(built: Built) -> dict[str, str]:
-    names = (name for o in built.outcomes if o.report for name in o.report.runtimes)
-    return {name.rpartition(" ")[0]: name.rpartition(" ")[2] for name in names}

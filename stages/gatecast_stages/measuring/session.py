@@ -13,7 +13,7 @@ from gatecast_stages.catalog import resolve
 from gatecast_stages.inference.encoding import decode, encode
 from gatecast_stages.inference.parallel import map_with_runners
 from gatecast_stages.inference.text_padding import without_padding
-from gatecast_stages.measuring import picture_cache, repeatability
+from gatecast_stages.measuring import repeatability
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
 from gatecast_stages.metrics.fidelity import write_outputs
@@ -77,10 +77,10 @@ def profile() -> list[Layer]:
     return _held.runner.profile(_held.inputs)
 
 
-def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]], kept: Path) -> None:
+def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -> None:
     """Set what is recorded: up to `limit` held-aside samples, or all, and then one at each size."""
     samples = Samples(feed)
-    _held.pending = deque(samples if limit is None else picture_cache.held_aside(feed, limit, kept))
+    _held.pending = deque(samples if limit is None else samples.held_aside(limit))
     _held.pending += [samples.sized(dims) for dims in sizes if dims]
 
 

@@ -1,18 +1,11 @@
 """What a run avoids doing twice, and that no check is lost by it."""
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from gatecast.gate.comparison import Comparison
 from gatecast.gate.report import Timing
-from gatecast.measuring import observer
+from gatecast.measuring import ahead, observer
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.model_process import Subject
-from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.measuring import picture_cache
-from gatecast_stages.messages.feed import Feed
-from gatecast_stages.samples.stream import Samples
 from tests.support.models import OnnxBuilder, classifier_project
 from tests.support.project import passed, stages
 
@@ -55,7 +48,7 @@ def test_verify_takes_over_a_pass_at_a_tighter_budget_and_the_time_is_accounted_
 def test_verify_loads_nothing_again_and_still_holds_its_own_budgets(project, timed, monkeypatch):
     loads, load = [], Subject.load
     monkeypatch.setattr(Subject, "load", lambda *given: loads.append(given) or load(*given))
-    monkeypatch.setattr(Comparison, "has_room", False)
+    monkeypatch.setattr(ahead, "CORES", 1)
     budgets = "{max_cold_start_s: 0.000001, max_size_mb: 0.001}"
     (build,) = project.run(chain(project, budgets)).builds
     assert (len(loads), build.stopped_at) == (2, "verify")
@@ -69,20 +62,20 @@ def test_verify_with_a_tighter_budget_times_again(project, timed):
 
 
 def test_outputs_computed_ahead_are_those_that_the_gate_would_compute(project, timed, monkeypatch):
-    config, finished = classifier_project(project, "onnx") + INT8, []
-    finish = Ahead.finish
-    monkeypatch.setattr(Ahead, "finish", lambda self: finished.append(finish(self)))
-    found = []
-    for room in (False, True):
-        monkeypatch.setattr(Comparison, "has_room", room)
-        found.append(stages(passed(project.run(config, cache=False)))["verify"].fidelity)
-        assert bool(finished) == room
+    config, calls, found = classifier_project(project, "onnx") + INT8, [], []
+    work = Ahead._work
+    monkeypatch.setattr(Ahead, "_work", lambda *given: calls.append(work(*given)))
+    for cores in (1, 2):
+        monkeypatch.setattr(ahead, "CORES", cores)
+        found.append([row.fidelity for row in passed(project.run(config, cache=False)).stages])
+        assert len(calls) == cores - 1
     assert found[0] == found[1]
 
 
+@pytest.mark.parametrize("cores", [1, 2])
 @pytest.mark.parametrize(("min_cosine", "baseline_runs"), [(0.5, 0), (1, 1)])
 def test_a_float_baseline_is_run_only_if_the_sources_outputs_are_missed(
-    project, timed, monkeypatch, min_cosine, baseline_runs
+    project, timed, monkeypatch, min_cosine, baseline_runs, cores
 ):
     net = OnnxBuilder(1, 3, 8, 8)
     doubled = net.op("Transpose", net.op("Transpose", net.input))  # For `optimize` to remove.
@@ -95,28 +88,9 @@ def test_a_float_baseline_is_run_only_if_the_sources_outputs_are_missed(
         begin(subject, recording)
 
     monkeypatch.setattr(Subject, "begin_outputs", noting)
-    monkeypatch.setattr(Comparison, "has_room", True)
+    monkeypatch.setattr(ahead, "CORES", cores)
     config = "model: net.onnx\ndata: {calibration: samples.npy}\n" + INT8
     (build,) = project.run(config, f"gate.min_cosine={min_cosine}").builds
     assert build.stopped_at == ("quantize" if baseline_runs else None)
     assert runs.count((2, False, 100)) == 1
     assert runs.count((None, False, 100)) == baseline_runs
-
-
-def test_kept_pictures_equal_decoded_ones_and_need_no_files(tmp_path):
-    (pictures := tmp_path / "pictures").mkdir()
-    for number in range(9):
-        pixels = np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)
-        Image.fromarray(pixels).save(pictures / f"{number}.png")
-    feed = Feed(inputs=(TensorSpec(name="x", dtype="float32", shape=(1, 3, 8, 8)),), path=pictures)
-    expected = [entry.load() for entry in Samples(feed).held_aside(4)]
-
-    def load(count):
-        return [
-            entry.load() for entry in picture_cache.held_aside(feed, 4, tmp_path / "kept")[:count]
-        ]
-
-    np.testing.assert_array_equal(load(2), expected[:2])
-    np.testing.assert_array_equal(load(4), expected)
-    pictures.rename(tmp_path / "gone")
-    np.testing.assert_array_equal(load(4), expected)

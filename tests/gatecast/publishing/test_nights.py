@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import gatecast
-from gatecast.engine import chain as stepping
+from gatecast.engine import chain, source
 from gatecast.monitor import Monitor
 from gatecast_stages.errors import StageError
 from tests.support.models import OnnxBuilder, infer, onnx_classifier
@@ -168,7 +168,7 @@ def test_a_damaged_version_is_replaced(project, file):
 
 def test_a_failed_download_and_an_inconclusive_gate_are_retried(project, monkeypatch):
     """Neither can be had on demand, so the first real load and the first real gate are spoiled."""
-    produce, run_gate, troubles = stepping.produce, stepping.run_gate, ["timing", "download"]
+    produce, run_gate, troubles = source.run_stage, chain.run_gate, ["timing", "download"]
 
     def produce_after_a_failure(*arguments):
         if "download" in troubles:
@@ -181,8 +181,8 @@ def test_a_failed_download_and_an_inconclusive_gate_are_retried(project, monkeyp
             report = report.model_copy(update={"inconclusive": f"the {troubles.pop()} is noisy"})
         return report, cached
 
-    monkeypatch.setattr(stepping, "produce", produce_after_a_failure)
-    monkeypatch.setattr(stepping, "run_gate", gate_after_noise)
+    monkeypatch.setattr(source, "run_stage", produce_after_a_failure)
+    monkeypatch.setattr(chain, "run_gate", gate_after_noise)
     onnx_classifier(project.folder / "tiny.onnx")
     config = UNTIMED.replace("latency: 'off'", "max_ratio: 100, repair: false")
     passed(project.run(config, nightly=True, monitor=(notes := Notes())))

@@ -10,7 +10,7 @@ import pytest
 
 import gatecast
 from gatecast.engine import run_stage
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.workers.toolchains import Toolchain
@@ -71,5 +71,5 @@ def test_it_is_not_kept_after_a_small_file_turns_out_to_be_a_large_model(project
     monkeypatch.setattr(run_stage, "SMALL_BYTES", path.stat().st_size + 1)
     plan = gatecast.load(project.write("model.yaml", "model: graph.onnx\ntargets: [onnx]"))
     with open_workspace(plan, Monitor()) as workspace:
-        Stepper(plan, workspace)
+        load_source(plan, workspace)
         eventually(lambda: len(working_in(project.folder)) == 1, 30)  # The worker alone.

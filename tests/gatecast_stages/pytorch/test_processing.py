@@ -5,7 +5,7 @@ import wave
 import numpy as np
 
 from gatecast.config.project import load
-from gatecast.engine.chain import Stepper
+from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
@@ -18,7 +18,7 @@ REVIEWS = "text,label\nA good film,Positive\nthe plot was very very very very ba
 def evaluation_samples(project, config):
     plan = make_plan(load(project.write("model.yaml", f"{config}\ntargets: [onnx]")))
     with open_workspace(plan, Monitor()) as workspace:
-        feed = Stepper(plan, workspace).feeds.evaluation
+        feed = load_source(plan, workspace).feeds.evaluation
     return [(entry.load(), entry.label) for entry in Samples(feed)]
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gatecast.config.project import load
-from gatecast.engine.run_stage import Work, produce
+from gatecast.engine.run_stage import Work, run_stage, stored
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import make_plan
@@ -23,7 +23,8 @@ def loaded(folder):
     """Whether the source came from the store, and its digest."""
     plan = make_plan(load(folder / "model.yaml"))
     with open_workspace(plan, Monitor()) as workspace:
-        produced = produce(workspace, Work(plan.load), workspace.logs / "load.log")
+        work, log = Work(plan.load), workspace.log("load")
+        produced = stored(workspace, work) or run_stage(workspace, work, log, {})
     return produced.cached, produced.model.digest
 
 

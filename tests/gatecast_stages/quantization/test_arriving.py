@@ -8,9 +8,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import quantize_static
 
-from gatecast_stages import port_scales
 from gatecast_stages.messages.measurements import RuntimeSettings
-from gatecast_stages.onnx.model import read_for_editing
+from gatecast_stages.onnx.model import port_scales, read_for_editing
 from gatecast_stages.onnx.nodes import array_of, producer_of
 from gatecast_stages.onnx.quantization.integer_io import set_integer_io
 from gatecast_stages.onnx.rewrites.unsigned import unsign
@@ -75,7 +74,7 @@ def test_scales_are_read_from_constant_nodes(tmp_path):
     net = OnnxBuilder(*SHAPE)
     grid = (net.op("Constant", value=ir.tensor(np.array(x))) for x in (np.float32(2), np.int8(-7)))
     path = net.save(tmp_path / "net.onnx", net.op("QuantizeLinear", net.input, *grid))
-    assert port_scales.of_onnx(path)["outputs"] == [(2, -7)]
+    assert port_scales(path)["outputs"] == [(2, -7)]
 
 
 def test_integer_io_takes_a_missing_zero_point_for_zero(tmp_path):

@@ -10,7 +10,8 @@ import pytest
 
 import gatecast
 from gatecast.engine.build import build
-from gatecast.engine.chain import Stepper
+from gatecast.engine.chain import ChainRunner
+from gatecast.engine.source import load_source
 from gatecast.monitor import Monitor
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
@@ -39,11 +40,12 @@ class Shop:
         return self.project.folder
 
     def load(self, config):
-        return Stepper(gatecast.load(self.project.write("model.yaml", config)), self.workspace)
+        return load_source(gatecast.load(self.project.write("model.yaml", config)), self.workspace)
 
     def build(self, config, gate="latency: off"):
-        stepper = self.load(f"{config}\ngate: {{{gate}}}")
-        return [build(stepper, chain) for chain in stepper.plan.chains]
+        source = self.load(f"{config}\ngate: {{{gate}}}")
+        with ChainRunner(source, self.workspace) as runner:
+            return [build(runner, chain) for chain in source.plan.chains]
 
     def passed(self, config, gate="latency: off"):
         builds = self.build(config, gate)

@@ -56,7 +56,7 @@ def test_a_source_reaches_a_target_with_its_signature_and_outputs(shop, source, 
     config = f"{start}\ntargets: [{target}]\ndata: {{calibration: samples.npz}}"
     (built,) = shop.passed(config, "latency: warn, time_limit: 120")
 
-    own, signature = shop.load(config).source.signature, built.model.signature
+    own, signature = shop.load(config).model.signature, built.model.signature
     assert [(s.name, s.dtype) for s in signature.inputs] == [
         (name, array.dtype.name) for name, array in inputs.items()
     ]

@@ -100,7 +100,7 @@ def test_hdf5_takes_no_weights_from_another_file(shop, model):
 @pytest.mark.parametrize("model", ["keras2.h5", "keras3.keras"])
 def test_a_suffix_may_be_in_capitals(shop, tmp_path, model):
     shutil.copy(shop.folder / model, copy := tmp_path / model.upper())
-    sources = (shop.load(f"model: {path}{TARGET}").source for path in (model, copy))
+    sources = (shop.load(f"model: {path}{TARGET}").model for path in (model, copy))
     assert next(sources).signature == next(sources).signature
 
 
@@ -134,7 +134,7 @@ def test_the_config_names_outputs_and_shapes(shop):
     for built in shop.passed(f"{config}\ntargets: [onnx, litert]"):
         specs = (*built.model.signature.inputs, *built.model.signature.outputs)
         assert list(map(str, specs)) == ["images: uint8[2, 8, 8, 3]", "logits: float32[2, 4]"]
-    source = shop.load("model: shapeless.pb\ninputs: {x: {shape: [n, 5]}}" + TARGET).source
+    source = shop.load("model: shapeless.pb\ninputs: {x: {shape: [n, 5]}}" + TARGET).model
     assert str(source.signature.inputs[0]) == "x: float32[n, 5]"
 
 
@@ -152,7 +152,7 @@ def test_a_saved_model_takes_fixed_sizes(shop):
 
 def test_one_signature_of_a_litert_file_is_taken_whole(shop):
     inputs, outputs = shop.reference("embed")
-    source = shop.load("model: two_signatures.tflite\nsignature: serving_default" + TARGET).source
+    source = shop.load("model: two_signatures.tflite\nsignature: serving_default" + TARGET).model
     assert len(Flatbuffer.read(source.path).model.subgraphs) == 1
     found = zip(source.signature.outputs, shop.infer(source, inputs), strict=True)
     for spec, array in found:
@@ -219,9 +219,9 @@ def external(folder, location):
 
 def test_a_side_file_is_part_of_the_source(shop, tmp_path):
     config, weights = external(tmp_path, "weights.bin")
-    first = shop.load(config).source
+    first = shop.load(config).model
     weights.write_bytes(bytes(weights.stat().st_size))
-    assert shop.load(config).source.digest != first.digest
+    assert shop.load(config).model.digest != first.digest
     weights.write_bytes(bytes(100))
     with pytest.raises(InputError, match=r"weights\.bin.* is cut short"):
         shop.load(config)

@@ -1,0 +1,42 @@
+"""Loads the model that a config names."""
+
+from dataclasses import dataclass
+
+from gatecast.engine.feeds import Feeds
+from gatecast.engine.run_stage import Produced, Work, own_reads, run_stage, stored
+from gatecast.engine.toolchains import imports_from
+from gatecast.planning.plan import Plan
+from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Artifact, Traits
+
+
+@dataclass(frozen=True)
+class LoadedSource:
+    plan: Plan
+    model: Artifact
+    traits: Traits
+    warnings: tuple[str, ...]
+    feeds: Feeds
+
+
+def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> LoadedSource:
+    """With `refresh`, a hub model's revision is resolved anew."""
+    work = Work(plan.load.with_options(refresh=refresh))
+
+    def load() -> Produced:
+        return stored(workspace, work) or run_stage(
+            workspace, work, workspace.log(work.step.id), imports_from(plan, workspace)
+        )
+
+    produced = workspace.monitor.perform(work.step.id, load)
+    assert produced.model
+    if produced.model.format == "pytorch":  # Each process builds the module from its code.
+        workspace.watch(map(str, own_reads(workspace.folder, produced.record)))
+    product = produced.record.product
+    model = produced.model.model_copy(
+        update={"signature": product.signature or produced.model.signature}
+    )
+    traits = product.traits or Traits()
+    return LoadedSource(
+        plan, model, traits, product.warnings, Feeds(plan, workspace, model, traits)
+    )
