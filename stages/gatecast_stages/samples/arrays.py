@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 
 from gatecast_stages.errors import InputError, reading
 from gatecast_stages.runner import Array
+from gatecast_stages.samples.label_columns import LABEL_COLUMNS, label_key
 from gatecast_stages.samples.limits import check_tensor
 
 LABELS = "labels"
@@ -60,8 +61,10 @@ class ArrayRows:
 
 
 @contextmanager
-def open_arrays(path: Path, names: Sequence[str]) -> Iterator[dict[str, ArrayRows]]:
-    """The array of each named input, and the labels if there are any."""
+def open_arrays(
+    path: Path, names: Sequence[str], labelled: bool = False
+) -> Iterator[dict[str, ArrayRows]]:
+    """The array of each named input, and the labels if they are wanted and there are any."""
     try:
         with reading(path), ExitStack() as stack:
             files: dict[str, tuple[IO[bytes], int]]
@@ -73,7 +76,7 @@ def open_arrays(path: Path, names: Sequence[str]) -> Iterator[dict[str, ArrayRow
                     member.filename.removesuffix(".npy"): (archive.open(member), member.file_size)
                     for member in archive.infolist()
                 }
-            members = _members(path, list(files), names)
+            members = _members(path, list(files), names, labelled)
             arrays = {name: ArrayRows(*files[m], f"{path} {m}".strip()) for name, m in members}
             if len({array.shape[0] for array in arrays.values()}) > 1:
                 counts = ", ".join(f"{name} has {a.shape[0]}" for name, a in arrays.items())
@@ -83,14 +86,18 @@ def open_arrays(path: Path, names: Sequence[str]) -> Iterator[dict[str, ArrayRow
         raise InputError(f"{path} is damaged or is not a NumPy file: {error}") from None
 
 
-def _members(path: Path, found: list[str], names: Sequence[str]) -> list[tuple[str, str]]:
-    labels = [(LABELS, LABELS)] if LABELS in found and LABELS not in names else []
-    others = [member for member in found if (member, member) not in labels]
-    if len(names) == 1 == len(others):
-        return [(names[0], others[0]), *labels]
-    if missing := [name for name in names if name not in found]:
+def _members(
+    path: Path, found: list[str], names: Sequence[str], labelled: bool
+) -> list[tuple[str, str]]:
+    """Each input's name, or `LABELS`, with the member that holds it."""
+    others = [member for member in found if member in names or member not in (*LABEL_COLUMNS, "y")]
+    others = others or found
+    members = others if len(names) == 1 == len(others) else names
+    if missing := [member for member in members if member not in found]:
         raise InputError(
             f"{path} has no array for the input {', '.join(missing)}. "
             f"Save an .npz file with one array for each of: {', '.join(names)}"
         )
-    return [*((name, name) for name in names), *labels]
+    spare = [member for member in found if member not in members]
+    key = label_key(str(path), spare) if labelled and LABELS not in names else None
+    return [*zip(names, members, strict=True), *([(LABELS, key)] if key else [])]

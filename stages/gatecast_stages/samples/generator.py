@@ -12,13 +12,12 @@ from gatecast_stages.options.samples import GeneratorOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.label_columns import label_key
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.user_code.loading import load_function
 
 MAX_BYTES = 20 * 2**30
 """A generator that never ends must not fill the disk."""
-
-_LABEL_KEYS = ("label", "labels")
 
 
 def run(job: Job[GeneratorOptions]) -> Product:
@@ -44,7 +43,9 @@ def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | Non
     written, labelled = 0, set()
     for number, item in enumerate(items, 1):
         where = f"{options.call}, in item {number},"
-        arrays, labels = _parts(item, [spec.name for spec in options.inputs], where)
+        arrays, labels = _parts(
+            item, [spec.name for spec in options.inputs], where, options.labelled
+        )
         labels = labels if options.labelled else None
         labelled.add(labels is None)
         if len(labelled) > 1:
@@ -57,19 +58,22 @@ def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | Non
             )
 
 
-def _parts(item: Any, names: list[str], where: str) -> tuple[list[Array], Array | None]:
+def _parts(
+    item: Any, names: list[str], where: str, labelled: bool
+) -> tuple[list[Array], Array | None]:
     """One array per input, and the labels if there are any."""
     if isinstance(item, Mapping):
         if missing := [name for name in names if name not in item]:
             raise InputError(
                 f"{where} has no {', '.join(missing)}, but {', '.join(map(str, item))}"
             )
-        labels = [item[key] for key in _LABEL_KEYS if key in item and key not in names]
-        item = [*(item[name] for name in names), *labels[:1]]
+        spare = {str(key): value for key, value in item.items() if key not in names}
+        key = label_key(where, list(spare)) if labelled else None
+        item = [*(item[name] for name in names), *([spare[key]] if key else [])]
     elif not isinstance(item, list | tuple):
         item = [item]
     elif len(item) == 2 and isinstance(item[0], Mapping | list | tuple) and np.ndim(item[1]) < 2:
-        return _parts(item[0], names, where)[0], _array(item[1])
+        return _parts(item[0], names, where, False)[0], _array(item[1])
     if len(item) not in (len(names), len(names) + 1):
         raise InputError(f"{where} has {len(item)} arrays, but the model takes {', '.join(names)}")
     arrays = [_array(value) for value in item[: len(names)]]

@@ -58,10 +58,15 @@ def _listing(path: Path, labels: bool) -> Listing:
 
 
 def _folder(root: Path, labels: bool) -> list[Row]:
-    """Files are labelled by their top folder, if every one of them is in a folder."""
+    """Files are labelled by their top folder. Either all of them are in one, or none is."""
     found = list(_walk(str(root), None, {os.path.realpath(root)}))
-    labelled = labels and all(top for _, top in found)
-    return [Row(path, top if labelled else None) for path, top in found]
+    loose = [path for path, top in found if not top]
+    if labels and 0 < len(loose) < len(found):
+        raise InputError(
+            f"{loose[0]} is in no class's folder, unlike {found[-1][0]}. Move it into one. "
+            "If the folders are no classes, name the samples in a list file"
+        )
+    return [Row(path, top if labels else None) for path, top in found]
 
 
 def _walk(folder: str, top: str | None, visited: set[str]) -> Iterator[tuple[str, str | None]]:

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.samples.label_columns import (
+    FILE_COLUMN,
+    LABEL_COLUMNS,
+    PAIR_COLUMNS,
+    TEXT_COLUMNS,
+    label_column,
+)
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
 from gatecast_stages.samples.tables import DELIMITERS, Line, cell_at, column, delimited
 from gatecast_stages.samples.text import numbered_lines, read_text
-
-TEXT_COLUMNS = ("text", "sentence", "sentence1", "question", "premise")
-PAIR_COLUMNS = ("text_pair", "sentence2", "context", "hypothesis")
-LABEL_COLUMNS = (
-    "label", "labels", "label_id", "class_id", "class_index", "class", "class_name", "target",
-    "category",
-)  # fmt: skip
 
 _OTHER_DATA = "Save a list or a table as UTF-8, or name a folder, an .npy or an .npz file"
 _SAMPLED_LINES = 50
@@ -26,6 +26,8 @@ _SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SPACED = re.compile(
     rf"""["']?(.*?{_SUFFIX})["']?(?:\s+(?:(\d+)\s.*|["']?(.*?)["']?))?""", re.IGNORECASE
 )
+_RULE = re.compile(r"[-=_:+| ]*[-=]{3}[-=_:+| ]*")
+_TEXT_WITH_LABEL = re.compile(r"\t|^\d+[,;|]|[,;|] ?\d+$|^__label__")
 _DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 
 
@@ -36,16 +38,15 @@ def read_manifest(path: Path, labels: bool) -> list[Row]:
     else:
         tables = [*(delimited(path, text, d) for d in DELIMITERS if d in text), _spaced(text)]
         lines = max(tables, key=lambda table: _plausibility(path, table))
+        lines = [(n, cells) for n, cells in lines if not _RULE.fullmatch("".join(cells))]
     if not lines or (not lines[1:] and column(lines[0][1][1:], LABEL_COLUMNS) is not None):
         return []  # Nothing, or only a header.
     if _names_files(path, lines):
-        numbered = list(_files(path, lines))
-    elif suffix in (".txt", ".text", ""):
-        numbered = [(n, Row(str(path), text=(line,))) for n, line in numbered_lines(text)]
+        numbered = list(_files(path, lines, labels))
+    elif suffix in (".txt", ".text", "") and not _heads_labelled_text(lines):
+        numbered = _plain_texts(path, text, labels)
     else:
-        numbered = list(_texts(path, lines))
-    if not labels:
-        return [Row(row.path, text=row.text) for _, row in numbered]
+        numbered = list(_texts(path, lines, labels))
     for number, row in numbered:
         if (row.label is None) != (numbered[0][1].label is None):
             found = "no label" if row.label is None else "a label"
@@ -57,7 +58,12 @@ def read_manifest(path: Path, labels: bool) -> list[Row]:
 
 
 def _spaced(text: str) -> list[Line]:
-    """A path, which may hold spaces, and then a class's index or name."""
+    """A path, which may hold spaces, and then a class's index or name, unless a header differs."""
+    words = [(number, line.removeprefix("#").split()) for number, line in numbered_lines(text)]
+    for place, (_, header) in enumerate(words[:_SAMPLED_LINES]):
+        headed = (column(header, LABEL_COLUMNS) or 0) > 1 and FILE_COLUMN.search(" ".join(header))
+        if headed and all(len(cells) == len(header) for _, cells in words[place:]):
+            return words[place:]
     matches = ((number, line, _SPACED.fullmatch(line)) for number, line in numbered_lines(text))
     return [(n, [cell for cell in m.groups() if cell] if m else [line]) for n, line, m in matches]
 
@@ -104,35 +110,58 @@ def _names_files(path: Path, lines: list[Line]) -> bool:
     return existing > 0 or 2 * named >= len(lines[:_SAMPLED_LINES])
 
 
-def _files(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
+def _files(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, Row]]:
+    comments = [(number, cells) for number, cells in lines if _is_comment(path, cells)]
     lines = [(number, cells) for number, cells in lines if not _is_comment(path, cells)]
     start = next((i for i, (_, cells) in enumerate(lines) if any(map(_is_media, cells))), 0)
     # Whatever comes before the first sample is a title or a header, unless it names a file.
     for number, cells in lines[:start]:
         if _find(path, cells[0]) or _find(path, cells[0].rpartition(" ")[0]):
             raise _not_media(path, number, cells[0])
-    header = lines[start - 1][1] if start else []
-    first = lines[start][1] if lines else []
+    first_number, first = lines[start] if lines else (1, [])
     file_column = next((index for index, cell in enumerate(first) if _is_media(cell)), 0)
-    label_column = column(header, LABEL_COLUMNS) if len(header) > 1 else None
-    if label_column is None and not (len(header) > 2 or column(header, TEXT_COLUMNS)):
-        label_column = 0 if file_column == 1 and len(first) == 2 else file_column + 1
-    for number, cells in lines[start:]:
+    above = [cells for _, cells in lines[:start]]
+    for number, (head, *rest) in comments:  # NumPy writes a header as a comment.
+        if (
+            number < first_number
+            and len(rest) + 1 == len(first)
+            and not any(map(_is_media, [head, *rest]))
+        ):
+            above.append([head.lstrip("# "), *rest])
+    samples = [line for line in lines[start:] if line[1] not in above]  # Joined files repeat them.
+    rows, where = [cells for _, cells in samples], f"{path}:{first_number}"
+    labelled = label_column(where, above, rows, file_column, of_files=True) if labels else None
+    for number, cells in samples:
         name = cell_at(cells, file_column)
-        if cells == header:
-            continue  # Files that were joined repeat it.
         if not _is_media(name):
             raise _not_media(path, number, name)
         if not (file := _find(path, name)):
             raise InputError(f"{path}:{number}: {path.parent / name} does not exist")
-        yield number, Row(file, _label(cells, label_column))
+        yield number, Row(file, _label(cells, labelled))
 
 
 def _not_media(path: Path, number: int, name: str) -> InputError:
     return InputError(f'{path}:{number}: "{name[:80]}" is not a picture or a WAV file')
 
 
-def _texts(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
+def _heads_labelled_text(lines: list[Line]) -> bool:
+    kinds = (TEXT_COLUMNS, LABEL_COLUMNS)
+    starts = (cells for _, cells in lines[:_SAMPLED_LINES])
+    return any(all(column(cells, names) is not None for names in kinds) for cells in starts)
+
+
+def _plain_texts(path: Path, text: str, labels: bool) -> list[tuple[int, Row]]:
+    lines = list(numbered_lines(text))
+    marked = [number for number, line in lines if _TEXT_WITH_LABEL.search(line)]
+    if labels and 2 * len(marked) > len(lines):
+        raise InputError(
+            f"{path}:{marked[0]}: most lines seem to hold a label beside the text. Add a header "
+            "that names the columns `text` and `label`. If it is all text, use a CSV file"
+        )
+    return [(number, Row(str(path), text=(line,))) for number, line in lines]
+
+
+def _texts(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, Row]]:
     headers = (i for i, (_, cells) in enumerate(lines) if column(cells, TEXT_COLUMNS) is not None)
     if (start := next(headers, None)) is None:
         raise InputError(
@@ -141,15 +170,22 @@ def _texts(path: Path, lines: list[Line]) -> Iterator[tuple[int, Row]]:
         )
     header = lines[start][1]
     columns = [column(header, names) for names in (TEXT_COLUMNS, PAIR_COLUMNS)]
-    label_column = column(header, LABEL_COLUMNS)
-    for number, cells in lines[start + 1 :]:
+    samples = [line for line in lines[start + 1 :] if line[1] != header]
+    rows, where = (
+        [cells[: len(header)] for _, cells in samples],
+        f"{path}:{max(1, lines[start][0])}",
+    )
+    wanted = labels and rows
+    labelled = (
+        label_column(where, [header], rows, columns[0] or 0, of_files=False) if wanted else None
+    )
+    for number, cells in samples:
         text = tuple(cell_at(cells, index) for index in columns if index is not None)
         if any(cells[len(header) :]):
             raise InputError(f"{path}:{number}: more cells than the header has. Quote the text")
         if not text[0]:
             raise InputError(f"{path}:{number}: the text is empty")
-        if cells != header:
-            yield number, Row(str(path), _label(cells, label_column), text)
+        yield number, Row(str(path), _label(cells, labelled), text)
 
 
 def _label(cells: Sequence[str], index: int | None) -> str | None:

@@ -102,14 +102,14 @@ class Samples:
         return heapq.nsmallest(count, self, key=lambda entry: entry.rank())
 
     def _arrays(self, path: Path) -> Iterator[Entry]:
-        with open_arrays(path, self._names) as arrays:
+        with open_arrays(path, self._names, self._feed.labelled) as arrays:
             for rows in zip(*arrays.values(), strict=True):
                 named = dict(zip(arrays, rows, strict=True))
                 inputs = [named.pop(name) for name in self._names]
                 yield Entry(
                     partial(fit, inputs, self._feed.inputs, path),
                     partial(zlib.crc32, inputs[0].ravel().data),
-                    _class_of(named[LABELS], path) if named and self._feed.labelled else None,
+                    _class_of(named[LABELS], path) if named else None,
                 )
 
     def _index(self, label: str | None) -> int | None:
@@ -130,7 +130,7 @@ def _class_of(label: Array, path: Path) -> int:
     if label.ndim == 1 and label.size > 1 and label.sum() == label.max() == 1:
         return int(label.argmax())
     if label.size != 1 or not 0 <= label.item() < 2**31 or label.item() % 1:
-        raise InputError(f'"{LABELS}" in {path} must hold one class index for each sample')
+        raise InputError(f"the labels in {path} must hold one class index for each sample")
     return int(label.item())
 
 

@@ -13,12 +13,13 @@ from gatecast_stages.samples.labels import class_indices
 from gatecast_stages.samples.listing import list_data
 
 A, B = "my photos/a 1.jpg", "café, old.PNG"
+FILES = [(A, "3"), (B, "12")]
 
 
 @pytest.fixture
 def listed(tmp_path):
     def listed(content, name="list.txt", labels=True):
-        for file in (A, B, "notes.xyz"):
+        for file in (A, B, "notes.xyz", "plain.png"):
             (tmp_path / file).parent.mkdir(exist_ok=True)
             (tmp_path / file).touch()
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -46,6 +47,74 @@ def listed(tmp_path):
 )
 def test_a_list_reads_the_same_however_it_was_saved(listed, content):
     assert listed(content) == [(A, "3"), (B, "12")]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    ("above", "row"),
+    [
+        ("file,gt,note", "F,L,ok"),
+        ("file,note,Ground Truth", "F,ok,L"),
+        ("file,label,note\n-,index,text", "F,L,ok"),
+        ("file,width,label\n,px,", "F,640,L"),
+        ("file,width,label\npath,px,class", "F,640,L"),
+        ("file,note,label\n---,---,---", "F,ok,L"),
+        ("file,note,label\n==========", "F,ok,L"),
+        (",file,note,label,\n,:---,---,---:,", ",F,ok,L,"),
+        ("Images, May, 2024\nfile,note,label", "F,ok,L"),
+        ("Export, date, checked", "F,L"),
+        ("Export, date", "F,L"),
+        ("# file,width,label", "F,640,L"),
+        (",file,breed", "L0,F,L"),
+        ("file,breed,note", "F,L,"),
+        ("", "F,,L"),
+    ],
+)
+def test_labels_are_found_under_any_header(listed, above, row, delimiter):
+    rows = (row.replace("L", n).replace(",", delimiter).replace("F", f'"{f}"') for f, n in FILES)
+    assert listed("\n".join([above.replace(",", delimiter), *rows]), "l.csv") == FILES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "label"),
+    [
+        ("l.txt", "file width label\nplain.png 640 3", "3"),
+        ("l.txt", "Picture set labels\nplain.png 3", "3"),
+        ("l.jsonl", '{"file": "plain.png", "note": "ok", "gt": 3}', "3"),
+        ("l.csv", "text,gt\n---,---\nfine,3", "3"),
+        ("l.txt", "sentence\tlabel\nfine\t3", "3"),
+        ("l.csv", "file,width,height\nplain.png,640,480", None),
+        ("l.csv", "idx,question,context\n0,why,because", None),
+    ],
+)
+def test_other_tables_keep_their_labels_and_invent_none(listed, name, content, label):
+    assert [row[-1] for row in listed(content, name)] == [label]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("l.csv", f"file,breed,note\n{A},3,ok", 'l.csv:2: .* could be in "breed" or "note"'),
+        ("l.csv", f"7,3,{A}", "could be in number 1 or number 2"),
+        ("l.csv", f"file,note,label\n{A},3", "number 3, is empty on every line"),
+        ("l.jsonl", json.dumps({"file": A, "breed": 3, "age": 4}), '"breed" or "age"'),
+        ("l.csv", "text,sentiment\nfine,1", 'could be in "sentiment"'),
+        ("l.txt", "fine\t1\ndull\t0", "l.txt:1: most lines seem to hold a label"),
+    ],
+)
+def test_labels_that_cannot_be_told_stop_an_evaluation_alone(listed, name, content, words):
+    with pytest.raises(InputError, match=words):
+        listed(content, name)
+    assert {row[-1] for row in listed(content, name, labels=False)} == {None}
+
+
+def test_a_picture_outside_the_class_folders_does_not_drop_every_label(tmp_path):
+    (tmp_path / "cat").mkdir()
+    for name in ("cat/1.jpg", "cover.jpg"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=r"cover\.jpg is in no class's folder"):
+        list_data(tmp_path, labels=True)
+    assert len(list_data(tmp_path).rows) == 2
 
 
 def test_json_lines_name_files_or_hold_text(listed):
