@@ -51,7 +51,7 @@ def check_not_normalised_again(graph: Graph, extremes: Mapping[str, Array]) -> N
 
 
 def check_arrays(feed: Feed) -> None:
-    """Arrays are taken as they are, so they have to agree with what the model says it takes."""
+    """Refuse arrays whose range belies what the model says it takes. They are fed as they are."""
     steps, arrays = feed.image, feed.path and feed.path.suffix.lower() in (".npy", ".npz")
     stated = np.any(steps.mean) or np.any(np.not_equal(steps.std, 1))
     if not (stated and (arrays or feed.prepared)) or len(feed.inputs) != 1:
@@ -75,7 +75,7 @@ def check_arrays(feed: Feed) -> None:
 
 
 def mistake_in(found: Array, steps: ImageSteps) -> str | None:
-    """`found` has the lowest value of each channel, and then the highest."""
+    """Name the mistake behind these extremes: each channel's lowest value, then its highest."""
     right = _normalised(_pixels(steps), steps)
     if _fills(found, right):
         return None

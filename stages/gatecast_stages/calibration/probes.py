@@ -17,7 +17,7 @@ _ZERO = -1
 
 
 class ExtremeProbes:
-    """Each reduction costs a pass over a tensor, and about half of them are known beforehand."""
+    """Reads each activation's extremes. Half are derived, since a reduction costs a pass."""
 
     def __init__(self, graph: Graph) -> None:
         self.probes: list[Probe] = []
@@ -69,7 +69,8 @@ class ValueProbes:
         self._places = list(places.values())
 
     def binned(self, outputs: Sequence[Array], strided: bool) -> list[Binned | None]:
-        """For each activation. `strided` says whether the graph has applied the strides."""
+        """Bin each activation's values. `strided` says whether the graph has applied the
+        strides."""
         found = []
         for probe, output in zip(self.probes, outputs, strict=True):
             values = output.reshape(-1)[:: 1 if strided else probe.stride]
@@ -79,14 +80,14 @@ class ValueProbes:
 
 
 def _stride(size: int) -> int:
-    """It shares no factor with the size, so it never falls in step with the channels or rows."""
+    """Choose a stride prime to the size, so that it is never in step with channels or rows."""
     least = -(-size // VALUES_PER_SAMPLE)
     return next(stride for stride in count(max(least, 1)) if math.gcd(stride, size) == 1)
 
 
 def _moves_values(op: Op, graph: Graph) -> bool:
-    """Padding with zeros counts, since every range holds zero. So does a pool's padding, which is
-    minus infinity and must not set a range."""
+    """Whether an op keeps its input's range. Padding with zeros does, since every range holds zero.
+    So does a pool's padding, which is minus infinity and must not set a range."""
     if op.kind != "pad":
         return op.kind in ("reshape", "transpose")
     readers = {reader.kind for reader in graph.consumers[op.outputs[0]]}

@@ -21,7 +21,7 @@ _SHRINKS = np.geomspace(1, 1 / 32, 41)
 def choose_ranges(
     statistics: Statistics, method: RangeMethod, percentile: float = 99.99, levels: int = 256
 ) -> dict[str, Range]:
-    """Every range holds zero. A tensor that has no usable range is left out."""
+    """Choose a range that holds zero for each tensor. One with no usable range is left out."""
     if method not in ("mean", "minmax") and not statistics.histograms.size:
         raise ValueError(f"{method} ranges need a calibration with histograms")
     ranges: dict[str, Range] = {}
@@ -65,7 +65,7 @@ def _cumulative(bins: Bins) -> tuple[Array, Array]:
 def _least(
     loss: Callable[[Bins, Array, Array, int], Array], bins: Bins, limits: Range, levels: int
 ) -> Range:
-    """Shrink one end at a time. The ends barely interact, so two passes settle."""
+    """Find the range with the least loss. The ends barely interact, so each shrinks in turn."""
     lows, highs = limits[0] * _SHRINKS, limits[1] * _SHRINKS
     low, high = limits
     for _ in range(2):

@@ -25,7 +25,7 @@ Binned = tuple[Array, int]
 
 @dataclass
 class Statistics:
-    """Axis 0 of each array is the tensor. Axis 1, where it has length 2, is lowest then highest."""
+    """What the samples showed. Axis 0 is the tensor, and an axis of 2 is lowest then highest."""
 
     names: Array
     samples: int

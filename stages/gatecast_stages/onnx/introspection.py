@@ -45,7 +45,7 @@ def layers(profile: Path, executed: onnx.GraphProto, written: onnx.GraphProto) -
 
 
 def _origins(graph: onnx.GraphProto) -> dict[str, str]:
-    """A fused node is named after one of its parts, or after the tensor that it gives."""
+    """Map the names that a fused node may have, a part's or a result's, to a written node."""
     producers = {tensor: node for node in graph.node for tensor in node.output}
     origins = {}
     for tensor, node in producers.items():

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from gatecast_stages.graph import Layer, Rescale, Window
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import constant_of, values_of
+from gatecast_stages.onnx.tape import Tape
 
 
 def read_layer(node: ir.Node) -> Layer | None:
@@ -15,21 +16,23 @@ def read_layer(node: ir.Node) -> Layer | None:
     arrays = [values_of(tensor) for tensor in parameters if tensor is not None]
     if len(arrays) < len(parameters) or arrays[0].dtype != np.float32:
         return None
-    weights, settings = arrays[0], node.attributes
-    groups = int(settings.get_int("group") or 1)
+    weights, groups = arrays[0], node.attributes.get_int("group", 1)
     if node.op_type == "Gemm":
-        scaled = (settings.get_float("alpha", 1.0), settings.get_float("beta", 1.0)) != (1, 1)
-        if scaled or settings.get_int("transA"):
+        if not is_plain_product(node):
             return None
-        weights = weights if settings.get_int("transB") else weights.T
-    elif weights.ndim != 4 or groups not in _plain_groups(weights.shape):
+        weights = weights if node.attributes.get_int("transB") else weights.T
+    elif weights.ndim != 4 or (groups > 1 and weights.shape[:2] != (groups, 1)):
         return None
     bias = arrays[1] if arrays[1:] else np.zeros(len(weights), np.float32)
-    return (
-        Layer(weights.reshape(*weights.shape[:2], -1), bias)
-        if bias.shape == (len(weights),)
-        else None
-    )
+    if bias.shape != (len(weights),):
+        return None
+    return Layer(weights.reshape(*weights.shape[:2], -1), bias)
+
+
+def is_plain_product(node: ir.Node) -> bool:
+    """Whether a Gemm or a MatMul neither scales its terms nor transposes its data."""
+    factors = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
+    return set(factors) == {1} and not node.attributes.get_int("transA")
 
 
 def read_window(node: ir.Node) -> Window | None:
@@ -50,7 +53,7 @@ def read_window(node: ir.Node) -> Window | None:
 
 
 def write_layer(model: ir.Model, node: ir.Node, layer: Layer) -> None:
-    """As new constants, since the old ones may be shared."""
+    """Replace a layer's parameters with new constants, since the old ones may be shared."""
     old = constant_of(node.inputs[1])
     assert old is not None
     transposed = node.op_type == "Gemm" and not node.attributes.get_int("transB")
@@ -63,7 +66,7 @@ def write_layer(model: ir.Model, node: ir.Node, layer: Layer) -> None:
 
 
 def add_rescale(model: ir.Model, node: ir.Node, rescale: Rescale) -> None:
-    """A depthwise convolution, whose factors are exact in int8 as those of a Mul are not.
+    """Scale channels by a depthwise convolution, which is exact in int8 as a Mul is not.
 
     Where `node` only adds a number, as a hard-swish's gate does, the convolution takes its place.
     """
@@ -81,11 +84,6 @@ def add_rescale(model: ir.Model, node: ir.Node, rescale: Rescale) -> None:
         for position, value in enumerate(inputs):
             node.replace_input_with(position, value)
         return
-    output = ir.Value(name=rescale.name, type=source.type, shape=source.shape)
-    added = ir.node("Conv", inputs, {"group": len(factors)}, outputs=[output], name=rescale.name)
-    model.graph.insert_before(node, added)
+    output = Tape(model, node)("Conv", *inputs, group=len(factors), named=rescale.name)
+    output.type, output.shape = source.type, source.shape
     node.replace_input_with(index, output)
-
-
-def _plain_groups(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, shape[0]) if shape[1] == 1 else (1,)

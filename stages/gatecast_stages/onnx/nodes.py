@@ -13,7 +13,7 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def values_of(tensor: ir.TensorProtocol) -> Array:
-    """A tensor in a side file would keep every page that was read. This array takes them along."""
+    """A tensor as an array that takes its pages along. One in a side file would keep them."""
     if isinstance(tensor, ir.ExternalTensor):
         tensor = ir.ExternalTensor(
             tensor.location, tensor.offset, tensor.length, tensor.dtype,
@@ -37,7 +37,7 @@ def rank_of(value: ir.Value | None) -> int | None:
 
 
 def number_of(value: ir.Value | None, absent: float = math.nan) -> float:
-    """NaN unless it is one constant number."""
+    """The one constant number that a value is, or else NaN."""
     if value is None:
         return absent
     tensor = constant_of(value)
@@ -45,7 +45,7 @@ def number_of(value: ir.Value | None, absent: float = math.nan) -> float:
 
 
 def array_of(node: ir.Node, index: int) -> Array:
-    """Of an input that is known to be a constant."""
+    """The values of an input that is known to be a constant."""
     tensor = constant_of(node.inputs[index])
     assert tensor is not None
     return values_of(tensor)
@@ -63,12 +63,12 @@ def made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
 
 
 def data_readers(value: ir.Value) -> list[ir.Node]:
-    """Those that read more than its shape."""
+    """The nodes that read more of a value than its shape."""
     return [node for node in value.consumers() if node.op_type != "Shape"]
 
 
 def only_reader(value: ir.Value, types: Container[str], but_shapes: bool = False) -> ir.Node | None:
-    """`but_shapes` lets others read its shape, for an edit that leaves the value in the graph."""
+    """A value's one reader, if it has such a type. `but_shapes` lets others read the shape."""
     readers = data_readers(value) if but_shapes else value.consumers()
     alone = len(readers) == 1 and not value.is_graph_output()
     return readers[0] if alone and readers[0].op_type in types else None

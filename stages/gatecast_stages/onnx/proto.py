@@ -13,7 +13,7 @@ _SHARE_SHOWN = 0.03
 
 
 def through_proto(model: ir.Model, edit: Callable[[onnx.ModelProto], onnx.ModelProto]) -> ir.Model:
-    """`edit` sees a large model's biggest weights as inputs. `model` is left as it was."""
+    """Give a copy of the model to `edit`, which sees a large one's biggest weights as inputs."""
     model = model.clone()
     hidden = _hide_biggest(model) if is_large(model) else {}
     edited = ir.from_proto(edit(ir.to_proto(ir.external_data.load_to_model(model))))
@@ -25,7 +25,7 @@ def through_proto(model: ir.Model, edit: Callable[[onnx.ModelProto], onnx.ModelP
 
 
 def with_opset(model: ir.Model, opset: int) -> ir.Model:
-    """The model itself, unless it is older than this."""
+    """Convert a model that is older than this opset. Any other is returned as it is."""
 
     def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
         proto = onnx.version_converter.convert_version(proto, opset)

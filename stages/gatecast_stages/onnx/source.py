@@ -61,7 +61,7 @@ def _take(job: Job[LoadOptions], path: Path) -> Product:
 
 
 def _check_graph(model: ir.Model, name: str) -> None:
-    """What a runtime would refuse later, and less clearly."""
+    """Refuse what a runtime would refuse later, and less clearly."""
     if (opset := model.opset_imports.get("", 0)) > (newest := onnx_opset_version()):
         raise InputError(f"{name} has opset {opset}, and {newest} is the newest. Export it again")
     for value in (*model.graph.inputs, *model.graph.outputs):

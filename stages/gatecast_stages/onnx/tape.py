@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.nodes import producer_of
 
 CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own ops."""
@@ -14,14 +15,18 @@ _AXES_AS_INPUT_OPSET = 18
 
 
 class Tape:
-    """An input that is a number, a list or an array becomes a constant."""
+    """Adds ops at any place, as onnx_ir's tape cannot. Numbers and arrays become constants."""
 
     def __init__(self, model: ir.Model, before: ir.Node | None = None, name: str = "") -> None:
         """The ops go before a node, or else at the end. `name` starts their names."""
         self.model, self._before, self._name, self._count = model, before, name, 0
 
-    def __call__(self, kind: str, *inputs: Any, domain: str = "", **attributes: Any) -> ir.Value:
-        return self.many(kind, *inputs, outputs=1, domain=domain, **attributes)[0]
+    def __call__(self, kind: str, *inputs: Any, named: str | None = None, **more: Any) -> ir.Value:
+        """Add an op with one result. Both get the name `named`, if that is given."""
+        (result,) = self.many(kind, *inputs, outputs=1, **more)
+        if named:
+            result.name = producer_of(result).name = named
+        return result
 
     def many(
         self, kind: str, *inputs: Any, outputs: int, domain: str = "", **attributes: Any
@@ -43,11 +48,13 @@ class Tape:
     def reduce(self, kind: str, x: ir.Value, axes: list[int], keepdims: int = 1) -> ir.Value:
         if self.model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
             return self(kind, x, axes=axes, keepdims=keepdims)
-        # A model may be given thousands of reductions, over a few kinds of axes.
-        name = "_".join(map(str, ("gatecast/axes", *axes)))
+        return self(kind, x, self.integers(*axes), keepdims=keepdims)
+
+    def integers(self, *numbers: int) -> ir.Value:
+        """A constant that ops share. A model may be given thousands with a few kinds of axes."""
+        name = "_".join(map(str, ("gatecast/integers", *numbers)))
         known = self.model.graph.initializers.get(name)
-        given = known or add_constant(self.model, name, np.array(axes, np.int64))
-        return self(kind, x, given, keepdims=keepdims)
+        return known or add_constant(self.model, name, np.array(numbers, np.int64))
 
     def _value(self, given: Any) -> ir.Value | None:
         if given is None or isinstance(given, ir.Value):

@@ -6,14 +6,14 @@ from gatecast_stages.onnx.nodes import constant_of
 
 
 def set_eval_mode(model: ir.Model) -> tuple[str, ...]:
-    """In place. Gives a warning if that changes what the model computes."""
+    """Switch the model in place, and give a warning if that changes what it computes."""
     changed = {node.op_type for node in model.graph.all_nodes() if _leave_training(node)}
     said = " and ".join(sorted(changed))
     return (f"its {said} ops were in training mode, and are now in eval mode",) if changed else ()
 
 
 def _leave_training(node: ir.Node) -> bool:
-    """A flag that the caller feeds is part of the interface, as are statistics that are read."""
+    """Switch one node, unless the caller feeds its flag or its statistics are read."""
     if node.op_type == "Dropout" and node.inputs[2:]:
         flag = constant_of(node.inputs[2])
         if training := flag is not None and bool(flag.numpy()):

@@ -4,7 +4,7 @@ import math
 
 from gatecast_stages.calibration.ranges import Range, choose_ranges
 from gatecast_stages.calibration.statistics import Statistics
-from gatecast_stages.graph import WEIGHTED, Graph, Tensor
+from gatecast_stages.graph import WEIGHTED, Graph
 from gatecast_stages.options.quantize import QuantizeOptions
 
 _ENOUGH_SAMPLES = 8
@@ -28,14 +28,17 @@ def ranges_for(
     peaks_matter, inputs = answers(graph), inputs_as_given(graph)
 
     def gains_little(name: str) -> bool:
-        """With 16 bits there are levels to spare. And a bright picture is no outlier."""
+        """Whether to spare a tensor clipping: 16 bits suffice, and a bright picture is usual."""
         bounded = name in inputs and _span(whole[name]) <= _BOUNDED * _span(ranges[name])
         return bounded or levels > 256 or statistics.samples < _ENOUGH_SAMPLES
 
     def range_of(name: str) -> Range:
         if name in peaks_matter or (options.ranges == "mean" and gains_little(name)):
             return whole[name]
-        if options.ranges == "mean" and _pixels(graph.tensors[name], channel_axis) <= _FEW_PIXELS:
+        shape = graph.tensors[name].shape or ()
+        rows = shape[0] if len(shape) == 2 else None  # A sequence may be folded into that axis.
+        pixels = rows or pixel_count(graph, name, channel_axis)
+        if options.ranges == "mean" and pixels <= _FEW_PIXELS:
             (low, high), (lowest, highest) = ranges[name], whole[name]
             return max(_HEADROOM * low, lowest), min(_HEADROOM * high, highest)
         return ranges[name]
@@ -44,15 +47,18 @@ def ranges_for(
     return {name: limits if _span(limits) else _NEVER_FIRED for name, limits in chosen.items()}
 
 
-def _pixels(tensor: Tensor, channel_axis: int) -> float:
-    """The values that a sample has in each channel. Infinite where that is not known."""
-    dims = list(tensor.shape or ())
-    if len(dims) == 2:  # A sequence may have been folded into the first axis.
-        return dims[0] or 1
-    if len(dims) != 4:
+def channel_count(graph: Graph, name: str, axis: int) -> int | None:
+    shape = graph.tensors[name].shape
+    return shape[axis] if shape and len(shape) in (2, 4) else None
+
+
+def pixel_count(graph: Graph, name: str, axis: int, free_side: float = math.inf) -> float:
+    """The values in one channel of a vector or a picture. For other tensors it is infinite."""
+    dims = list(graph.tensors[name].shape or ())
+    if len(dims) not in (2, 4):
         return math.inf
-    del dims[channel_axis]
-    return math.prod(dim or math.inf for dim in dims[1:])
+    del dims[axis]
+    return math.prod(dim or free_side for dim in dims[1:])
 
 
 def inputs_as_given(graph: Graph) -> set[str]:

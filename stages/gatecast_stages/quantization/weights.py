@@ -7,7 +7,7 @@ from gatecast_stages.runner import Array
 
 
 def rounded_layer(op: Op, layer: Layer, levels: int, mean: Array) -> Layer:
-    """With the mean error taken out of its bias. `mean` is that of each input channel.
+    """Round a layer's weights, and correct its bias by `mean`, that of each input channel.
 
     The weights come to lie on the quantizer's own grid, so it changes them no further.
     """

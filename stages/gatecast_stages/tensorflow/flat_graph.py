@@ -27,7 +27,7 @@ class FlatGraph:
     outputs: Mapping[str, str]
 
     def pruned(self) -> Self:
-        """With only the inputs, and what the outputs need."""
+        """Keep only the inputs, and what the outputs need."""
         needed = ancestors(self.graph, self._ends)
         graph = tf.compat.v1.GraphDef(versions=self.graph.versions)
         graph.node.extend(node for node in self.graph.node if node.name in needed)
@@ -38,7 +38,7 @@ class FlatGraph:
         return replace(self, graph=graph)
 
     def inlined(self) -> Self:
-        """With each function call replaced by its body. Loops and branches stay whole."""
+        """Replace each function call by its body. Loops and branches stay whole."""
         if not any(node.op in _CALLS for node in self.graph.node):
             return self
         graph = self.pruned().graph
@@ -57,7 +57,7 @@ class FlatGraph:
         return replace(self, graph=tf_optimizer.OptimizeGraph(config, meta_graph)).pruned()
 
     def with_shapes(self, specs: Sequence[TensorSpec]) -> Self:
-        """With the inputs' placeholders set to these shapes."""
+        """Set the inputs' placeholders to these shapes."""
         shapes = {node_of(self.inputs[spec.name]): shape_of(spec) for spec in specs}
         flat = self.pruned()
         for node in all_nodes(flat.graph):

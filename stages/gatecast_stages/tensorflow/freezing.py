@@ -44,7 +44,7 @@ def freeze(folder: Path, model: SavedModel) -> FlatGraph:
 
 
 def freeze_function(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> FlatGraph:
-    """The names are for the concrete function's flattened arguments and results."""
+    """Freeze a concrete function, and give its flattened arguments and results these names."""
     frozen = convert_variables_to_constants_v2(
         function, lower_control_flow=False, aggressive_inlining=True
     )

@@ -24,7 +24,7 @@ def checked_opset(opset: int) -> int:
 def write_result(
     proto: onnx.ModelProto, signature: Signature, inputs: Mapping[str, str], destination: Path
 ) -> None:
-    """`inputs` goes from our names to the converter's. The outputs are already in our order."""
+    """Check and write the model. `inputs` maps our names to its own, and outputs are in order."""
     model = ir.from_proto(proto)
     graph = model.graph
     # tf2onnx logs an op that it cannot convert, and leaves it in the graph.
@@ -53,5 +53,5 @@ def write_result(
 
 
 def _output_dim(dim: int | str, output: str) -> int | str:
-    """ONNX takes dimensions of one name to be equal, which is only known of the inputs'."""
+    """Name an output's free dimension apart, since ONNX takes those of one name to be equal."""
     return dim if isinstance(dim, int) or dim == "batch" else f"{output}_{dim}"

@@ -66,7 +66,7 @@ class SavedModel:
 
     @classmethod
     def of(cls, flat: FlatGraph) -> Self:
-        """In the layout that TensorFlow 1 and 2, Serving and the C API all load."""
+        """Wrap a graph in the layout that TensorFlow 1 and 2, Serving and the C API all load."""
         proto = saved_model_pb2.SavedModel(saved_model_schema_version=1)
         meta_graph = proto.meta_graphs.add(graph_def=flat.graph)
         meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
@@ -88,7 +88,7 @@ class SavedModel:
         return cls(proto, DEFAULT_SIGNATURE, list(flat.inputs), list(flat.outputs))
 
     def write(self, folder: Path) -> None:
-        """Variables and assets that are already in the folder stay."""
+        """Write the graph into a folder. Variables and assets that are already there stay."""
         noted = json.dumps({"key": self.key, "inputs": self.inputs, "outputs": self.outputs})
         self.meta_graph.collection_def[_INTERFACE].bytes_list.value[:] = [noted.encode()]
         folder.mkdir(exist_ok=True)
@@ -131,7 +131,7 @@ class SavedModel:
 
     @property
     def nodes(self) -> list[NodeDef]:
-        """Those that the signature runs."""
+        """The nodes that the signature runs."""
         return nodes_behind(self.meta_graph.graph_def, self.flat.outputs.values())
 
     @property
@@ -170,7 +170,7 @@ def is_fake_quant(op: str) -> bool:
 
 
 def _ordered(names: Iterable[str] | Mapping[str, Any], noted: list[str]) -> list[str]:
-    """As noted, or else by name, with `output_10` after `output_9`."""
+    """Order names as noted, or else by name, with `output_10` after `output_9`."""
     if set(noted) == set(names):
         return noted
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))

@@ -39,7 +39,7 @@ def run(job: Job[ConvertOptions]) -> None:
 
 
 def _explained(message: str, job: Job[ConvertOptions]) -> str:
-    """The converter's message runs to pages, with a stack trace for each op."""
+    """Shorten the converter's message, which runs to pages, with a stack trace for each op."""
     if "TensorList" in message and job.model.signature.free_dims:
         advice = fixed_sizes_advice(job.model.signature)
         return f"LiteRT cannot keep a free dimension through this model's loop. {advice}"

@@ -87,9 +87,9 @@ def _fuse_one(model: ir.Model, softmax: ir.Node) -> None:
 
 
 def _keep_norms_apart(graph: ir.Graph) -> None:
-    """ONNX Runtime 1.32 joins an Add and a layer norm into a kernel that is slower than the two.
+    """Turn the Add before a layer norm into a Sum, which ONNX Runtime leaves alone.
 
-    It leaves a Sum alone.
+    Version 1.32 joins an Add and a layer norm into a kernel that is slower than the two.
     """
     for node in graph:
         residual = node.op_type == "Add" and all(constant_of(v) is None for v in node.inputs)
@@ -137,7 +137,7 @@ def _heads(value: ir.Value, wanted: tuple[int, ...]) -> Heads:
 
 
 def _last_two(shape: ir.Value) -> tuple[int, int]:
-    """Of a constant shape, or of one that is joined from parts. What is not known is -1."""
+    """The last two sizes of a constant shape, or of one joined from parts. An unknown is -1."""
     joined = made_by(shape, "Concat")
     sizes: list[int] = []
     for part in joined.inputs if joined else [shape]:
@@ -147,7 +147,7 @@ def _last_two(shape: ir.Value) -> tuple[int, int]:
 
 
 def _full_mask(op: Tape, mask: ir.Value, query: ir.Value, key: ir.Value) -> ir.Value:
-    """The fused op broadcasts a mask over batch and heads, but not over tokens."""
+    """Expand a mask over the tokens. The fused op broadcasts only over batch and heads."""
     lengths = (op("Gather", op("Shape", tokens), [1]) for tokens in (query, key))
     return op("Expand", mask, op("Concat", [1, 1], *lengths, axis=0))
 

@@ -69,7 +69,7 @@ def _attend(op: Tape, node: ir.Node, limit: np.float32) -> ir.Value:
 
 
 def _by_column(op: Tape, x: ir.Value, limit: np.float32) -> tuple[ir.Value, ir.Value]:
-    """As int8, and the step of each column."""
+    """Round a matrix to int8, and give the step of each column."""
     steps = op("Add", op("Div", op.reduce("ReduceMax", op("Abs", x), [2]), limit), _TINY)
     return op("QuantizeLinear", op("Div", x, steps), np.float32(1), np.int8(0)), steps
 

@@ -59,7 +59,7 @@ def best_scales(channels: Channels, weights: Array) -> tuple[Array, float]:
     rows, energy = np.abs(weights).max(axis=1), np.square(weights).sum(axis=1)
 
     def error(scales: Array) -> float:
-        """Of rounding the input to 8 bits and each column to 7."""
+        """The squared error from rounding the input to 8 bits and each column to 7."""
         step = (channels.peak / scales).max() / 127
         steps = np.abs(weights * scales[:, None]).max(axis=0) / 63
         return float(step**2 * energy @ scales**2 + (steps @ steps) * channels.power @ scales**-2)
@@ -121,6 +121,6 @@ def _is_norm(node: ir.Node) -> bool:
 
 
 def _set_array(model: ir.Model, node: ir.Node, index: int, array: Array) -> None:
-    """As a new constant, since other nodes may read the old one."""
+    """Replace an input with a new constant, since other nodes may read the old one."""
     name = f"{input_of(node, index).name}_smoothed"
     node.replace_input_with(index, add_constant(model, name, array.astype(np.float32)))

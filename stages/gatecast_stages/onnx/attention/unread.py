@@ -3,10 +3,8 @@
 A classifier reads one token of its last layer, and the exported graph computes them all.
 """
 
-import numpy as np
 import onnx_ir as ir
 
-from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import number_of, rank_of
 from gatecast_stages.onnx.rewrites.rewriting import rewrite
 from gatecast_stages.onnx.tape import Tape
@@ -23,7 +21,7 @@ def run(job: Job[RewriteOptions]) -> Product:
 
 
 def drop(model: ir.Model) -> int:
-    """The number of ops that now work on one token."""
+    """Narrow the ops of which one token is read to that token, and count them."""
     count = 0
     for gather in [node for node in model.graph if node.op_type == "Gather"]:
         data, token = gather.inputs[0], number_of(gather.inputs[1])
@@ -66,7 +64,7 @@ def _by_token(node: ir.Node) -> tuple[int, ...]:
 
 
 def _narrow(model: ir.Model, region: dict[ir.Node, tuple[int, ...]], token: int) -> None:
-    index = add_constant(model, "token", np.array([token], np.int64))
+    index = Tape(model).integers(token)
     for node, places in region.items():
         for place in places:
             value = node.inputs[place]

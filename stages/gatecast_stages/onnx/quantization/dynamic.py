@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Recipe
+from gatecast_stages.onnx.layers import is_plain_product
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import optional_input, producer_of, values_of
 from gatecast_stages.onnx.quantization.grids import Grid, symmetric_int8
@@ -57,7 +58,7 @@ class Writer:
         return self._known[key]
 
     def weight(self, value: ir.Value | None, over: int | None, swap: bool = False) -> Integers:
-        """Values along the axis `over` share a scale, or all do. `swap` turns the last two axes."""
+        """Store a weight with one scale along `over`, or in all. `swap` turns the last axes."""
         assert value and value.const_value is not None
         if (key := (value, over, swap)) not in self._known:
             array = values_of(value.const_value)
@@ -67,7 +68,7 @@ class Writer:
         return self._known[key]
 
     def table(self, value: ir.Value | None) -> Integers:
-        """No product reads these, so they keep all 8 bits."""
+        """Store an embedding table. No product reads it, so it keeps all 8 bits."""
         assert value and value.const_value is not None
         if value not in self._known:
             array = values_of(value.const_value)
@@ -90,12 +91,10 @@ Results = Sequence[ir.Value] | None
 
 
 def _dense(writer: Writer, node: ir.Node) -> Results:
-    settings = node.attributes
-    scaled = (settings.get_float("alpha", 1.0), settings.get_float("beta", 1.0)) != (1, 1)
-    if scaled or settings.get_int("transA") or not (rank := _weight_rank(node, 1)):
+    if not is_plain_product(node) or not (rank := _weight_rank(node, 1)):
         return None
     over = 0 if rank == 2 else None  # The kernel takes a scale per column of a matrix alone.
-    weight = writer.weight(node.inputs[1], over, swap=bool(settings.get_int("transB")))
+    weight = writer.weight(node.inputs[1], over, swap=bool(node.attributes.get_int("transB")))
     result, bias = writer.product(node, "MatMulInteger", weight), optional_input(node, 2)
     return [writer.before(node)("Add", result, bias) if bias else result]
 
@@ -111,7 +110,7 @@ def _convolution(writer: Writer, node: ir.Node) -> Results:
 
 
 def _embedding(writer: Writer, node: ir.Node) -> Results:
-    """A vector is no embedding. It holds such things as sizes and thresholds."""
+    """Gather from an integer table. A vector is no table: it holds sizes or thresholds."""
     if _weight_rank(node, 0) < 2:
         return None
     table = writer.table(node.inputs[0])
@@ -120,7 +119,7 @@ def _embedding(writer: Writer, node: ir.Node) -> Results:
 
 
 def _attention(writer: Writer, node: ir.Node) -> Results:
-    """QAttention needs a bias, and has no place for an attention bias or for unequal sizes."""
+    """Write QAttention, which needs a bias and takes no attention bias or unequal sizes."""
     plain = optional_input(node, 2) and not any(node.inputs[5:])
     if not (plain and _weight_rank(node, 1)) or set(node.attributes) - _ATTENTION_SETTINGS:
         return None
@@ -151,7 +150,7 @@ _RULES: dict[tuple[str, str], Callable[[Writer, ir.Node], Results]] = {
 
 
 def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
-    """In place, and also in the bodies of loops and branches."""
+    """Quantize the model in place, and also the bodies of its loops and branches."""
     writer = Writer(model, weight_levels(depthwise=False, options=recipe.options))
     for node in list(model.graph.all_nodes()):
         rule = _RULES.get((node.domain, node.op_type))
@@ -165,7 +164,7 @@ def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
 
 
 def _weight_rank(node: ir.Node, index: int) -> int:
-    """0 unless this input is a float32 constant that integers can stand for."""
+    """The rank of an input that is a float32 constant which integers can stand for, or else 0."""
     tensor = value.const_value if (value := optional_input(node, index)) else None
     if tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
         return 0

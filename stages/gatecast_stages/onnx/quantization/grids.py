@@ -13,7 +13,7 @@ from gatecast_stages.runner import Array
 
 @dataclass(frozen=True)
 class Grid:
-    """A real number is `(integer - zero) * step`."""
+    """The integers that stand for real numbers, each for `(integer - zero) * step`."""
 
     step: Array
     zero: Array
@@ -31,7 +31,7 @@ class Grid:
         return self.step.tobytes(), self.step.ndim, self.zero.tobytes(), self.zero.dtype
 
     def integers(self, array: Array, is_kernel: bool = False) -> Array:
-        """A weight can be gigabytes, so this makes one float copy and works in it."""
+        """Round an array to the grid. It can be gigabytes, so one float copy is worked in."""
         shape = [-1 if axis == self.axis else 1 for axis in range(array.ndim)]
         levels = np.asarray(array / self.step.reshape(shape))
         levels = round_kernels(levels) if is_kernel else np.rint(levels, out=levels)
@@ -41,7 +41,7 @@ class Grid:
 
 
 def symmetric_steps(weights: Array, over: int | tuple[int, ...] | None, levels: int) -> Array:
-    """The weights along the axes `over` share a step, which takes their peak to `levels`."""
+    """The steps that take the peak of the weights along the axes `over` to `levels`."""
     return np.asarray(np.maximum(weights.max(over), -weights.min(over)) / np.float32(levels))
 
 
@@ -55,5 +55,5 @@ def symmetric_int8(
 
 
 def usable(step: Array | np.float32) -> Array:
-    """Any step serves for zeros."""
+    """Replace each vanishing step with 1, since any step serves for zeros."""
     return np.asarray(np.where(step < 1e-18, 1, step), np.float32)

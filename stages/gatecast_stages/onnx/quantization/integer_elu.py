@@ -7,14 +7,14 @@ exponential saturates at 1, and its zero point does the subtraction.
 import numpy as np
 import onnx_ir as ir
 
-from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import constant_of, made_by, number_of, only_reader, optional_input
+from gatecast_stages.onnx.tape import Tape
 
 _TOP = 255
 
 
 def shorten_elus(model: ir.Model, float_ops: frozenset[str]) -> None:
-    """The nodes that it replaces are left unused."""
+    """Rewrite each such Elu. The nodes that it replaces are left unused."""
     for node in [n for n in model.graph if n.op_type == "Max" and n.name not in float_ops]:
         source = made_by(node.inputs[0], "DequantizeLinear")
         rounding = only_reader(node.outputs[0], ["QuantizeLinear"])
@@ -37,24 +37,14 @@ def _is_elu(node: ir.Node) -> bool:
 
 
 def _shorten(model: ir.Model, node: ir.Node, source: ir.Node) -> None:
-    def op(kind: str, role: str, dtype: ir.DataType, *inputs: ir.Value | None) -> ir.Value:
-        result = ir.val(f"{node.name}/{role}", dtype, node.outputs[0].shape)
-        model.graph.insert_before(node, ir.node(kind, inputs, outputs=[result], name=result.name))
-        return result
-
-    def grid(zero: int) -> list[ir.Value]:
-        arrays = (np.array(1 / _TOP, np.float32), np.array(zero, np.uint8))
-        return [add_constant(model, f"{node.name}/grid", array) for array in arrays]
-
-    real, integer = ir.DataType.FLOAT, ir.DataType.UINT8
+    op, fine = Tape(model, node, str(node.name)), np.float32(1 / _TOP)
     levels, step, zero = source.inputs
-    power = op("Exp", "power", real, node.inputs[0])
-    curve = op("QuantizeLinear", "curve", integer, power, *grid(0))
-    below = op("DequantizeLinear", "below", real, curve, *grid(_TOP))
-    line = op("Clip", "line", integer, levels, zero)
+    power = op("Exp", node.inputs[0])
+    power.dtype = ir.DataType.FLOAT  # So that it counts among the ops that compute in float.
+    curve = op("QuantizeLinear", power, fine, np.uint8(0))
     node.op_type = "Add"
-    node.replace_input_with(0, op("DequantizeLinear", "above", real, line, step, zero))
-    node.replace_input_with(1, below)
+    node.replace_input_with(0, op("DequantizeLinear", op("Clip", levels, zero), step, zero))
+    node.replace_input_with(1, op("DequantizeLinear", curve, fine, np.uint8(_TOP)))
 
 
 def _is_uint8(conversion: ir.Node) -> bool:

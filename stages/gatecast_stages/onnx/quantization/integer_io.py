@@ -6,6 +6,7 @@ import onnx_ir as ir
 from gatecast_stages.errors import InputError
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import array_of, constant_of, data_readers, input_of, optional_input
+from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array
 
 
@@ -30,10 +31,14 @@ def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
         outer = [node.inputs[1], add_constant(model, f"{name}_zero", np.array(zero_point, io))]
         dtype = ir.DataType.from_numpy(np.dtype(io))
         if is_input:
-            _take_integers(graph, value, node, outer, direct=own.dtype == io)
+            if own.dtype == io:
+                node.outputs[0].replace_all_uses_with(value)
+            else:
+                node.replace_input_with(0, Tape(model, node)("DequantizeLinear", value, *outer))
             value.type = ir.TensorType(dtype)  # Setting `dtype` would change those that share it.
         else:
-            result = _give_integers(graph, node, outer, direct=own.dtype == io)
+            op, same = Tape(model), own.dtype == io
+            result = op("Identity", node.inputs[0]) if same else op("QuantizeLinear", value, *outer)
             value.name = f"{name}_float"
             result.name, result.dtype, result.shape = name, dtype, value.shape
             graph.outputs[list(graph.outputs).index(value)] = result
@@ -41,28 +46,7 @@ def set_integer_io(model: ir.Model, io: str) -> dict[str, tuple[float, int]]:
 
 
 def _zero_point(conversion: ir.Node, integers: ir.Value) -> Array:
-    """A model that arrives quantized may leave it out."""
+    """A conversion's zero point, which a model that arrives quantized may leave out."""
     if (zero := constant_of(optional_input(conversion, 2))) is not None:
         return zero.numpy()
     return np.zeros((), (integers.dtype or ir.DataType.UINT8).numpy())
-
-
-def _take_integers(
-    graph: ir.Graph, value: ir.Value, quantize: ir.Node, outer: list[ir.Value | None], direct: bool
-) -> None:
-    if direct:
-        quantize.outputs[0].replace_all_uses_with(value)
-    else:
-        graph.insert_before(quantize, node := ir.node("DequantizeLinear", [value, *outer]))
-        quantize.replace_input_with(0, node.outputs[0])
-
-
-def _give_integers(
-    graph: ir.Graph, dequantize: ir.Node, outer: list[ir.Value | None], direct: bool
-) -> ir.Value:
-    if direct:
-        node = ir.node("Identity", dequantize.inputs[:1])
-    else:
-        node = ir.node("QuantizeLinear", [dequantize.outputs[0], *outer])
-    graph.insert_after(dequantize, node)
-    return node.outputs[0]

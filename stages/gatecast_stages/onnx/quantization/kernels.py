@@ -5,7 +5,7 @@ from collections.abc import Container
 import onnx_ir as ir
 
 from gatecast_stages.onnx.nodes import made_by, only_reader
-from gatecast_stages.onnx.tape import CONTRIB
+from gatecast_stages.onnx.tape import CONTRIB, Tape
 
 
 def fuse_silu(model: ir.Model) -> None:
@@ -53,8 +53,4 @@ def hold_in_float(model: ir.Model, names: Container[str]) -> None:
         clamp = only_reader(result, ["Relu", "Clip"])
         quantized = only_reader(clamp.outputs[0] if clamp else result, ["QuantizeLinear"])
         if quantized and made_by(source, "DequantizeLinear"):
-            held = ir.Value(name=f"{node.name}/held")
-            model.graph.insert_before(
-                node, ir.node("Sum", [source], outputs=[held], name=held.name)
-            )
-            node.replace_input_with(0, held)
+            node.replace_input_with(0, Tape(model, node)("Sum", source, named=f"{node.name}/held"))

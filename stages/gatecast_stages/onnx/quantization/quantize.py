@@ -60,7 +60,7 @@ def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
 
 
 def _float_ops(graph: Graph) -> tuple[Op, ...]:
-    """An op runs on integers if it has such a kernel, and every float input is dequantized."""
+    """The ops that have no integer kernel, or a float input that is not dequantized."""
 
     def is_float(name: str) -> bool:
         producer = graph.producers.get(name)

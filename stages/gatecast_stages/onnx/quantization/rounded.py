@@ -19,7 +19,7 @@ _LARGEST_BIAS = 2**30
 
 
 def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
-    """The depthwise kernels widen before they add, so their weights can keep all 8 bits."""
+    """The largest integer weight. Depthwise kernels widen before they add, and keep all 8 bits."""
     return PORTABLE_LEVELS if options.guards_saturation and not depthwise else 127
 
 
@@ -49,7 +49,7 @@ class Rounder:
         return result
 
     def round_constants(self, node: ir.Node, data: Grid | None) -> None:
-        """`data` is the grid of the node's first input, unless that is a constant."""
+        """Store a node's constants. `data` is its first input's grid, unless that is one."""
         arrays = {
             index: values_of(tensor)
             for index, tensor in enumerate(map(constant_of, node.inputs))

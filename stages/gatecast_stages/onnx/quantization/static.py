@@ -19,6 +19,7 @@ from gatecast_stages.onnx.nodes import (
 )
 from gatecast_stages.onnx.quantization.grids import Grid
 from gatecast_stages.onnx.quantization.rounded import Rounder
+from gatecast_stages.onnx.tape import Tape
 
 # These have an integer kernel on the CPU. Quantizing around any other op only adds conversions.
 _ARITHMETIC = (
@@ -36,24 +37,24 @@ INTEGER_OPS = (*_ARITHMETIC, *PASSING)
 
 
 def insert_conversions(model: ir.Model, recipe: Recipe) -> None:
-    """The graph is left unsorted, and with nodes and weights that nothing uses."""
+    """Quantize a graph in place. It is left unsorted, with nodes and weights that nothing uses."""
     writer = _Writer(model, recipe)
     eager = INTEGER_OPS if recipe.options.integer_only else ["Pad"]
     for value in (value for value in model.graph.inputs if value.name in recipe.ranges):
         if recipe.options.io != "float":
-            writer.round_question(value)
+            writer.round_input(value)
         elif writer.has_reader(value, eager):
             writer.converted(value)
     for node in list(model.graph):
         if node.graph and writer.may_take(node):
             (writer.arithmetic if node.op_type in _ARITHMETIC else writer.passing)(node)
     for value in list(model.graph.outputs) if recipe.options.io != "float" else ():
-        writer.round_answer(value)
+        writer.round_output(value)
 
 
 class _Writer:
     def __init__(self, model: ir.Model, recipe: Recipe) -> None:
-        self._graph, self._recipe = model.graph, recipe
+        self._graph, self._tape, self._recipe = model.graph, Tape(model), recipe
         self._rounder = Rounder(model, recipe.options)
         self._copies: dict[ir.Value, ir.Value] = {}
         """For a float tensor, the same tensor after rounding."""
@@ -93,22 +94,22 @@ class _Writer:
             for result in node.outputs[: None if node.op_type == "Split" else 1]:
                 self._replace(result, self._grids[data])
 
-    def round_question(self, value: ir.Value) -> None:
-        """An input that is to be integer is so for all its readers, the float ones too."""
+    def round_input(self, value: ir.Value) -> None:
+        """Round an input that is to be integer for all its readers, the float ones too."""
         uses = [use for use in value.uses() if use.node.op_type != "Shape"]
         if all(use.node.op_type != "QuantizeLinear" for use in uses):
             rounded = self.converted(value)
             for node, index in uses:
                 node.replace_input_with(index, rounded)
 
-    def round_answer(self, value: ir.Value) -> None:
-        """An output that is to be integer may come from an op that computes in float."""
+    def round_output(self, value: ir.Value) -> None:
+        """Round an output that is to be integer, where its op computes in float."""
         node = value.producer()
         if node and node.op_type != "DequantizeLinear" and value.name in self._recipe.ranges:
             self._replace(value, self._grid(value))
 
     def converted(self, value: ir.Value) -> ir.Value:
-        """Readers that compute in float go on reading the tensor as it was."""
+        """A rounded copy of a tensor. Readers that compute in float keep the original."""
         if value in self._grids:
             return value
         if value not in self._copies:
@@ -150,18 +151,17 @@ class _Writer:
             new.name, old.name = old.name, f"{old.name}_QuantizeLinear_Input"
 
     def _pad_integers(self, node: ir.Node, data: ir.Value) -> None:
-        """Between two conversions, the runtime would pad in float."""
+        """Pad the integers themselves. Between conversions, the runtime would pad in float."""
         integers, _, zero = producer_of(data).inputs
         inputs, result = [integers, node.inputs[1], zero, *node.inputs[3:]], node.outputs[0]
-        padded = ir.val(f"{result.name}_QuantizeLinear_Output", ir.DataType.UINT8, result.shape)
-        self._graph.append(
-            ir.node("Pad", inputs, node.attributes, outputs=[padded], name=node.name)
-        )
+        padded = self._tape("Pad", *inputs, named=node.name, **node.attributes)
+        padded.name, padded.shape = f"{result.name}_QuantizeLinear_Output", result.shape
+        padded.dtype = ir.DataType.UINT8
         self._redirect(result, self._restore(result, padded, self._grids[data]), result.uses())
         self._graph.remove(node, safe=True)
 
     def _absorb_clamp(self, node: ir.Node) -> None:
-        """Where the range of a clamp's result lies inside its bounds, rounding does its work."""
+        """Remove a clamp whose result's range lies inside its bounds. Rounding does its work."""
         clamp = only_reader(node.outputs[0], _CLAMPS)
         if not (clamp and self.may_take(clamp) and self._is_usable(old := clamp.outputs[0])):
             return
@@ -173,7 +173,7 @@ class _Writer:
             node.outputs[0].name = old.name
 
     def _fold_factor(self, node: ir.Node) -> bool:
-        """A product with a positive number is the same integers, read with another step."""
+        """Turn a product with a positive number into the same integers with another step."""
         for data, other in (node.inputs, node.inputs[::-1]) if node.op_type == "Mul" else ():
             factor, result = number_of(other), node.outputs[0]
             same_rank = data and data.shape and other and len(other.shape or ()) <= len(data.shape)
@@ -195,7 +195,8 @@ def _bounds(clamp: ir.Node) -> tuple[float, float]:
 
 
 def _keeps_to_grid(node: ir.Node) -> bool:
-    """Every grid holds zero, and need not hold any other padding or bound, or an overshoot."""
+    """Whether an op's results lie on its input's grid, which holds zero and maybe no other pad,
+    bound or overshoot."""
     if node.op_type == "Resize":
         overshoots = node.attributes.get_string("mode") == "cubic"
         return not overshoots and not node.attributes.get_float("extrapolation_value")

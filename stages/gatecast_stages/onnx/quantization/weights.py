@@ -69,7 +69,7 @@ def _as_integers(op: Tape, values: Array, axis: int, int4: bool) -> ir.Value:
 
 
 def _int4(blocks: Array) -> tuple[Array, Array]:
-    """The values along the second axis share a step. Their peak takes the spare level, -8."""
+    """Round to int4, with a step for each block on axis 1. Its peak takes the spare level, -8."""
     peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=1, keepdims=True), axis=1)
     steps = np.where(peaks / -8 == 0, 1, peaks / -8).astype(np.float32)
     return np.rint(blocks / steps).clip(-8, 7).astype(ir.DataType.INT4.numpy()), steps

@@ -20,7 +20,7 @@ def run(job: Job[RewriteOptions]) -> Product:
 
 
 def unsign(model: ir.Model) -> int:
-    """The number of activations that are now unsigned."""
+    """Make the activations unsigned where one has several readers, and count them."""
     rounding = (node for node in model.graph if _rounds_to_int8(node))
     signed = [node for node in rounding if constant_of(node.inputs[0]) is None]
     shared = [node for node in signed if len(_readers(node)) > 1]
@@ -52,21 +52,21 @@ def _round_to_uint8(model: ir.Model, quantize: ir.Node) -> None:
 
 
 def _readers(quantize: ir.Node) -> list[ir.Node]:
-    """One for each use of the restored tensor."""
+    """The node behind each use of the restored tensor."""
     restored = (node.outputs[0] for node in quantize.outputs[0].consumers())
     return [use.node for value in restored for use in value.uses()]
 
 
 def _giver(quantize: ir.Node) -> ir.Node | None:
-    """The runtime drops a clamp before a conversion."""
+    """The layer whose result is quantized, past a clamp, which the runtime drops."""
     value = input_of(quantize, 0)
     clamp = made_by(value, "Relu") or made_by(value, "Clip")
     return (input_of(clamp, 0) if clamp else value).producer()
 
 
 def _keep_from_saturating(model: ir.Model, layer: ir.Node) -> None:
-    """This layer now runs on integers. Without VNNI, products of uint8 and 8-bit signed weights
-    can saturate, and those of two unsigned numbers cannot."""
+    """Make a layer's weights unsigned too, now that it runs on integers. Without VNNI, products of
+    uint8 and 8-bit signed weights can saturate, and those of two unsigned numbers cannot."""
     if layer.op_type not in ("Conv", "Gemm", "MatMul"):
         return
     restoring = made_by(layer.inputs[1], "DequantizeLinear")
@@ -88,7 +88,7 @@ def _is_int8(value: ir.Value | None) -> bool:
 
 
 def _shift(model: ir.Model, node: ir.Node, index: int) -> None:
-    """As a new constant, since a weight may share its zero point with an activation."""
+    """Add 128 to an input, as a new constant: a weight and an activation may share one."""
     unsigned = np.asarray(array_of(node, index).astype(np.int16) + 128, np.uint8)
     name = f"{node.name}/unsigned_{index}"
     node.replace_input_with(index, add_constant(model, name, unsigned))

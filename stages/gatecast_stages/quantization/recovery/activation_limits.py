@@ -9,7 +9,7 @@ EVERYTHING = (-math.inf, math.inf)
 
 
 def useful_interval(graph: Graph, name: str) -> Range:
-    """Clipping a tensor to this changes nothing that its readers compute."""
+    """The interval to which a tensor can be clipped with no change in what its readers compute."""
     readers = graph.consumers[name]
     if not readers or name in graph.outputs:
         return EVERYTHING

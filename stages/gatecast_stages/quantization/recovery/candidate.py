@@ -17,7 +17,6 @@ from gatecast_stages.quantization.recovery.groups import find_groups, is_gate
 from gatecast_stages.quantization.recovery.headroom import head_ranges
 from gatecast_stages.quantization.recovery.network import Network
 from gatecast_stages.quantization.recovery.noise import best_range, is_rounded
-from gatecast_stages.quantization.recovery.rounding import rounded_layers
 from gatecast_stages.quantization.recovery.sifting import sifted
 
 _OP_OVERHEAD = 20_000
@@ -36,7 +35,10 @@ class Maker:
         self.paid = sorted((s for s in useful if s.group.gates), key=self._value, reverse=True)
 
     def drop_inexact(self, is_exact: Callable[[Path], bool], path: Path) -> None:
-        """An op may not be what its kind and shapes suggest. `path` is for the float models."""
+        """Drop the scalings that change the outputs, which are tried in float models at `path`.
+
+        An op may not be what its kind and shapes suggest.
+        """
 
         def holds(scalings: list[equalise.Scaling]) -> bool:
             network, rescales = equalise.apply(self._network, scalings)
@@ -51,7 +53,7 @@ class Maker:
         network, rescales = equalise.apply(self._network, self._scalings(remedies))
         float_ops = self._recipe.float_ops | self._float_ops(remedies)
         spare = self._scratch / f"equalised{destination.suffix}"
-        editor = self._editor.edited(rounded_layers(network, float_ops), rescales, spare)
+        editor = self._editor.edited(network.rounded_layers(float_ops), rescales, spare)
         ranges = self._ranges(network, remedies)
         for rescale in (added for added in rescales if added.name in editor.graph.tensors):
             seen = self._network.channels[rescale.tensor].extent
@@ -63,7 +65,7 @@ class Maker:
         )
 
     def gives_up(self, remedies: Remedies) -> bool:
-        """Whether they leave in float every layer that was to be quantized."""
+        """Whether these remedies leave in float every layer that was to be quantized."""
         layers = {op.name for op in self._network.graph.ops if op.kind in WEIGHTED}
         layers -= self._recipe.float_ops
         return bool(layers) and layers <= self._float_ops(remedies)
@@ -116,7 +118,7 @@ class Maker:
 
 
 def _joined_ranges(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, Range]:
-    """A part with its concatenation's range is copied, where it would be rounded a second time.
+    """Give parts their concatenation's range, so that they are copied and not rounded again.
 
     Concatenations of the same parts, as in a dense block, all take the range of the last.
     """

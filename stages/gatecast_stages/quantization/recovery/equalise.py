@@ -27,7 +27,7 @@ class Scaling:
 
 
 def best_scaling(network: Network, group: Group) -> Scaling:
-    """Even activations make a dense reader's weights uneven, so go only as far as pays."""
+    """Even out a group's channels as far as pays, since it makes dense readers' weights uneven."""
     rounded = [name for name in group.tensors if is_rounded(network.graph, name)]
     alive = [name for name in rounded if network.channels[name].extent != (0, 0)]
     candidates = [np.ones(group.size), *_candidates(network, group, alive)]
@@ -39,12 +39,12 @@ def best_scaling(network: Network, group: Group) -> Scaling:
 
 
 def _largest_taps(layer: Layer) -> Array:
-    """Tap by tap, since numpy is slow to reduce a short last axis."""
+    """Each kernel's largest tap. They are taken in turn, as numpy is slow on a short last axis."""
     return reduce(np.maximum, map(np.abs, layer.weights.transpose(2, 0, 1)))
 
 
 def _candidates(network: Network, group: Group, names: Sequence[str]) -> Iterator[Array]:
-    """From half of the samples, so that the other half shows up scales that fit only those."""
+    """Propose scales from half of the samples, so that the other half shows up an overfit."""
     # Each tensor has a step of its own, but the parts of a concatenation come to share one.
     joined = any(network.graph.producers[name].kind == "concat" for name in group.tensors)
     for low_weight in (1, 3) if names else ():
@@ -60,7 +60,7 @@ def _candidates(network: Network, group: Group, names: Sequence[str]) -> Iterato
 def _noise(
     network: Network, group: Group, rounded: Sequence[str], peaks: Mapping[Op, Array], scales: Array
 ) -> float:
-    """`peaks` has the largest tap of each kernel, for each dense reader."""
+    """Predict a group's noise. `peaks` has each kernel's largest tap, for each dense reader."""
     total = sum(best_range(network, name, 1, scales[group.slots[name]])[1] for name in rounded)
     for op in (op for op in peaks if op.outputs[0] in network.channels):
         own = scales[group.slots[op.inputs[0]]]

@@ -49,7 +49,7 @@ class Backward:
     def gradients(
         self, values: Mapping[str, Array], seed: int
     ) -> Iterator[tuple[str, Array, Array]]:
-        """Of one random direction of the outputs. The second includes the clamped values."""
+        """Back-propagate one random direction, without the clamped values and then with them."""
         random = np.random.default_rng(seed)
         pending: dict[str, Array] = {}
         share = 1.0
@@ -113,7 +113,7 @@ class Backward:
 
 
 def _by_tap(layer: Layer) -> list[Array]:
-    """Matrices that BLAS takes as they are. Gathering one costs as much as multiplying by it."""
+    """Split weights into matrices that BLAS takes as they are. Gathering one costs a product."""
     taps = layer.weights.transpose(2, 0, 1)
     return list(taps if len(taps) == 1 else np.ascontiguousarray(taps))
 
@@ -147,7 +147,7 @@ def _patches(gradient: Array) -> Array:
 
 
 def _unclamped(op: Op, value: Array, gradient: Array) -> Array:
-    """A clamped value passes nothing back, and is not rounded either."""
+    """Zero the gradient of clamped values, which pass nothing back and are not rounded either."""
     if op.bounded:
         return np.asarray(gradient * ((value > value.min()) & (value < value.max())))
     return np.asarray(gradient * (value > 0)) if op.non_negative else gradient
@@ -159,7 +159,7 @@ def _summed(gradient: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _cropped(gradient: Array, x: Array, y: Array) -> Array:
-    """The picture starts at the first row and column that are not all padding."""
+    """Cut the padding off a gradient, up to the first row and column that are not all padding."""
     cuts = []
     for axis, (size, padded) in enumerate(zip(x.shape, y.shape, strict=True)):
         blank = (n for n in range(padded - size) if np.ptp(y.take(n, axis)))

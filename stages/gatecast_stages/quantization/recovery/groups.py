@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gatecast_stages.graph import Graph, Op
-from gatecast_stages.quantization.recovery.survey import channel_count
+from gatecast_stages.quantization.activations import channel_count, pixel_count
 from gatecast_stages.runner import Array
 
 
@@ -73,7 +73,7 @@ def group_around(
 
 
 def _slots(graph: Graph, tensors: set[str], axis: int) -> dict[str, Array]:
-    """Each writer brings new factors, and a sum makes those of its terms the same."""
+    """Number each channel's factor. A writer brings new ones, and a sum merges its terms'."""
     slots: dict[str, Array] = {}
     merged = np.arange(0)
     for name in (name for name in graph.activations if name in tensors):
@@ -133,10 +133,9 @@ def _carried_inputs(graph: Graph, op: Op, axis: int) -> tuple[str, ...]:
         carried = () if shifts or _sums_gated(graph, op) else op.inputs
     elif op.kind in ("relu", "pool") or (op.kind == "pad" and len(op.inputs) == 2):
         carried = op.inputs[:1]
-    elif op.kind in ("mean", "reshape") and _is_one_pixel(graph, op.outputs[0], axis):
-        carried = (
-            op.inputs[:1] if op.kind == "mean" or _is_one_pixel(graph, op.inputs[0], axis) else ()
-        )
+    elif op.kind in ("mean", "reshape") and pixel_count(graph, op.outputs[0], axis) == 1:
+        keeps_channels = op.kind == "mean" or pixel_count(graph, op.inputs[0], axis) == 1
+        carried = op.inputs[:1] if keeps_channels else ()
     else:
         return ()
     counts = {channel_count(graph, name, axis) for name in (*carried, *op.outputs)}
@@ -148,11 +147,3 @@ def _joins_channels(graph: Graph, op: Op, axis: int) -> bool:
         return False
     whole, *parts = (channel_count(graph, name, axis) or 0 for name in (*op.outputs, *op.inputs))
     return all(parts) and sum(parts) == whole
-
-
-def _is_one_pixel(graph: Graph, name: str, axis: int) -> bool:
-    dims = list(graph.tensors[name].shape or ())
-    if len(dims) not in (2, 4):
-        return False
-    del dims[axis]
-    return all(dim == 1 for dim in dims[1:])

@@ -19,14 +19,14 @@ _POWER = 0.75
 
 
 def head_ranges(network: Network, names: Sequence[str]) -> dict[str, Range]:
-    """`names` are in the order in which they are computed. A model with no picture has no head."""
+    """Widen the ranges after the last picture among `names`, which are in running order."""
     pictures = [place for place, name in enumerate(names) if network.pixels(name) > 1]
     head = names[pictures[-1] + 1 :] if pictures else ()
     return {name: _likely_extent(network.channels[name]) for name in head}
 
 
 def _likely_extent(own: Channels) -> Range:
-    """The more the samples' peaks differ, the further the next may be past the tallest."""
+    """Extend a range past its tallest peaks, the further the more the samples' peaks differ."""
     ends = []
     for peaks in (-own.lows.min(axis=1), own.highs.max(axis=1)):
         tallest, usual = max(float(peaks.max()), 0), max(float(np.median(peaks)), TINY)

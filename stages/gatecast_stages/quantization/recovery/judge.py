@@ -48,7 +48,7 @@ class Judge:
         part: slice,
         study: Callable[[int, list[Array]], Studied],
     ) -> Iterator[Studied]:
-        """The same pass gives the float outputs, so candidates are judged on what was observed."""
+        """Run and study these samples, and keep their float outputs to judge candidates by."""
         numbers = range(len(self._entries))[part]
         if not numbers or self._held > MAX_BYTES:
             return
@@ -95,7 +95,7 @@ class Judge:
 
     @cached_property
     def _float(self) -> Runner:
-        """Opened late, so that it is not in memory beside the instrumented copies."""
+        """The float model, opened late so as not to be in memory beside its probed copies."""
         return self._open(self._model)
 
     def _open(self, model: Path) -> Runner:

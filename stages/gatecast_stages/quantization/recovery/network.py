@@ -1,13 +1,14 @@
 """A float model with all that is known of its parameters and its activations."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from gatecast_stages.graph import Editor, Graph, Layer
 from gatecast_stages.options.quantize import QuantizeOptions
+from gatecast_stages.quantization.activations import pixel_count
 from gatecast_stages.quantization.recovery.activation_limits import useful_interval
 from gatecast_stages.quantization.recovery.survey import Channels, Observe, survey
+from gatecast_stages.quantization.weights import rounded_layer
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,20 @@ class Network:
     levels: Mapping[str, int]
     """For each layer, the integer that its largest weights become."""
     channels: Mapping[str, Channels]
+    channel_axis: int
 
-    def pixels(self, name: str) -> int:
+    def pixels(self, name: str) -> float:
         """The values in one channel. A free side counts as a modest one."""
-        dims = [dim or 32 for dim in (self.graph.tensors[name].shape or ())[1:]]
-        return max(1, math.prod(dims) // len(self.channels[name].mean))
+        return pixel_count(self.graph, name, self.channel_axis, free_side=32)
+
+    def rounded_layers(self, skip: Container[str]) -> dict[str, Layer]:
+        """Round the weights, and take the mean error that this leaves out of the biases."""
+        layers = dict(self.layers)
+        for op in self.graph.ops:
+            if op.name in layers and op.name not in skip and op.inputs[0] in self.channels:
+                mean = self.channels[op.inputs[0]].mean
+                layers[op.name] = rounded_layer(op, layers[op.name], self.levels[op.name], mean)
+        return layers
 
 
 def network_of(editor: Editor, observe: Observe, options: QuantizeOptions) -> Network:
@@ -38,4 +48,4 @@ def network_of(editor: Editor, observe: Observe, options: QuantizeOptions) -> Ne
         for name, own in survey(editor, layers, observe).items()
         for limits in [useful_interval(graph, name)]
     }
-    return Network(graph, layers, levels, useful)
+    return Network(graph, layers, levels, useful, editor.channel_axis)

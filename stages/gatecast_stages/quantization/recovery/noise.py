@@ -49,14 +49,12 @@ def _excess(rows: Array, weights: Array, ends: Array) -> Array:
     total, linear, square = (
         np.bincount(first, own * values**power, len(ends)).cumsum() for power in range(3)
     )
-    error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)[: len(ends)] / len(
-        rows
-    )
-    return error
+    error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)
+    return error[: len(ends)] / len(rows)
 
 
 def is_rounded(graph: Graph, name: str) -> bool:
-    """False where a tensor keeps its input's scale, has a fixed one, or is fused away."""
+    """Whether a tensor is rounded to a range of its own, and not an inherited or a fixed one."""
     producer, readers = graph.producers.get(name), graph.consumers[name]
     if producer and producer.kind in ("pad", "reshape", "transpose", "sigmoid"):
         return False

@@ -86,18 +86,16 @@ class Search:
         best = helpful[0] if helpful else base
         for one in helpful[1:]:
             both = joined(best.remedies.float_ops, one.remedies.float_ops)
-            if self._goes_on(best) and both not in (
-                best.remedies.float_ops,
-                one.remedies.float_ops,
-            ):
+            is_new = both not in (best.remedies.float_ops, one.remedies.float_ops)
+            if is_new and self._goes_on(best):
                 label = f"{best.label} and {one.label.removeprefix('float in ')}"
                 best = _closer(best, self._attempt(label, best, float_ops=both))
 
     def _choose(self) -> Candidate:
-        """Within both budgets, the goal decides. Otherwise the closest, since accuracy comes first.
+        """Pick by the goal within both budgets, or else the closest, since accuracy comes first.
 
-        The search's budget is stricter than the gate's, so a fast candidate that nearly meets it
-        is preferred to one that the gate would certainly reject as slow.
+        The search's budget is stricter than the gate's, so a fast candidate that nearly meets it is
+        preferred to one that the gate would certainly reject as slow.
         """
         fast = [one for one in self.tried if one.ratio <= self.max_ratio]
         if self.goal != "accuracy" and (good := [one for one in fast if one.loss <= 1]):

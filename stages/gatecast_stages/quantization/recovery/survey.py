@@ -1,7 +1,7 @@
 """Statistics of each channel of each activation, on the samples that the search may see."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final, Protocol, TypeVar
@@ -9,7 +9,8 @@ from typing import Final, Protocol, TypeVar
 import numpy as np
 
 from gatecast_stages.calibration.ranges import HUGE
-from gatecast_stages.graph import Editor, Graph, Layer, Probe
+from gatecast_stages.graph import Editor, Layer, Probe
+from gatecast_stages.quantization.activations import channel_count
 from gatecast_stages.quantization.recovery.gradients import Backward
 from gatecast_stages.runner import Array
 
@@ -40,7 +41,7 @@ class _Sample:
 
 @dataclass(frozen=True)
 class Channels:
-    """The last axis of each array is the channel."""
+    """What the samples showed of one tensor. The last axis of each array is the channel."""
 
     lows: Array
     """One row per sample."""
@@ -75,13 +76,8 @@ class Channels:
         )
 
 
-def channel_count(graph: Graph, name: str, axis: int) -> int | None:
-    shape = graph.tensors[name].shape
-    return shape[axis] if shape and len(shape) in (2, 4) else None
-
-
 def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dict[str, Channels]:
-    """Each sample is run once. The first ones give their whole tensors beside the readings."""
+    """Gather each channel's statistics in one pass. The first samples give whole tensors too."""
     graph, axis = editor.graph, editor.channel_axis
     names = [name for name in graph.activations if channel_count(graph, name, axis)]
     probes = [Probe(name, reads, per_channel=True) for name in names for reads in _READINGS]
@@ -89,10 +85,10 @@ def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dic
     backward = Backward(graph, layers, windows)
 
     def study(number: int, arrays: list[Array]) -> _Sample:
-        readings = dict(zip(names, _in_fours(arrays[: len(probes)]), strict=True))
+        readings = {name: np.array(arrays[4 * n : 4 * n + 4]) for n, name in enumerate(names)}
         whole = zip(names, arrays[len(probes) :], strict=False)
         values = {name: np.moveaxis(a, axis, -1) for name, a in whole if _is_usable(readings[name])}
-        pixels = {name: _some_pixels(value, number) for name, value in values.items()}
+        pixels = {name: value[_drawn_places(value.shape, number)] for name, value in values.items()}
         if number >= _GRADIENT_SAMPLES:
             return _Sample(readings, pixels, {})
         values = {name: np.ascontiguousarray(value) for name, value in values.items()}
@@ -113,18 +109,9 @@ def survey(editor: Editor, layers: Mapping[str, Layer], observe: Observe) -> dic
     return found
 
 
-def _in_fours(arrays: Sequence[Array]) -> Iterator[Array]:
-    size = len(_READINGS)
-    return (np.array(arrays[start : start + size]) for start in range(0, len(arrays), size))
-
-
 def _is_usable(readings: Array) -> bool:
-    """An infinity would spoil every gradient before it. An empty tensor's extremes are infinite."""
+    """Whether a tensor is finite and not empty. An infinity would spoil earlier gradients."""
     return bool(np.abs(readings[:2]).max() < HUGE and np.isfinite(readings).all())
-
-
-def _some_pixels(by_pixel: Array, seed: int) -> Array:
-    return by_pixel[_drawn_places(by_pixel.shape, seed)]
 
 
 @lru_cache(256)

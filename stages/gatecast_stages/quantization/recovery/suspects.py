@@ -14,7 +14,7 @@ _STRETCHES = 6
 
 
 def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -> dict[str, Runs]:
-    """By a description. The `fixed` ops have to stay integer."""
+    """The regions likeliest to be noisy, by description. The `fixed` ops have to stay integer."""
     layers = [number for number, op in enumerate(graph.ops) if op.kind in WEIGHTED]
     found = {
         # A stem sees raw pixels and has few channels to spread its errors over.
@@ -32,7 +32,7 @@ def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -
 
 
 def stretches(graph: Graph, fixed: Container[str]) -> dict[str, Runs]:
-    """They catch what the prediction cannot see."""
+    """Cut the graph into equal parts, which catch what the prediction cannot see."""
     size, found = -(-len(graph.ops) // _STRETCHES) or 1, {}
     for start in range(0, len(graph.ops), size):
         stretch = graph.ops[start : start + size]

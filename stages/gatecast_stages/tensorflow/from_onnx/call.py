@@ -11,7 +11,7 @@ Tensor = Any
 
 
 class Layouts:
-    """ONNX puts channels first, and TensorFlow's CPU kernels put them last.
+    """Moves tensors between ONNX's channels-first and TensorFlow's channels-last.
 
     Every op gives its result channels-first, but the tensor from before that transpose is
     remembered. An op that can work on it does, and a transpose that nothing reads is pruned.
@@ -88,7 +88,7 @@ def to_first(rank: int) -> list[int]:
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
-    """Without a Transpose op where no value moves, or where the tensor is a constant."""
+    """Transpose a tensor, with no op where no value moves or where it is a constant."""
     if x.op.type == "Transpose" and (earlier := static(x.op.inputs[1])) is not None:
         x, order = x.op.inputs[0], earlier[list(order)].tolist()
     if list(order) == sorted(order):
@@ -109,6 +109,6 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def sizes_of(x: Tensor) -> list[Any]:
-    """Each a number where it is fixed, which lets TensorFlow infer the shapes that follow."""
+    """A tensor's sizes, as numbers where fixed, which lets TensorFlow infer later shapes."""
     live = None if x.shape.is_fully_defined() else tf.shape(x)
     return [live[axis] if size is None else size for axis, size in enumerate(x.shape)]  # type: ignore[index]

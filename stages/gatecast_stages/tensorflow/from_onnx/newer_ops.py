@@ -34,7 +34,7 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def axes_of(call: Call) -> Any:
-    """They were an attribute once, and are now the second input."""
+    """A node's axes, which were an attribute once and are now the second input."""
     return call.get("axes") or call.constant(1)
 
 
@@ -130,7 +130,7 @@ def _slice(call: Call) -> Tensor:
 
 
 def _bound(bounds: Tensor, index: int) -> Any:
-    """ONNX says "to the end" with the largest int64."""
+    """One end of a slice, within int32. ONNX says "to the end" with the largest int64."""
     if (known := static(bounds)) is not None:
         return int(np.clip(known[index], -_INT32.max, _INT32.max))
     return tf.cast(tf.maximum(tf.minimum(bounds[index], _INT32.max), -_INT32.max), tf.int32)
@@ -178,7 +178,7 @@ def _hard_sigmoid(call: Call) -> Tensor:
 
 
 def _erf(call: Call) -> Tensor:
-    """LiteRT has no Erf. This is Abramowitz and Stegun's 7.1.26, whose error is under 1.5e-7."""
+    """Erf, which LiteRT lacks, by Abramowitz and Stegun's 7.1.26. Its error is under 1.5e-7."""
     t = 1 / (1 + 0.3275911 * tf.abs(call.x))
     series = tf.math.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592], t)
     return tf.sign(call.x) * (1 - series * t * tf.exp(-tf.square(call.x)))

@@ -11,7 +11,7 @@ _GELU_OPSET = 20
 
 
 def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
-    """With constants folded, local functions inlined, shapes inferred and legal node names."""
+    """Load a model with constants folded, functions inlined, shapes inferred and legal names."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch / "folded.onnx")
@@ -28,7 +28,7 @@ def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
 
 
 def _with_gelu(source: Path, scratch: Path) -> Path:
-    """Older files spell GELU out with Erf. From opset 20, ONNX Runtime joins it into one op."""
+    """Raise a model with Erf to opset 20, from which ONNX Runtime joins a GELU into one op."""
     model = onnx.load(source)
     opset = next((entry.version for entry in model.opset_import if not entry.domain), _GELU_OPSET)
     if opset >= _GELU_OPSET or all(node.op_type != "Erf" for node in model.graph.node):

@@ -11,7 +11,7 @@ from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_
 
 
 def per_channel_product(x: Tensor, weights: Tensor, bias: Tensor = None) -> Tensor:
-    """As a 1 x 1 convolution: TFLiteConverter 2.22 fails on a MatMul with per-channel ranges."""
+    """A per-channel MatMul as a 1 x 1 convolution, since TFLiteConverter 2.22 fails on it."""
     if weights.op.type != "FakeQuantWithMinMaxVarsPerChannel" or weights.shape.rank != 2:
         return None
     (values, low, high), narrow = weights.op.inputs, weights.op.get_attr("narrow_range")
@@ -33,7 +33,7 @@ def _quantize(call: Call) -> Tensor:
 
 
 def padded_codes(call: Call, translate: Callable[[Call], list[Tensor]]) -> list[Tensor]:
-    """Padding codes with their zero point is padding their values with zero. Empty otherwise."""
+    """Pad the values with zero where a node pads codes with their zero point. Otherwise empty."""
     known = call.dequantized.get(call.x.ref()) if call.op == "Pad" else None
     if not known or call.constant(2) != known[2]:
         return []
@@ -64,7 +64,7 @@ def _dequantize(call: Call) -> Tensor:
 
 
 def _weights(codes: Array, scale: Array, zero: Array, axis: int) -> Tensor:
-    """TensorFlow has per-channel ranges only along the last axis."""
+    """Fake-quantize weights, channels last, since only that axis can have per-channel ranges."""
     order = list(range(codes.ndim))
     order += [order.pop(axis)] if order else []
     scale, points = np.squeeze(scale), np.squeeze(zero).astype(np.float32)

@@ -22,7 +22,7 @@ from gatecast_stages.tensorflow.saved_model import SavedModel
 class _Backend(TensorflowBackend):
     @classmethod
     def _onnx_initializer_to_input_dict_items(cls, initializers: Any) -> list[tuple[str, Any]]:
-        """onnx-tf's own takes each weight through a Python list."""
+        """Make constants of the weights. onnx-tf's own takes each through a Python list."""
         return [(i.name, tf.constant(onnx.numpy_helper.to_array(i))) for i in initializers]
 
 

@@ -117,7 +117,7 @@ class Translator:
 
 
 def _known_attributes(call: Call, handler: Any) -> dict[str, Any]:
-    """Without those that came after the handler, as long as they make no difference."""
+    """Drop the attributes that came after the handler, as long as they make no difference."""
     if not onnx.defs.has(call.op, handler.SINCE_VERSION, handler.DOMAIN):
         return call.attributes
     old, new = (

@@ -35,7 +35,7 @@ def convolution(call: Call) -> Tensor:
 
 
 def _as_matmul(call: Call, x: Tensor, weights: Array) -> Tensor:
-    """A convolution that widens is left alone: it gains more from fusing with its activation."""
+    """A 1 x 1 convolution as a MatMul, unless it widens: then fusing its activation gains more."""
     (depth, filters), (height, width) = weights.shape, x.shape[1:3]
     pixels, matrix = height * width, tf.constant(weights)
     if pixels > filters and (factors := _gated(x)):
@@ -60,10 +60,10 @@ def _gated(x: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _without_pad(call: Call, weights: Array, size: Sequence[int]) -> Tensor:
-    """PyTorch pads a strided convolution as SAME would if the kernel had one more row and column.
+    """Widen a strided depthwise kernel by a row and a column, so that SAME pads as PyTorch does.
 
-    In a depthwise kernel, those zeros cost less than a padded copy of the input does. Explicit
-    padding is no way out: on a depthwise convolution, it aborts TensorFlow 2.22's Grappler.
+    Those zeros cost less than a padded copy of the input does. Explicit padding is no way out: on a
+    depthwise convolution, it aborts TensorFlow 2.22's Grappler.
     """
     strides, spans = call.get("strides", [1, 1]), [side + 1 for side in weights.shape[2:]]
     before, after = zip(*map(windows.same_padding, size, spans, strides), strict=True)
@@ -75,7 +75,7 @@ def _without_pad(call: Call, weights: Array, size: Sequence[int]) -> Tensor:
 
 
 def _silu_of_one_pixel(call: Call) -> Tensor:
-    """Spelled so that Grappler does not make oneDNN's Swish of it."""
+    """Spell a SiLU of one pixel so that Grappler does not make oneDNN's Swish of it."""
     for x, gate in permutations(call.inputs):
         silu = gate.op.type == "Sigmoid" and gate.op.inputs[0] is x
         if silu and x.shape.rank == 4 and x.shape[1:3] == [1, 1]:

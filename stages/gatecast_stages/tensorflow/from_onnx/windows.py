@@ -50,7 +50,7 @@ def convolution(call: Call) -> Tensor:
 
 
 def pool(call: Call) -> Tensor:
-    """Where TensorFlow's own padding does not fit, onnx-tf calls back into Python."""
+    """A pool with any padding. Where TensorFlow's own does not fit, onnx-tf calls into Python."""
     plain = call.output_count == 1 and max(_in_2d(call.get("dilations"))) == 1
     if call.rank not in (3, 4) or not plain or not call.x.dtype.is_floating:
         return None

@@ -22,7 +22,7 @@ _REACHES_OUTSIDE = re.compile(
 
 
 def vet(graph: GraphDef, ends: Iterable[str], options: LoadOptions) -> None:
-    """A graph is a program, and some ops call Python or open files and sockets."""
+    """Refuse unknown ops, and without trust those that call Python or open files and sockets."""
     name = Path(options.model).name
     functions = {function.signature.name for function in graph.library.function}
     ops = {node.op for node in nodes_behind(graph, ends) if not _prints(node)} - functions
@@ -38,7 +38,7 @@ def vet(graph: GraphDef, ends: Iterable[str], options: LoadOptions) -> None:
 
 
 def settled_inputs(model: SavedModel, options: LoadOptions) -> tuple[TensorSpec, ...]:
-    """With the shapes that the config gives."""
+    """The model's inputs, with the shapes that the config gives."""
     specs = []
     for spec in model.signature.inputs:
         if spec.dtype == "string":

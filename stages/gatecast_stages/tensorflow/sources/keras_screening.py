@@ -37,7 +37,7 @@ def findings(path: Path, config: Any) -> Iterator[str]:
 
 
 def _other_files(source: Path | IO[bytes]) -> list[str]:
-    """HDF5 can keep a group or an array in any other file, whose bytes would become weights."""
+    """Find a group or an array that HDF5 keeps in another file, whose bytes would be weights."""
 
     def visit(name: str, link: Any) -> str | None:
         item = file[name] if isinstance(link, h5py.HardLink) else None

@@ -57,7 +57,7 @@ def _entry_points(model: SavedModel) -> list[str]:
 
 
 def _check_files(folder: Path, model: SavedModel) -> None:
-    """Links, and the names of assets, could lead to any file."""
+    """Refuse links, and names of assets, that lead out of the model's folder."""
     files = [
         Path(os.fsdecode(p)) for p in get_asset_tensors(str(folder), model.meta_graph).values()
     ]

@@ -17,7 +17,7 @@ _FLAGS = (
 
 
 def training_nodes(graph: GraphDef) -> set[str]:
-    """Gradients, optimizers, savers and summaries."""
+    """The names of the gradients, optimizers, savers and summaries."""
     return {
         node.name
         for node in graph.node
@@ -87,7 +87,7 @@ def drop_updates(graph: GraphDef) -> None:
 
 
 def _dead_nodes(graph: GraphDef, ports: set[str]) -> set[str]:
-    """A node is dead with any of its inputs, and a Merge with all of them."""
+    """The nodes that never run: those with a dead input, and a Merge with no other."""
     gone: set[str] = set()
     count = -1
     while ports and count != len(gone):
