@@ -13,6 +13,7 @@ from gatecast.planning.plan import Plan, make_plan
 from gatecast.planning.targets import built_in_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.plugins import find_plugins_again
 from gatecast_stages.stage import Source
 
 _CONFIG_SUFFIXES = (".yaml", ".yml")
@@ -33,6 +34,7 @@ def load(
     `targets` are those to build from a model, or to keep of a config's. `data` and `evaluation`
     are relative to the working directory, and replace a config's own.
     """
+    find_plugins_again()
     written = os.fspath(config)
     wanted = _target_names([targets] if isinstance(targets, str) else targets or ())
     given = {"calibration": data, "evaluation": evaluation}

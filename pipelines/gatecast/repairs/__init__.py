@@ -1,14 +1,11 @@
 """Repairs: each a symptom, a change to the plan, and the reason."""
 
-from functools import cache
-
 from gatecast.repairs import exporting, litert, measured, onnx, optimizing, tensorflow, transformers
 from gatecast.repairs.repair import Repair
 from gatecast.steps import Steps
 from gatecast_stages.catalog import declared
 
 
-@cache
 def all_repairs() -> tuple[Repair, ...]:
     modules = (exporting, tensorflow, transformers, litert, onnx, optimizing, measured)
     return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))

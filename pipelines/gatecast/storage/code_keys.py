@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from gatecast.system.hashing import digest_of
-from gatecast_stages.catalog import declared, package_roots
+from gatecast_stages.catalog import declared
+from gatecast_stages.plugins import package_roots
 from gatecast_stages.stage import Source
 
 _OWN_ROOT = str(Path(__file__).parents[2])
@@ -15,10 +17,11 @@ _IMPORT = re.compile(
     r"(?:from *(\.*)([\w.]*) *)?import\b"
     r"(?=( *\((?:[^)#]|#.*)*+\)|[^;#\n]*))"  # A list in brackets, or the rest of the statement.
 )
+_files_read: set[str] = set()
 
 
 def digest_code(names: Iterable[str]) -> str:
-    """Of these modules and of all that they import from gatecast or a plugin."""
+    """Hash these modules and all that they import from gatecast or a plugin."""
     found: dict[str, str] = {}
     pending = [name.partition(":")[0] for name in names]
     while pending:
@@ -34,9 +37,23 @@ def builders_of(format: str) -> list[str]:
     return [source.stage.run for source in sources if source.format == format]
 
 
+def read_code_again() -> None:
+    """Forget the digests. Each run's workers import the code as it is when that run begins."""
+    _read_module.cache_clear()
+
+
+def code_edited_since(time_ns: int) -> bool:
+    """Whether a module that was hashed has been saved since. A worker may run either version."""
+    for file in tuple(_files_read):
+        with suppress(FileNotFoundError):
+            if os.stat(file).st_ctime_ns > time_ns:
+                return True
+    return False
+
+
 @cache
 def _read_module(name: str) -> tuple[str, list[str]] | None:
-    """Its digest and its imports."""
+    """A module's digest and its imports, or None if it is neither gatecast's nor a plugin's."""
     if not (root := {**package_roots(), "gatecast": _OWN_ROOT}.get(name.partition(".")[0])):
         return None
     stem = os.path.join(root, *name.split("."))
@@ -45,13 +62,17 @@ def _read_module(name: str) -> tuple[str, list[str]] | None:
         (f"{stem}/__init__.py", name.split(".")),
     ):
         if os.path.isfile(file):
+            _files_read.add(file)
             source = Path(file).read_text("utf-8", errors="surrogateescape")
             return digest_of(source), list(_imports(source, package))
     return None
 
 
 def _imports(source: str, package: list[str]) -> Iterator[str]:
-    """With some words that name no module. Parsing would take a third of a cached run."""
+    """What a source imports, and some words that name no module.
+
+    Parsing it would take a third of a cached run.
+    """
     for dots, origin, listed in _IMPORT.findall(source.replace("\\\n", " ").expandtabs()):
         names = re.findall(r"[\w.]+", listed)
         if dots or origin:

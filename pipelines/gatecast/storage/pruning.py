@@ -13,6 +13,7 @@ from gatecast.storage import active_runs
 from gatecast.system import atomic
 from gatecast.system.home import home
 from gatecast.system.redaction import redact_logs
+from gatecast_stages.errors import InputError
 
 PARTS = {
     "models": "store/objects/*",
@@ -26,6 +27,9 @@ _OURS = re.compile(rf"[0-9a-f]{{16}}|[0-9a-f]{{32}}(\.json)?|{active_runs.RUN_ID
 """GATECAST_HOME may name a folder in which `logs` or `store` holds other things too."""
 _CLOCK_SLACK = 2.0
 """Some file systems round their times this far."""
+_DEFAULT_GB, _UNUSED_DAYS = 20, 90
+_LOOK_EVERY_SECONDS, _LOOK_EVERY_SHARE = 86400, 0.05
+"""Listing the cache is slow, so it waits for a day to pass or for this share of the cap to come."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,33 @@ def prune(days: float, max_bytes: float) -> tuple[list[Item], list[Item]]:
         else:
             path.unlink(missing_ok=True)
     return removed, spared
+
+
+def cap_bytes() -> float:
+    """The size to which runs keep the cache."""
+    written = os.environ.get("GATECAST_CACHE_GB") or _DEFAULT_GB
+    with suppress(ValueError):
+        if float(written) >= 0:
+            return float(written) * 1e9
+    raise InputError(
+        f'GATECAST_CACHE_GB is "{written}". Give a number of gigabytes, such as 50, or inf'
+    )
+
+
+def keep_under(cap: float, added_bytes: int) -> None:
+    """Prune if it is due. Call it while the run is in progress, so that its own work stays."""
+    tally, now = home() / "store" / "added", time.time()
+    try:
+        looked, added = map(float, tally.read_text().split())
+    except (OSError, ValueError):
+        looked, added = 0, 0
+    added += added_bytes
+    with suppress(OSError):  # Tidying up is not worth the result of a build.
+        if added > cap * _LOOK_EVERY_SHARE or abs(now - looked) > _LOOK_EVERY_SECONDS:
+            atomic.write_text(tally, f"{now} 0")
+            prune(_UNUSED_DAYS, cap)
+        elif added_bytes:
+            atomic.write_text(tally, f"{looked} {added}")
 
 
 def after_run(id: str) -> None:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from gatecast.storage import active_runs
+from gatecast.storage.pruning import size_of
 from gatecast.storage.volume import LocalVolume, Volume
 from gatecast.system import atomic
 from gatecast.system.errors import StorageError, check_room
@@ -26,6 +27,8 @@ class Store:
     def __init__(self, root: Path, shared: Volume | None = None) -> None:
         self.root = root
         self._local, self._shared = LocalVolume(root), shared
+        self.added_bytes = 0
+        """The size of the objects that were made or downloaded through this instance."""
 
     def folder(self, digest: str) -> Path:
         return self.root / "objects" / digest
@@ -86,6 +89,7 @@ class Store:
                 target.parent.mkdir(exist_ok=True)
                 atomic.remove(target)
                 folder.rename(target)
+                self.added_bytes += size_of(target)
 
     def _share(self, shared: Volume, digest: str) -> None:
         name = f"objects/{digest}"

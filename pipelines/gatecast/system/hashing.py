@@ -28,6 +28,7 @@ def digest_files(paths: Sequence[str | Path]) -> str:
     memo = home() / "digests" / digest_of(seen)
     with suppress(OSError):
         if re.fullmatch(rb"[0-9a-f]{32}", known := memo.read_bytes()):
+            os.utime(memo)  # Pruning goes by the last use.
             return known.decode()
     changed = max((stat.st_ctime_ns for stat in stats), default=0)
     settled = time.time_ns() - changed > (_SETTLED_NS if changed % 10**7 else _COARSE_SETTLED_NS)

@@ -19,8 +19,8 @@ from gatecast.system.errors import MachineError, check_room
 from gatecast.system.processes import Lifeline, cause_of_death, stop
 from gatecast.workers.child import Child
 from gatecast.workers.toolchains import Toolchain
-from gatecast_stages.catalog import package_roots
 from gatecast_stages.errors import GatecastError, StageError
+from gatecast_stages.plugins import package_roots
 from gatecast_stages.worker.channel import Channel
 
 IMPORT_SECONDS = 600

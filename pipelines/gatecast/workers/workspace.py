@@ -12,7 +12,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from gatecast.monitor import Monitor
-from gatecast.storage import active_runs, pruning
+from gatecast.storage import active_runs, code_keys, pruning
 from gatecast.storage.addresses import volume_at
 from gatecast.storage.store import Store
 from gatecast.system.home import home
@@ -49,6 +49,8 @@ class Workspace:
         self._watched: list[tuple[int, list[str]]] = []
 
     def __enter__(self) -> Self:
+        self._began_ns, self._cap = time.time_ns(), pruning.cap_bytes()
+        code_keys.read_code_again()
         pruning.after_killed_runs()
         self._exits = ExitStack()
         self._exits.enter_context(active_runs.running(self.id))
@@ -58,6 +60,7 @@ class Workspace:
         with self._exits:
             self.workers.close()
             pruning.after_run(self.id)
+            pruning.keep_under(self._cap, self.store.added_bytes)
 
     @cached_property
     def scratch(self) -> Path:
@@ -76,7 +79,7 @@ class Workspace:
             edited = any(os.stat(p).st_ctime_ns > at for at, paths in self._watched for p in paths)
         except OSError:
             edited = True
-        if not edited:
+        if not edited and not code_keys.code_edited_since(self._began_ns):
             self.store.write(shelf, key, record)
 
     def toolchain(self, name: str) -> Toolchain:

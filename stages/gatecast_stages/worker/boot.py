@@ -18,7 +18,10 @@ class NamedPackages:
 
 
 if __name__ == "__main__":
-    sys.meta_path.insert(0, NamedPackages(json.loads(sys.argv[2])))
+    roots = json.loads(sys.argv[2])
+    sys.meta_path.insert(0, NamedPackages(roots))
+    from gatecast_stages.plugins import import_from_source
     from gatecast_stages.worker.server import serve
 
+    import_from_source(roots)
     serve(int(sys.argv[1]))

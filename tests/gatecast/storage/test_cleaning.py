@@ -2,10 +2,13 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
+from gatecast import InputError
 from gatecast.monitor import Monitor
 from gatecast.storage import active_runs, pruning
 from gatecast.system.home import home
-from tests.support.models import classifier_project
+from tests.support.models import classifier_project, onnx_classifier
 from tests.support.project import Project, passed
 
 CONFIG = "targets: [onnx-int8]\ngate: {latency: 'off', repair: false}"
@@ -41,6 +44,51 @@ def test_pruning_goes_by_last_use_and_clearing_spares_a_run_in_progress(project)
     assert pruning.items() == [] and left <= set(own)
     assert all(path.exists() for path in own)
     assert build.artifact.is_file()
+
+
+def test_runs_keep_the_cache_under_its_cap(project, monkeypatch):
+    start = classifier_project(project, "onnx")
+    first = passed(project.run(f"{start}stages: [verify]\ngate: {{latency: 'off'}}"))
+    version = first.artifact.resolve()
+    published = version.read_bytes()
+    age_everything(1)
+    old = {item.path for item in pruning.items()}
+    assert {"models", "records", "logs", "digests"} <= {item.part for item in pruning.items()}
+
+    monkeypatch.setenv("GATECAST_CACHE_GB", "1e-9")
+    onnx_classifier(project.folder / "tiny.onnx", seed=7)
+    passed(project.run())
+    left = [item for item in pruning.items() if item.path in old]
+    assert all(item.used > time.time() - 3600 for item in left)  # The second run used these too.
+    assert not any(item.part in ("models", "logs") for item in left)
+    assert version.read_bytes() == published
+
+    monkeypatch.setattr(pruning, "items", lambda: pytest.fail("a cached run listed the cache"))
+    assert all(stage.cached for stage in passed(project.run()).stages)
+
+
+def test_small_additions_add_up_and_another_runs_work_is_spared():
+    def add(name):
+        path = Project(home()).write(f"store/objects/{name * 32}/model", "x" * 600).parent
+        age_everything(1)
+        return path
+
+    pruning.keep_under(1000, 0)
+    first, second, third = add("a"), add("b"), add("c")
+    with active_runs.running("another"):
+        for path in (first, second):
+            active_runs.stamp(path)
+        pruning.keep_under(1000, 30)
+        assert third.exists()
+        pruning.keep_under(1000, 30)
+    assert first.exists() and second.exists() and not third.exists()
+
+
+@pytest.mark.parametrize("written", ["20GB", "-1", "nan"])
+def test_a_cap_that_is_no_size_is_refused(monkeypatch, written):
+    monkeypatch.setenv("GATECAST_CACHE_GB", written)
+    with pytest.raises(InputError, match="number of gigabytes"):
+        pruning.cap_bytes()
 
 
 def test_the_least_recently_used_go_first_to_meet_a_size():

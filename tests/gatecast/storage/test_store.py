@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from gatecast.monitor import Monitor
-from gatecast.system import hashing
+from gatecast.storage import code_keys
 from gatecast.system.hashing import digest_of
 from gatecast.system.home import home
 from gatecast.workers.toolchains import Toolchain
@@ -185,15 +185,15 @@ def test_each_change_in_any_order_reruns_what_depends_on_it(tmp_path, monkeypatc
 )
 def test_a_stages_code_digest_follows_its_imports(tmp_path, monkeypatch, source):
     def digest():
-        hashing._read_module.cache_clear()
-        return hashing.digest_code(["plugin.stage:run"])
+        code_keys.read_code_again()
+        return code_keys.digest_code(["plugin.stage:run"])
 
     package = Project(tmp_path / "plugin")
     package.write("__init__.py", "")
     package.write("stage.py", source)
     package.write("used.py", "A = 1")
     package.write("unused.py", "A = 1")
-    monkeypatch.setattr(hashing, "package_roots", lambda: {"plugin": str(tmp_path)})
+    monkeypatch.setattr(code_keys, "package_roots", lambda: {"plugin": str(tmp_path)})
     first = digest()
     package.write("unused.py", "A = 2")
     assert digest() == first
