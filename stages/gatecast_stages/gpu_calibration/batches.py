@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
 from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
 from gatecast_stages.calibration.stage import Observation, gather, samples_of
-from gatecast_stages.errors import StageError
+from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.gpu_calibration.batch_graph import instrument
 from gatecast_stages.gpu_calibration.exposing import REFERENCE, exposed, read_graph
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.parallel import map_in_threads
 from gatecast_stages.onnx import FORMAT
 from gatecast_stages.onnx.model import read, write
+from gatecast_stages.onnx.providers import CPU, ProviderSession
 from gatecast_stages.options.calibrate import CalibrateOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.stage import Job, Product
@@ -59,9 +59,8 @@ def run(job: Job[CalibrateOptions]) -> Product:
 class Engine:
     """Runs samples together, once it has seen that this gives what they give one by one."""
 
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: ProviderSession) -> None:
         self._session = session
-        self._names = [value.name for value in session.get_inputs()]
         self.largest_batch = 1
         self.refusal: str | None = None
 
@@ -71,6 +70,8 @@ class Engine:
             return [self._together([sample])[0] for sample in batch]
         try:
             rows = self._together(batch)
+        except InputError:
+            raise
         except Exception as error:  # ONNX Runtime's errors share no other base.
             self.refusal = f"a batch did not run: {str(error)[-200:]}"
             return self.run(batch)
@@ -85,7 +86,7 @@ class Engine:
     def _together(self, batch: list[Arrays]) -> list[Arrays]:
         arrays = batch[0] if len(batch) == 1 else map(np.concatenate, zip(*batch, strict=True))
         inputs = [*arrays, np.array([len(batch)], np.int64)]
-        outputs = self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+        outputs = self._session.run(dict(zip(self._session.input_names, inputs, strict=True)))
         return [list(row) for row in zip(*outputs, strict=True)]
 
 
@@ -111,16 +112,10 @@ def _batches(samples: Iterable[Arrays], size: int) -> Iterator[list[Arrays]]:
             yield batch
 
 
-def _session(path: Path, cuda: bool) -> Any:
+def _session(path: Path, cuda: bool) -> ProviderSession:
     if not cuda:
-        return ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+        return ProviderSession(str(path), ort.SessionOptions(), CPU)
     ort.preload_dlls()
     # TF32 keeps 10 bits of mantissa, and the default search times every algorithm for every shape.
     settings = {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-    session = ort.InferenceSession(path, providers=[(_CUDA, settings)])
-    if _CUDA not in session.get_providers():
-        raise StageError(
-            "ONNX Runtime could not start CUDA, which needs a driver for CUDA 13. "
-            "Update the driver, or set `device: cpu`"
-        )
-    return session
+    return ProviderSession(str(path), ort.SessionOptions(), _CUDA, settings)

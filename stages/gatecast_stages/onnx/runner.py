@@ -15,9 +15,9 @@ from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.inference.islands import Node, float_islands
 from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.onnx import introspection
+from gatecast_stages.onnx.providers import CPU, ProviderSession
 from gatecast_stages.runner import Array, Runner, repeats
 
-CPU = "CPUExecutionProvider"
 ONE_SESSION_BYTES = 500_000_000
 """Past this, a model's session is closed while another one looks inside it."""
 
@@ -35,9 +35,7 @@ class OnnxRunner(Runner):
             )
         if self._provider != CPU and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()  # Finds the CUDA libraries that were installed as wheels.
-        if self._provider not in self._session.get_providers():
-            raise InputError(f"gate.runtime: {self._provider} did not start. Check its drivers")
-        self._names = [value.name for value in self._session.get_inputs()]
+        self._names = self._session.input_names
 
     @property
     def runtime(self) -> str:
@@ -45,7 +43,7 @@ class OnnxRunner(Runner):
         return f"onnxruntime{provider} {ort.__version__}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return list(self._session.run(None, self._named(inputs)))
+        return self._session.run(self._named(inputs))
 
     def execution(self) -> Execution:
         with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +60,7 @@ class OnnxRunner(Runner):
             options = self._saving_options(folder)
             options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
             self._make_room()
-            session = self._open(options)
+            session = self._open(options).session
             for _ in repeats(at_most=12, seconds=0.3):
                 session.run(None, self._named(inputs))
             return introspection.layers(
@@ -78,7 +76,7 @@ class OnnxRunner(Runner):
         return {name: v for name, v in named if hasattr(v, "dtype") and v.dtype.kind == "f"}
 
     @cached_property
-    def _session(self) -> Any:
+    def _session(self) -> ProviderSession:
         return self._open(self._options())
 
     @cached_property
@@ -120,8 +118,5 @@ class OnnxRunner(Runner):
         )
         return options
 
-    def _open(self, options: Any) -> Any:
-        providers = list(dict.fromkeys([self._provider, CPU]))
-        session = ort.InferenceSession(self._model, options, providers=providers)
-        session.disable_fallback()  # After a provider's error it would go on, on the CPU.
-        return session
+    def _open(self, options: Any) -> ProviderSession:
+        return ProviderSession(self._model, options, self._provider)

@@ -25,6 +25,11 @@ _TIMINGS = re.compile(
     rf"Warmup \(avg\): {_NUMBER}, Inference \(avg\): {_NUMBER}"
 )
 _MEMORY = re.compile(rf"footprint[^\n]*\(MB\): init={_NUMBER} overall={_NUMBER}")
+_ASKS_FOR_DELEGATE = re.compile(
+    r"--(use_(gpu|nnapi|hexagon)(=true|=1)?|(external_delegate_path|stable_delegate_\w+)=.+)"
+)
+_APPLIED = re.compile(r"pplied (\S+) delegate, and the model graph will be (?:complete|partial)ly")
+_IDLE = re.compile(r"Though (\S+) delegate is (?:explicitly )?applied")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,21 @@ def parse(output: str) -> Benchmark:
     memory = _MEMORY.search(output)
     return Benchmark(
         init, first, max(mean, 1e-6), int(float(memory[2]) * 2**20) if memory else None
+    )
+
+
+def check_delegates(output: str, flags: Sequence[str]) -> None:
+    """The tool times the CPU, and succeeds, when a delegate is missing or takes no op."""
+    applied, idle = set(_APPLIED.findall(output)), set(_IDLE.findall(output))
+    asked = [flag for flag in flags if _ASKS_FOR_DELEGATE.fullmatch(flag)]
+    if idle := idle - ({"XNNPACK"} if applied else set()):
+        found = f"the {' and '.join(sorted(idle))} delegate took no op of the model"
+    elif len(applied - {"XNNPACK"}) < len(asked):
+        found = f"benchmark_model did not apply a delegate for {' and '.join(asked)}"
+    else:
+        return
+    raise InputError(
+        f"{found}, so its timings are not that delegate's. Change gate.runtime.android.flags"
     )
 
 
@@ -89,7 +109,10 @@ class AndroidRunner(LiteRtRunner):
             flags["input_layer"] = ",".join(tensor["name"] for tensor in details)
             flags["input_layer_shape"] = ":".join(",".join(map(str, x.shape)) for x in inputs)
         ours = (f"--{name}={value}" for name, value in flags.items())
-        return parse(self._shell(binary, *ours, *self.settings.android.flags))
+        output = self._shell(binary, *ours, *self.settings.android.flags)
+        found = parse(output)
+        check_delegates(output, self.settings.android.flags)
+        return found
 
     @cached_property
     def _pushed(self) -> tuple[str, str]:

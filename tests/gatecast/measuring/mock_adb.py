@@ -8,7 +8,7 @@ from pathlib import Path
 
 FLAGS = {
     "graph", "num_threads", "num_runs", "min_secs", "warmup_runs", "warmup_min_secs",
-    "use_xnnpack", "use_gpu", "input_layer", "input_layer_shape",
+    "use_xnnpack", "use_gpu", "use_nnapi", "input_layer", "input_layer_shape",
 }  # fmt: skip
 device, words = Path(os.environ["MOCK_DEVICE"]), sys.argv[1:]
 if words[0] == "-s":
@@ -25,6 +25,11 @@ elif words[0] == "shell":
         flags = dict(argument.removeprefix("--").split("=", 1) for argument in arguments)
         assert set(flags) <= FLAGS and (device / Path(program).name).exists()
         (device / "flags.json").write_text(json.dumps(flags))
+        if flags.get("use_nnapi") == "true":
+            print(
+                "INFO: Though NNAPI delegate is explicitly applied, the model graph will not be "
+                "executed by the delegate."
+            )
         micros = (device / Path(flags["graph"]).name).stat().st_size
         print(
             f"INFO: Inference timings in us: Init: 2000, First inference: {2 * micros}, "

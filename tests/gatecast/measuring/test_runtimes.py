@@ -49,6 +49,32 @@ def test_a_device_gives_the_timings_and_this_machine_the_outputs(project, phone)
         compare(small, large, {"runtime": {"android": phone | {"serial": "tablet"}}})
 
 
+def test_a_device_whose_delegate_takes_no_op_gives_no_timings(project, phone):
+    model = litert_model(project.folder / "net.tflite")
+    with pytest.raises(InputError, match="the NNAPI delegate took no op"):
+        compare(model, model, {"runtime": {"android": phone | {"flags": ["--use_nnapi=true"]}}})
+
+
+def test_each_delegate_that_was_asked_for_has_to_be_applied():
+    def applied(name, how="completely"):
+        return f"Explicitly applied {name} delegate, and the model graph will be {how} executed"
+
+    android.check_delegates("", ["--use_gpu=false", "--gpu_backend=cl"])
+    spare = "Though XNNPACK delegate is explicitly applied, the model graph will not be executed"
+    android.check_delegates(f"{applied('GPU', 'partially')}\n{spare}", ["--use_gpu=true"])
+    with pytest.raises(InputError, match="did not apply a delegate for --use_hexagon=true"):
+        android.check_delegates(applied("XNNPACK"), ["--use_hexagon=true"])
+    with pytest.raises(InputError, match="the XNNPACK delegate took no op"):
+        android.check_delegates(spare, ["--use_xnnpack=true"])
+
+
+def test_a_provider_that_takes_no_op_is_not_reported_as_having_run(project):
+    """Every build of ONNX Runtime has this provider, which has no kernel for a standard op."""
+    model = onnx_model(project.folder / "net.onnx")
+    with pytest.raises(InputError, match="AzureExecutionProvider took no op"):
+        compare(model, model, {"runtime": {"provider": "AzureExecutionProvider"}})
+
+
 def test_benchmark_model_s_older_wording_and_large_numbers_are_read():
     found = android.parse(
         "Inference timings in us: Init: 512, First inference: 1500000, Warmup (avg): 1.4e+06, "
