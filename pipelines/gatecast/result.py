@@ -50,6 +50,8 @@ class StageResult(Frozen):
     ratio: float | None = None
     interval: tuple[float, float] | None = None
     size_bytes: int | None = None
+    quantized_share: float | None = None
+    """For `quantize`: the share of the weight bytes that changed type."""
     fidelity: dict[str, Any] = Field(default_factory=dict)
     failed_checks: tuple[str, ...] = ()
     cause: str | None = None
@@ -78,6 +80,7 @@ class StageResult(Frozen):
             ratio=timing.ratio if timing else None,
             interval=timing.interval if timing else None,
             fidelity={**fidelity.model_dump(), "data": report.data} if fidelity else {},
+            quantized_share=report.quantized_share,
             failed_checks=tuple(report.failures),
             failures=report.failures,
             cause=report.cause,

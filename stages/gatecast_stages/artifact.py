@@ -101,6 +101,21 @@ class Session(Frozen):
     outputs: dict[str, Port]
 
 
+WeightsRole = Literal["layer", "table", "other"]
+
+
+class Weights(Frozen):
+    """All the weights of one stored type that the ops of one type use."""
+
+    op: str
+    dtype: str
+    values: int
+    role: WeightsRole = "layer"
+    """A `table` is only looked up. An `other` is a large constant, such as a mask."""
+    nested: bool = False
+    """Whether the ops are in the body of a branch, a loop or a function."""
+
+
 class Description(Frozen):
     """What a format reads from a model without running it."""
 
@@ -110,7 +125,9 @@ class Description(Frozen):
     kinds: dict[str, int] = Field(default_factory=dict)
     """The same, by the kinds that all formats share."""
     quantized: bool = False
-    """Whether any weight or activation is held in fewer than 32 bits."""
+    """Whether it has integer weights or computes in under 32 bits. Stored float16 is float."""
+    weights: tuple[Weights, ...] | None = None
+    """None where the format does not tell."""
     session: Session | None = None
     inner_ops: int = 0
     """How many more ops there are in the bodies of loops and branches."""

@@ -75,14 +75,26 @@ class Graph:
         tensors = (self.tensors[name] for name in names)
         return tuple(t.name for t in tensors if t.dtype == "float32" and not t.constant)
 
-    def describe(self, signature: Signature) -> Description:
+    @cached_property
+    def quantized(self) -> bool:
+        """Whether a weight is an integer, or an op rounds. Widening a float16 weight is exact."""
+
+        def rounds(op: Op) -> bool:
+            halves = any(self.tensors[name].dtype == "float16" for name in op.inputs[:2])
+            if halves:
+                return op.kind in (*WEIGHTED, "quantize")
+            return op.kind in ("quantize", "dequantize")
+
         weights = (t for t in self.tensors.values() if t.constant and len(t.shape or ()) > 1)
+        integers = any(weight.dtype in ("int4", "int8", "uint8") for weight in weights)
+        return integers or any(map(rounds, self.ops))
+
+    def describe(self, signature: Signature) -> Description:
         return Description(
             signature=signature,
             ops=Counter(op.type for op in self.ops),
             kinds=Counter(op.kind for op in self.ops),
-            quantized=any(op.kind in ("quantize", "dequantize") for op in self.ops)
-            or any(weight.dtype in ("int4", "int8", "uint8", "float16") for weight in weights),
+            quantized=self.quantized,
         )
 
 

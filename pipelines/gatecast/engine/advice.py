@@ -8,7 +8,7 @@ from gatecast.result import Attempt, StageResult
 from gatecast.steps import Step
 
 _NEAREST = 3
-_WRONG = frozenset({"outputs", "metric", "runs", "signature"})
+_WRONG = frozenset({"outputs", "metric", "runs", "signature", "weights"})
 
 
 def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:

@@ -108,6 +108,8 @@ class GateReport(Frozen):
     fidelity: Fidelity | None = None
     data: str | None = None
     """What the outputs were compared on."""
+    quantized_share: float | None = None
+    """After `quantize`: the share of the weight bytes that changed type."""
     execution: Execution | None = None
     """What the runtime really executes for the candidate."""
     diagnosis: Diagnosis | None = None

@@ -19,7 +19,8 @@ def cells(stage: StageResult) -> tuple[str, ...]:
     if stage.interval and not stage.facts.get("unchanged"):
         ratio += f" ({stage.interval[0]:.2f}-{stage.interval[1]:.2f})"
     verdict = stage.verdict + (" (cached)" if stage.cached or stage.timing_cached else "")
-    return stage.id, latency, ratio, _size(stage.size_bytes), _fidelity(stage), verdict
+    share = "" if stage.quantized_share is None else f", {stage.quantized_share:.0%} quantized"
+    return stage.id, latency, ratio, _size(stage.size_bytes) + share, _fidelity(stage), verdict
 
 
 def remarks(build: BuildResult) -> list[str]:

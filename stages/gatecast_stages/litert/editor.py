@@ -14,6 +14,7 @@ from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, R
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
+from gatecast_stages.litert.unpacking import read_unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
 
 _REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-square": "MEAN"}
@@ -23,7 +24,7 @@ class LiteRtEditor(Editor):
     channel_axis = -1
 
     def __init__(self, path: Path) -> None:
-        self._hold(Flatbuffer.read(path))
+        self._hold(read_unpacked(path))
 
     def _hold(self, model: Flatbuffer) -> None:
         self.model = model

@@ -164,9 +164,13 @@ class Flatbuffer:
 
     def add_constant(self, name: str, value: Array) -> int:
         index = self.add_tensor(name, value.shape, value.dtype.name)
-        self.tensors[index].buffer = len(self.model.buffers)
-        self.model.buffers.append(schema.BufferT(np.frombuffer(value.tobytes(), np.uint8)))
+        self.set_constant(index, value)
         return index
+
+    def set_constant(self, tensor: int, value: Array) -> None:
+        """Gives the tensor a buffer of its own, since the old one may be shared."""
+        self.tensors[tensor].buffer, self.tensors[tensor].sparsity = len(self.model.buffers), None
+        self.model.buffers.append(schema.BufferT(np.frombuffer(value.tobytes(), np.uint8)))
 
     def make_op(
         self, type_name: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None

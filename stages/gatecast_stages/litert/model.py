@@ -7,6 +7,7 @@ from typing import Any
 from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.inventory import weights_of
 from gatecast_stages.litert.refusals import refusals
 from gatecast_stages.messages.measurements import Scale, Scales
 from gatecast_stages.sources.signature import free_dim_name
@@ -30,7 +31,7 @@ def describe(path: Path) -> Description:
     inner = sum(len(subgraph.operators or ()) for subgraph in others)
     stateful = any(tensor.isVariable for tensor in model.tensors)
     more = {"inner_ops": inner, "stateful": stateful, "refusals": refusals(graph)}
-    return graph.describe(signature).model_copy(update=more)
+    return graph.describe(signature).model_copy(update={**more, "weights": weights_of(model)})
 
 
 def signature_of(model: Flatbuffer) -> Signature:

@@ -57,4 +57,4 @@ def merge_transposes(
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
-    return apply(job, [pad_pool_with_zeros, merge_transposes])
+    return apply(job, [pad_pool_with_zeros, merge_transposes], unpack=False)

@@ -16,6 +16,7 @@ from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing,
 from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.onnx.tape import Tape
+from gatecast_stages.onnx.unpacking import unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Runner
 
@@ -29,7 +30,7 @@ class OnnxEditor(Editor):
     channel_axis = 1
 
     def __init__(self, path: Path) -> None:
-        self._hold(read_for_editing(path))
+        self._hold(unpacked(read_for_editing(path)))
 
     def _hold(self, model: ir.Model) -> None:
         self.model, self.graph = model, graph_of(model)

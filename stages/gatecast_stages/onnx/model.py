@@ -13,6 +13,7 @@ from gatecast_stages.artifact import Description, Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import SIGMOID_RESPONDS_TO, Graph, Kind, Op, Tensor
 from gatecast_stages.messages.measurements import Scale, Scales
+from gatecast_stages.onnx.inventory import weights_of
 from gatecast_stages.onnx.nodes import constant_of, number_of, optional_input
 from gatecast_stages.sources.signature import free_dim_name
 
@@ -101,7 +102,8 @@ def describe(path: Path) -> Description:
     if any("int" in spec.dtype for spec in signature.outputs):
         signature = signature.with_output_scales(port_scales(path)["outputs"])
     inner = sum(node.op_type != "Constant" for body in model.graph.subgraphs() for node in body)
-    return graph.describe(signature).model_copy(update={"inner_ops": inner})
+    more = {"inner_ops": inner, "weights": weights_of(model)}
+    return graph.describe(signature).model_copy(update=more)
 
 
 def signature_of(model: ir.Model) -> Signature:

@@ -20,10 +20,13 @@ from gatecast_stages.stage import Job, Product
 
 def run(job: Job[QuantizeOptions]) -> Product:
     options = job.options
+    stored = {weights.dtype for weights in job.model.weights or () if weights.role != "other"}
+    if options.mode == "float16" and stored == {"float16"} and not options.activations:
+        return Product(unchanged=True)
     editor: Editor = resolve(str(format_named(job.model.format).editor))(job.model.path)
     graph = editor.graph
     float_ops = exclusions.asked_for(graph, options) | exclusions.already_quantized(graph)
-    if job.model.quantized and not _has_float_weights(graph):
+    if graph.quantized and not _has_float_weights(graph):
         _check_is_as_asked(graph, options)
         if options.io == "float" and not options.integer_only:
             return Product(unchanged=True, facts={"kept_ranges": True})
@@ -36,10 +39,10 @@ def run(job: Job[QuantizeOptions]) -> Product:
     recipe = Recipe(options, ranges, frozenset(float_ops))
     signature_of = partial(_with_integer_io, job.model.signature, graph, options.io)
     facts: dict[str, JsonValue] = {}
-    if options.recovers and not job.model.quantized:
+    if options.recovers and not graph.quantized:
         quantized, facts = recover(job, editor, recipe, signature_of)
     else:
-        if options.mode == "static" and not job.model.quantized:
+        if options.mode == "static" and not graph.quantized:
             editor = with_corrected_biases(job, editor, recipe)
         quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:

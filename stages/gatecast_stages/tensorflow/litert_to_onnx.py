@@ -9,6 +9,7 @@ import tf2onnx
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import signature_of
 from gatecast_stages.litert.rewrites import rewrite
+from gatecast_stages.litert.unpacking import read_unpacked
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.onnx_result import NEWEST_OPSET, checked_opset, write_result
 from gatecast_stages.tensorflow.options import ConvertOptions
@@ -20,7 +21,7 @@ def run(job: Job[ConvertOptions]) -> None:
 
 def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
     """The result has the source's inputs and outputs, by name and in order."""
-    model = Flatbuffer.read(source)
+    model = read_unpacked(source)
     rewrite(model, [_flatten_first])
     signature = signature_of(model)
     tensors = map(model.name, model.subgraph.inputs)

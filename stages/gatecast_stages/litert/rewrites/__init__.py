@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.unpacking import read_unpacked
 from gatecast_stages.stage import Job, Product
 
 Rule = Callable[[Flatbuffer, Operator, dict[int, Operator]], list[Operator] | None]
@@ -25,8 +26,9 @@ def rewrite(model: Flatbuffer, rules: Sequence[Rule]) -> int:
     return count
 
 
-def apply(job: Job[Any], rules: Sequence[Rule]) -> Product:
-    model = Flatbuffer.read(job.model.path)
+def apply(job: Job[Any], rules: Sequence[Rule], unpack: bool = True) -> Product:
+    """Without `unpack`, float16 and sparse weights stay small, and the rules cannot read them."""
+    model = (read_unpacked if unpack else Flatbuffer.read)(job.model.path)
     if count := rewrite(model, rules):
         model.prune()
         model.write(job.destination)

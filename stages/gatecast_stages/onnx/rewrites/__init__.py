@@ -12,7 +12,7 @@ from gatecast_stages.options import RewriteOptions
 from gatecast_stages.stage import Job, Product
 
 
-def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule]) -> Product:
+def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule], unpack: bool = True) -> Product:
     def edit(model: ir.Model) -> int:
         names = {node.outputs[0].name: node.name for node in model.graph}
         count: int = RewriteRuleSet(rules).apply_to_model(model)
@@ -20,7 +20,7 @@ def apply(job: Job[RewriteOptions], rules: Sequence[RewriteRule]) -> Product:
             node.name = names.get(node.outputs[0].name, node.name)
         return count
 
-    return rewrite(job, edit)
+    return rewrite(job, edit, unpack)
 
 
 def scalar(op: Any, value: float) -> Any:

@@ -57,4 +57,4 @@ def _alpha(y: Any) -> float:
 
 
 def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [PoolFirst.rule(), Elu.rule()])
+    return apply(job, [PoolFirst.rule(), Elu.rule()], unpack=False)  # Float targets get it too.
