@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import algorithm_manager, model_modifier, params_generator, recipe_manager
 from ai_edge_quantizer.qtyping import TFLOperationName
+from ai_edge_quantizer.transformation_performer import TransformationPerformer
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 
 from gatecast_stages.errors import InputError
@@ -27,6 +29,17 @@ _WIDENINGS = 8
 """A wider range can leave the next op's too narrow, though by far less each time."""
 _ALL = TFLOperationName.ALL_SUPPORTED
 _NO_QUANTIZE = algorithm_manager.AlgorithmName.NO_QUANTIZE
+
+
+def _shift_places(performer: Any, subgraph: int, first: int, added: int) -> None:
+    """ai-edge-quantizer 0.10 copies the places of all ops twice here, once for each tensor."""
+    if added:
+        places = performer._original_op_id_map
+        places[subgraph] = np.asarray(places[subgraph])
+        places[subgraph][first:] += added
+
+
+TransformationPerformer._update_op_id_map = _shift_places
 
 
 def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantized:

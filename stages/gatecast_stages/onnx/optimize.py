@@ -4,19 +4,19 @@ import sys
 from collections import Counter
 from functools import partial
 
-import onnx.inliner
 import onnx_ir as ir
-import onnxslim
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.onnx.inventory import weights_of
 from gatecast_stages.onnx.model import is_large, read, renames_a_weight, weight_bytes, write
 from gatecast_stages.onnx.proto import through_proto
+from gatecast_stages.onnx.slimming import slim
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
 
 _MAX_GROWTH = 1.5
 _SMALL_BYTES = 1_000_000
-"""Past both, folding has unpacked weights that were stored small, or spelt out a fill."""
+"""Past both, folding has spelt out a fill. Unpacking small weights need only pass the first."""
 _REARRANGING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Concat", "Mul")
 
 
@@ -24,9 +24,10 @@ def run(job: Job[OptimizeOptions]) -> Product:
     source = read(job.model.path)
     # The runtime folds no weight that a caller could replace.
     frozen = passes.RemoveInitializersFromInputsPass()(source).modified
-    model = through_proto(source, _slim)
-    if weight_bytes(model) > _MAX_GROWTH * weight_bytes(source) + _SMALL_BYTES:
-        model = through_proto(source, partial(_slim, size_threshold=_SMALL_BYTES // 1000))
+    model = through_proto(source, slim)
+    grew = weight_bytes(model) - _MAX_GROWTH * weight_bytes(source)
+    if grew > _SMALL_BYTES or (grew > 0 and _packed_values(model) < _packed_values(source)):
+        model = through_proto(source, partial(slim, size_threshold=_SMALL_BYTES // 1000))
     if is_large(model):
         _fold_weights(model)
     _restore_inputs(model.graph, source.graph)
@@ -42,15 +43,10 @@ def _substance(model: ir.Model) -> Counter[str]:
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
 
 
-def _slim(proto: onnx.ModelProto, size_threshold: int | None = None) -> onnx.ModelProto:
-    if proto.functions:  # Nothing that follows looks inside one.
-        proto = onnx.inliner.inline_local_functions(proto)
-    # Gemm fusion wraps a transformer's MatMuls in reshapes, which hides them from the runtime's
-    # own attention and quantization fusions.
-    slim: onnx.ModelProto = onnxslim.slim(
-        proto, skip_fusion_patterns=["FusionGemm"], size_threshold=size_threshold
-    )
-    return slim
+def _packed_values(model: ir.Model) -> int:
+    """How many weights are stored in fewer than 32 bits."""
+    wide = ("float32", "float64")
+    return sum(weights.values for weights in weights_of(model) if weights.dtype not in wide)
 
 
 def _fold_weights(model: ir.Model) -> None:

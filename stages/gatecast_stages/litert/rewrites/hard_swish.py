@@ -20,7 +20,10 @@ from gatecast_stages.stage import Job, Product
 class Decompose:
     def __init__(self) -> None:
         self._graph: Graph | None = None
+        self._ops: dict[str, Operator] = {}
         self._layers: set[str] = set()
+        self._refused: set[str] = set()
+        """The tensors of the groups that were found unable to take a factor."""
 
     def __call__(
         self, model: Flatbuffer, op: Operator, _: dict[int, Operator]
@@ -40,16 +43,19 @@ class Decompose:
         return [*ops, model.make_op("MUL", [x, gate], [y], schema.MulOptionsT())]
 
     def _fold_sixth(self, model: Flatbuffer, tensor: str) -> bool:
-        self._graph = self._graph or graph_of(model)
-        ops = {op_name(model, op): op for op in model.ops}
-        weighted = (op.name for op in self._graph.ops if op.kind in WEIGHTED)
-        self._layers = self._layers or {name for name in weighted if read_layer(model, ops[name])}
+        if not self._graph:
+            self._graph, self._ops = graph_of(model), {op_name(model, op): op for op in model.ops}
+            weighted = (op.name for op in self._graph.ops if op.kind in WEIGHTED)
+            self._layers = {name for name in weighted if read_layer(model, self._ops[name])}
+        if tensor in self._refused:
+            return False
         group, others = group_around(self._graph, tensor, self._layers, -1)
         shows = not set(self._graph.outputs).isdisjoint(group.tensors)
         if others != [tensor] or group.gates or shows or not group.readers:
+            self._refused.update(group.tensors)
             return False
         for members, weights, bias in ((group.readers, 1 / 6, 1), (group.writers, 6, 6)):
-            for op in (ops[member.name] for member in members):
+            for op in (self._ops[member.name] for member in members):
                 layer = read_layer(model, op)
                 assert layer
                 write_layer(model, op, Layer(layer.weights * weights, layer.bias * bias))

@@ -39,23 +39,25 @@ def _pad(model: ir.Model) -> int:
             count += 1
         elif op.kind == "depthwise" and outputs and 1 < 1 + extra / outputs <= _MAX_GROWTH:
             tensors = _tied_to(graph, op, convolutions)
-            for other in (other for other in graph.ops if other.name in convolutions):
+            near = (o for name in tensors for o in (graph.producers[name], *graph.consumers[name]))
+            for other in dict.fromkeys(other for other in near if other.name in convolutions):
                 grows = [extra * (name in tensors) for name in (other.outputs[0], other.inputs[0])]
                 if any(grows):
                     _widen(model, nodes[other.name], grows[0], grows[1] * (other.kind == "conv"))
             for name in tensors:
                 values[name].shape = None
-            widened |= tensors
+            widened.update(tensors)
             count += bool(tensors)
     return count
 
 
-def _tied_to(graph: Graph, depthwise: Op, convolutions: set[str]) -> set[str]:
+def _tied_to(graph: Graph, depthwise: Op, convolutions: set[str]) -> dict[str, None]:
     """The tensors that must gain channels together. Empty unless dense layers bound them all."""
     tensors, channels = [depthwise.inputs[0]], _channels(graph, depthwise.outputs[0])
+    found = dict.fromkeys(tensors)
     for name in tensors:
         if name in (*graph.inputs, *graph.outputs) or _channels(graph, name) != channels:
-            return set()
+            return {}
         for op in (graph.producers[name], *graph.consumers[name]):
             tied: tuple[str, ...]
             if op.name in convolutions:
@@ -63,9 +65,10 @@ def _tied_to(graph: Graph, depthwise: Op, convolutions: set[str]) -> set[str]:
             elif op.type in _PER_CHANNEL and all(_is_plain(graph, n) for n in op.inputs):
                 tied = tuple(n for n in (*op.inputs, *op.outputs) if not graph.tensors[n].constant)
             else:
-                return set()
-            tensors += (other for other in dict.fromkeys(tied) if other not in tensors)
-    return set(tensors)
+                return {}
+            tensors += (other for other in dict.fromkeys(tied) if other not in found)
+            found |= dict.fromkeys(tied)
+    return found
 
 
 def _channels(graph: Graph, name: str) -> int | None:
