@@ -1,15 +1,15 @@
 """Sets what a model shows to its clients: one signature, with the source's names and order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gatecast_stages.litert.flatbuffer import Flatbuffer
+from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 
 
 def rename_interface(
     model: Flatbuffer, inputs: Mapping[str, str], outputs: Mapping[str, str]
 ) -> None:
-    """Each mapping goes from the converter's signature name to ours, in our order.
+    """Rename and order the inputs and outputs, from the converter's signature names to ours.
 
     Clients address tensors by position, by tensor name or by signature name, so all three are set.
     """
@@ -23,12 +23,12 @@ def rename_interface(
 
 
 def only_signature(model: Flatbuffer, key: str) -> Flatbuffer:
-    """This signature's subgraph comes first, and is followed only by those that it calls."""
+    """Keep one signature. Its subgraph comes first, and then only those that it calls."""
     root = model.model
     (signature,) = (entry for entry in root.signatureDefs if entry.signatureKey.decode() == key)
     kept = [signature.subgraphIndex]
     for index in kept:
-        for options, field in _calls(root.subgraphs[index]):
+        for options, field in subgraph_fields(root.subgraphs[index].operators or ()):
             old = getattr(options, field)
             called = old if isinstance(old, list) else [old]
             kept += [other for other in dict.fromkeys(called) if other not in kept]
@@ -41,8 +41,8 @@ def only_signature(model: Flatbuffer, key: str) -> Flatbuffer:
     return single
 
 
-def _calls(subgraph: Any) -> Iterator[tuple[Any, str]]:
+def subgraph_fields(ops: Iterable[Operator]) -> Iterator[tuple[Any, str]]:
     """Each set of options that holds the index of another subgraph, with the field that does."""
-    for op in subgraph.operators or ():
+    for op in ops:
         for options in filter(None, (op.builtinOptions, op.builtinOptions2)):
             yield from ((options, field) for field in vars(options) if "subgraph" in field.lower())

@@ -42,7 +42,7 @@ def read_window(model: Flatbuffer, op: Operator) -> Window | None:
 
 
 def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
-    """As new constants, since the old ones may be shared."""
+    """Replace a layer's parameters with new constants, since the old ones may be shared."""
     by_tap = layer.weights.transpose((1, 2, 0) if model.type_of(op) == _DEPTHWISE else (0, 2, 1))
     weights = by_tap.reshape(model.tensors[op.inputs[1]].shape)
     op.inputs[1:] = [
@@ -52,10 +52,10 @@ def write_layer(model: Flatbuffer, op: Operator, layer: Layer) -> None:
 
 
 def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
-    """A depthwise convolution, whose factors are exact in int8 as those of a MUL are not.
+    """Scale channels by a depthwise convolution, which is exact in int8 as a MUL is not.
 
-    For few channels it is a dense one, with the factors on its diagonal.
-    Where `op` only adds a number, as a hard-swish's gate does, the convolution takes its place.
+    For few channels it is a dense one, with the factors on its diagonal. Where `op` only adds a
+    number, as a hard-swish's gate does, the convolution takes its place.
     """
     position = [model.name(index) for index in op.inputs].index(rescale.tensor)
     source, factors = op.inputs[position], rescale.factors.astype(np.float32)
@@ -79,8 +79,8 @@ def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
 
 
 def make_room_for_bias(model: Flatbuffer, op: Operator, input_step: float) -> None:
-    """A bias is held in 32 bits, in steps that shrink with its channel's weights. Where the
-    weights have died it overflows, so give that channel one weight too small to matter."""
+    """Give a channel whose weights have died one weight too small to matter. Its bias is held in 32
+    bits, in steps that shrink with the weights, and would overflow."""
     if layer := read_layer(model, op):
         least = np.abs(layer.bias) * 127 / (input_step * 2**30)
         if (starved := np.abs(layer.weights).max(axis=(1, 2)) < least).any():

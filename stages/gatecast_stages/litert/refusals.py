@@ -33,7 +33,7 @@ _INTEGERS = ("int8", "uint8", "int16")
 
 
 def refusals(graph: Graph) -> dict[str, dict[str, int]]:
-    """An integer-only device comes up only for a model that computes on integers at all."""
+    """Count the ops that each place refuses. Integer-only devices come up for integer models."""
     working = [op for op in graph.ops if op.kind not in ("quantize", "dequantize")]
     static = any(graph.tensors[name].dtype in _INTEGERS for op in working for name in op.outputs)
     found = {

@@ -58,8 +58,8 @@ class LiteRtRunner(Runner):
         )
 
     def profile(self, inputs: Sequence[Array]) -> list[Layer]:
-        """The Python package has no profiler, so each op is timed as a model of its own: on its
-        real inputs, and inside the delegate only if the whole model has it there."""
+        """Time each op as a model of its own, since the Python package has no profiler: on its real
+        inputs, and inside the delegate only if the whole model has it there."""
         from gatecast_stages.litert.flatbuffer import Flatbuffer
         from gatecast_stages.litert.slices import slices
 

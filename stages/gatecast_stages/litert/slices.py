@@ -4,13 +4,13 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.interface import subgraph_fields
 from gatecast_stages.litert.model import op_name
 from gatecast_stages.runner import Array
 
@@ -29,8 +29,8 @@ class Slice:
 def slices(
     model: Flatbuffer, value_of: Callable[[int], Array], delegated: Container[int]
 ) -> Iterator[Slice]:
-    """An op that the runtime merges into the next goes with it: one that only unpacks weights,
-    and padding before a convolution."""
+    """Make a model of each op. One that the runtime merges into the next goes with it: one that
+    only unpacks weights, and padding before a convolution."""
     merged: dict[int, Operator] = {}
     readers = defaultdict(list)
     for index, op in enumerate(model.ops):
@@ -72,7 +72,7 @@ def _model_of(model: Flatbuffer, ops: Sequence[Operator], inputs: dict[int, Arra
     for op in main.operators:
         for role in roles:
             setattr(op, role, [new[tensor] for tensor in getattr(op, role) or ()])
-    bodies = model.model.subgraphs[1:] if _calls_a_subgraph(ops[-1]) else []
+    bodies = model.model.subgraphs[1:] if any(subgraph_fields(ops[-1:])) else []
     subgraphs, buffers = [main, *map(copy.copy, bodies)], [schema.BufferT()]
     for subgraph in subgraphs:
         subgraph.tensors = [copy.copy(tensor) for tensor in subgraph.tensors]
@@ -87,8 +87,3 @@ def _model_of(model: Flatbuffer, ops: Sequence[Operator], inputs: dict[int, Arra
     piece = schema.ModelT(3, model.model.operatorCodes, subgraphs, buffers=buffers)
     builder.Finish(piece.Pack(builder), b"TFL3")
     return bytes(builder.Output())
-
-
-def _calls_a_subgraph(op: Any) -> bool:
-    options = (op.builtinOptions, op.builtinOptions2)
-    return any("subgraph" in key.lower() for one in options if one for key in vars(one))

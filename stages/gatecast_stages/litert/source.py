@@ -31,7 +31,7 @@ def load(job: Job[LoadOptions]) -> Product:
 
 
 def _check_graph(model: Flatbuffer, name: str) -> None:
-    """A flatbuffer's indices are followed only when they are used, which may be stages later."""
+    """Follow the model's indices now. Otherwise a damaged one would show only stages later."""
     try:
         for op in model.ops:
             model.type_of(op)

@@ -22,7 +22,7 @@ def too_fine(model: Flatbuffer) -> dict[str, float]:
     """By tensor, how many times as wide its range has to be."""
 
     def steps(tensors: list[int]) -> list[float]:
-        """The coarsest of each. A bias has 32 bits, and no part in the ratio."""
+        """Each tensor's coarsest step. A bias has 32 bits, and no part in the ratio."""
         narrow = (t for t in tensors if t >= 0 and model.dtype(t) in ("int8", "int16"))
         scales = (getattr(model.tensors[tensor].quantization, "scale", None) for tensor in narrow)
         return [float(np.max(scale)) for scale in scales if scale is not None]
