@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -75,10 +75,21 @@ class ImageSteps(Frozen):
     """The order of the colour channels."""
 
 
+class PictureProcessor(Frozen):
+    """A library's own preparation of pictures."""
+
+    name: str
+    """Its class or function, as in `transformers.DetrImageProcessor`."""
+    settings: dict[str, Any]
+    """The keyword arguments that make it."""
+
+
 class Traits(Frozen):
     """What a source says about itself, beyond its signature."""
 
     image: ImageSteps | None = None
+    picture_processor: PictureProcessor | None = None
+    """Set where it frames pictures as no steps can. `image` then has its scaling alone right."""
     classifier: bool | None = None
     """Whether the first output scores classes. None where the model does not say."""
     classes: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.artifact import PictureProcessor, TensorSpec
 from gatecast_stages.options import Options
 
 
@@ -15,7 +15,8 @@ class GeneratorOptions(Options):
 
 
 class ProcessOptions(Options):
-    kind: Literal["text", "audio"]
+    kind: Literal["text", "audio", "images"]
     processor: str | None
     """A hub repo or a folder. None stands for the source model's own."""
     trust: bool
+    pictures: PictureProcessor | None = None

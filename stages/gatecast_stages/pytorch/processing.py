@@ -1,22 +1,25 @@
-"""Turns text and audio into a model's inputs, with a tokenizer or a feature extractor."""
+"""Turns text, audio and pictures into a model's inputs, with its library's own processor."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import transformers
+from PIL import Image
 from scipy.io import wavfile
 from scipy.signal import resample_poly
 
-from gatecast_stages.artifact import TensorSpec
+from gatecast_stages.artifact import ImageSteps, PictureProcessor, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.samples import ProcessOptions
+from gatecast_stages.pytorch.transformer.pictures import pixel_values
 from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo, find
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.images import ImageReader
 from gatecast_stages.samples.listing import Row, list_data
 from gatecast_stages.stage import Job
 
@@ -37,7 +40,9 @@ def run(job: Job[ProcessOptions]) -> None:
         repo = find(job, name, _MARKERS[options.kind], options.trust)
     else:
         repo = Repo(str(job.model.path.with_name(PROCESSOR)), None, options.trust)
-    if options.kind == "text":
+    if options.pictures:
+        encode = partial(_pixels, _picture_processor(repo, options.pictures))
+    elif options.kind == "text":
         encode = partial(_tokens, repo.tokenizer())
     else:
         encode = partial(_features, repo.load(transformers.AutoFeatureExtractor.from_pretrained))
@@ -61,6 +66,25 @@ def _by_input(named: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> list[
             "Give the data as an .npz file, or as python:file.py:function"
         )
     return [named[spec.name] for spec in inputs]
+
+
+def _picture_processor(repo: Repo, named: PictureProcessor) -> Callable[[Image.Image], Array]:
+    if named.name.startswith("timm."):
+        from gatecast_stages.pytorch.sources import timm  # Only PyTorch's toolchain has it.
+
+        return timm.transform(named.settings)
+    return partial(pixel_values, repo.load(transformers.AutoImageProcessor.from_pretrained))
+
+
+def _pixels(process: Callable[[Image.Image], Array], row: Row, spec: TensorSpec) -> Any:
+    """Our own reader opens the file, with its limits, and turns the picture upright."""
+    whole = TensorSpec(name=spec.name, dtype="uint8", shape=("height", "width", spec.shape[-3]))
+    pixels = ImageReader([whole], ImageSteps()).read(row.path)
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    try:
+        return {spec.name: process(picture)}
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"the model's own processor cannot prepare {row.path}: {error}") from None
 
 
 def _tokens(tokenizer: Any, row: Row, spec: TensorSpec) -> Any:

@@ -1,4 +1,4 @@
-"""A hub model is the network that its library would build."""
+"""A hub model is the network that its library would build, and gets the same pictures."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import gatecast_stages
 from gatecast.workers.toolchains import Toolchain
 
 HERE = Path(__file__).parent
-MODULES = ("hub_networks",)
+MODULES = ("hub_networks", "hub_pictures")
 CASES = [
     name
     for module in MODULES

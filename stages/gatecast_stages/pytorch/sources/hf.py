@@ -162,13 +162,13 @@ def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.O
     pooling, normalise = pooling_of(repo, options.pooling or ("none" if options.head else None))
     served: dict[str, Any] = {"part": options.part, "pooling": pooling, "normalise": normalise}
     module = Served(whole, **served)
-    chosen, folder = module.chosen(), job.destination.parent
+    chosen = module.chosen()
     if has_two_halves(chosen) and "decoder_input_ids" not in options.inputs:
         raise MissingInputsError(
             f"{repo.name} has an encoder and a decoder, which run apart. Choose in the config:\n"
             "part: encoder"
         )
-    inputs, traits = interface_of(repo, chosen, options.inputs, folder, embeds=bool(pooling))
+    inputs, traits = interface_of(job, repo, chosen, embeds=bool(pooling))
     name = type(whole).__name__
     scores = name.endswith("Classification") and "Token" not in name and config.num_labels > 1
     classifier = scores and not options.part and not pooling

@@ -76,6 +76,8 @@ def _origin(job: Job[LoadOptions], name: str, tag: str, keywords: dict[str, Any]
     torch.manual_seed(0)
     module = rebuild(job.scratch, name, **keywords)
     blueprint = saved.Blueprint(rebuild=f"{__name__}:rebuild", arguments={"name": name, **keywords})
+    if type(preset).__name__ == "ObjectDetection":  # A detector resizes and normalises by itself.
+        return saved.Origin(module, blueprint, inputs, Traits(image=ImageSteps(scale=1 / 255)))
     if not hasattr(preset, "mean"):
         return saved.Origin(module, blueprint, inputs)
     sides = [side if isinstance(side, int) else crop for side in inputs[0].shape[-2:]]

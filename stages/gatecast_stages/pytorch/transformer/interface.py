@@ -3,17 +3,17 @@
 import inspect
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import transformers
-from PIL import Image
 
-from gatecast_stages.artifact import Dim, ImageSteps, TensorSpec, Traits
+from gatecast_stages.artifact import Dim, TensorSpec, Traits
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
-from gatecast_stages.options.load import InputOverride
+from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.pytorch.transformer.decoder import Decoder
+from gatecast_stages.pytorch.transformer.pictures import picture_input
 from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo
+from gatecast_stages.stage import Job
 
 CLIP_SECONDS = 5
 """The default length of raw audio. A free length would be measured at sizes too short to run."""
@@ -22,21 +22,21 @@ _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def interface_of(
-    repo: Repo, model: Any, overrides: Mapping[str, InputOverride], folder: Path, embeds: bool
+    job: Job[LoadOptions], repo: Repo, model: Any, embeds: bool
 ) -> tuple[tuple[TensorSpec, ...], Traits]:
-    """Saves the model's processor under `folder`, for the data to be read with."""
+    """Saves the model's processor in the artifact, for the data to be read with."""
+    overrides, folder = job.options.inputs, job.destination.parent
     parameters = inspect.signature(model.forward).parameters
     if isinstance(model, Decoder):
         return _overridden(model.shapes(), overrides, [*parameters]), Traits()
     shapes: dict[str, tuple[Dim, ...]] = {}
     processor: Any = None
     kind: Literal["text", "audio"] | None = None
-    image = None
+    traits = Traits()
     if "pixel_values" in parameters:
         vision = getattr(model.config, "vision_config", model.config)
         given = overrides.get("pixel_values", InputOverride()).shape
-        image, size = _image_steps(repo, vision, given)
-        shapes["pixel_values"] = (1, getattr(vision, "num_channels", 3), *size)
+        shapes["pixel_values"], traits = picture_input(repo, vision, given, folder, job.scratch)
     if name := next((n for n in ("input_features", "input_values") if n in parameters), None):
         processor, kind = repo.load(transformers.AutoFeatureExtractor.from_pretrained), "audio"
         silence = [0.0] * CLIP_SECONDS * processor.sampling_rate
@@ -49,7 +49,7 @@ def interface_of(
     if processor:
         processor.save_pretrained(folder / PROCESSOR)
     inputs = _overridden(shapes, overrides, [*parameters])
-    return inputs, Traits(image=image, processor=kind if processor else None)
+    return inputs, traits.model_copy(update={"processor": kind if processor else None})
 
 
 def _overridden(
@@ -89,35 +89,3 @@ def _tokenizer(repo: Repo, config: Any, embeds: bool) -> Any:
         getattr(config, "max_position_embeddings", None) or math.inf,
     )
     return tokenizer
-
-
-def _image_steps(
-    repo: Repo, config: Any, given: tuple[Dim, ...] | None
-) -> tuple[ImageSteps | None, tuple[int, int]]:
-    side = getattr(config, "image_size", 224)
-    trained = (side, side) if isinstance(side, int) else (side[0], side[1])
-    if not repo.json("preprocessor_config.json"):
-        return None, trained
-    processor = repo.load(transformers.AutoImageProcessor.from_pretrained)
-    size = dict(processor.size)
-    resize = size.get("shortest_edge") or (size["height"], size["width"])
-    own = (resize, resize) if isinstance(resize, int) else resize
-    if getattr(processor, "do_center_crop", False):
-        own = (processor.crop_size["height"], processor.crop_size["width"])
-    elif (share := getattr(processor, "crop_pct", None)) and isinstance(resize, int):
-        resize = int(resize / share) if resize < 384 else own  # As ConvNeXt's processor does.
-    sides = zip((given or own)[-2:], own, strict=True)
-    height, width = (side if isinstance(side, int) else default for side, default in sides)
-    if (height, width) != own:
-        resize = resize * max(height, width) // max(own) if isinstance(resize, int) else None
-    normalised = getattr(processor, "do_normalize", False)
-    steps = ImageSteps.model_validate({
-        "resize": resize,
-        "crop": (height, width),
-        "scale": processor.rescale_factor if processor.do_rescale else 1,
-        "mean": processor.image_mean if normalised else 0,
-        "std": processor.image_std if normalised else 1,
-        "interpolation": Image.Resampling(processor.resample).name.lower(),
-        "channels": "bgr" if getattr(processor, "do_flip_channel_order", False) else "rgb",
-    })  # fmt: skip
-    return steps, own
