@@ -85,7 +85,7 @@ def _deployments(
     paths: list[Path], cron: str | None, timezone: str, owner: str
 ) -> "list[Deployment]":
     from gatecast.config.document import Document
-    from gatecast.config.nightly import Schedule
+    from gatecast.config.schedule import Schedule
     from gatecast.orchestration.deployments import deployments_of
     from gatecast.orchestration.served import discover
     from gatecast_stages.errors import InputError

@@ -1,42 +1,11 @@
 """The keys that concern builds over time."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat
 
+from gatecast.config.schedule import Schedule
 from gatecast_stages.frozen import Frozen
-
-
-def checked_cron(line: str) -> str:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        if len(line.split()) != 5:
-            raise CronSimError("it needs five fields")
-        CronSim(line, datetime.now())
-    except CronSimError as error:
-        raise ValueError(
-            f'"{line}" is no cron line: {str(error).lower()}. For 02:00 daily, write "0 2 * * *"'
-        ) from None
-    return line
-
-
-def checked_timezone(name: str) -> str:
-    from zoneinfo import ZoneInfo
-
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f'unknown time zone "{name}". Write it as in Europe/Berlin') from None
-    return name
-
-
-class Schedule(Frozen):
-    cron: Annotated[str, AfterValidator(checked_cron)]
-    """Minute, hour, day of the month, month and day of the week."""
-    timezone: Annotated[str, AfterValidator(checked_timezone)] = "UTC"
-    """An IANA name, such as Europe/Berlin."""
 
 
 class RegressionSettings(Frozen):

@@ -10,7 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from gatecast.config.nightly import Schedule
+from gatecast.config.schedule import Schedule
 from gatecast.orchestration import PATIENCE
 from gatecast.orchestration.served import Served, environment
 from gatecast.system import telemetry

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gatecast.config.nightly import Schedule
+from gatecast.config.schedule import Schedule
 from gatecast.config.project import load
 from gatecast.planning.plan import make_plan
 from gatecast_stages.errors import InputError

@@ -1,5 +1,6 @@
 """What needs no server."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -7,8 +8,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gatecast
+from gatecast.config.schedule import Schedule
 from gatecast.orchestration import api_url
 from gatecast.orchestration.deployments import deployments_of
 from gatecast.orchestration.served import discover
@@ -44,6 +48,7 @@ def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text
 
 
 def test_without_an_api_prefect_is_not_imported(project, config):
+    config.write_text(f"{CONFIG}schedule: 0 2 * * *")
     command = [sys.executable, "-X", "importtime", "-m", "gatecast", "run", config]
     done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -68,7 +73,10 @@ def test_a_server_that_is_down_stops_no_build_and_a_taken_port_is_named(
     ("schedule", "message"),
     [
         ("nightly", "is no cron line"),
-        ("0 25 * * *", "bad hour"),
+        ("0 25 * * *", "out of range"),
+        ("0 2 * * 5L", "L5"),
+        ("0 2 31 2 *", "is no cron line"),
+        ("{cron: 0 2 * * *, timezone: localtime}", "unknown time zone"),
         ("{cron: 0 2 * * *, timezone: Mars/Olympus}", "unknown time zone"),
         ("{cron: 0 2 * * *, timezon: UTC}", 'Did you mean "timezone"'),
     ],
@@ -77,6 +85,31 @@ def test_a_bad_schedule_is_named_with_its_line(project, config, schedule, messag
     config.write_text(f"{CONFIG}schedule: {schedule}")
     with pytest.raises(gatecast.InputError, match=f"model.yaml:4: .*{message}"):
         gatecast.load(config)
+
+
+FIELDS = "* */2 */0 5 0 7 31 32 1-5 5-1 1,15 1-5/2 L LW 5L L5 15W 1#2 1#9 ? R H mon feb sat-sun -1 é"
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(st.integers(0, 4), st.sampled_from(FIELDS.split()), max_size=2))
+def test_a_cron_line_passes_just_if_prefect_can_run_it(changes):
+    from prefect.server.schemas.schedules import CronSchedule
+
+    line = " ".join(changes.get(place, field) for place, field in enumerate("02***"))
+    try:
+        asyncio.run(CronSchedule(cron=line).get_dates(1))
+    except ValueError:
+        with pytest.raises(ValueError, match="is no cron line"):
+            Schedule(cron=line)
+    else:
+        assert Schedule(cron=line).cron == line
+
+
+def test_a_line_that_prefect_refuses_leaves_the_other_configs_served(project, config):
+    project.write("other.yaml", f"{CONFIG}schedule: 0 2 * * 5L")
+    warnings = []
+    assert [one.name for one in discover([project.folder], warnings.append)] == ["model"]
+    assert "other.yaml:4" in warnings[0]
 
 
 def test_two_configs_cannot_share_a_name(project, config):
