@@ -48,9 +48,8 @@ class Deployment:
             "tags": [TAG, self.origin, *(NOTIFY_TAG + block for block in self.notify)],
             "schedules": [self.schedule.model_dump()] if self.schedule else [],
         }
-        # A folder's run waits for others, so several of them could take up every worker.
-        alone = {"limit": 1, "collision_strategy": "ENQUEUE"}
-        folder = {"parameters": {"models": list(self.models)}, "concurrency_limit": alone}
+        # None lifts the limit of an earlier registration. `turns` says why we use none.
+        folder = {"parameters": {"models": list(self.models)}, "concurrency_limit": None}
         return fields | (folder if self.models else {})
 
 

@@ -17,7 +17,7 @@ from pydantic import Field
 from gatecast.config.gate_settings import Share
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
-from gatecast.orchestration import announcing, api_url, served, turns
+from gatecast.orchestration import announcing, api_url, recovery, served, turns
 from gatecast.orchestration.tasks import TaskMonitor
 from gatecast.planning.load import load as load_plan
 from gatecast.planning.plan import Plan
@@ -28,13 +28,15 @@ from gatecast_stages.errors import GatecastError, StageError
 
 Ratio = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-MAX_STARTS = 3
-"""How often a run may be started, when each time its process dies."""
+MAX_DEATHS = 3
+"""A run whose process has died this often is not built again."""
 SKIPPED = "A later run of this schedule is already due."
 POLL_SECONDS = 2
 ANSWER_SECONDS = 30
 RECOVERY_SECONDS = 30
 """A crashed run that the server has not scheduled again by then stays crashed."""
+PENDING_SECONDS = 600
+"""A run that has not begun by then was lost with the process that was to start it."""
 
 
 @flow(persist_result=False, on_crashed=[announcing.never_started])
@@ -72,14 +74,20 @@ def nightly(
 @flow(persist_result=False)
 def nightly_all(models: list[str]) -> State[Any]:
     """Start each model's nightly deployment, on whichever worker is free, and wait for them all."""
+    if turns.superseded(run := _begin()):
+        return Completed(name="Skipped", message=SKIPPED)
+    # A folder's run waits for others, so several of them could take up every worker.
+    with turns.turn("folder", str(deployment.name), run):
+        return _build_all(list(dict.fromkeys(models)), run)
+
+
+def _build_all(models: list[str], run: FlowRun) -> State[Any]:
     from prefect.deployments import run_deployment
     from prefect.exceptions import ObjectNotFound
 
-    if turns.superseded(run := _this_run()):
-        return Completed(name="Skipped", message=SKIPPED)
     started: dict[str, UUID] = {}
     failures = []
-    for name in (models := list(dict.fromkeys(models))):
+    for name in models:
         try:  # With the key, a retry of this run finds the same children.
             child: Any = run_deployment(
                 f"nightly/{name}", timeout=0, idempotency_key=f"{run.id}/{name}"
@@ -153,18 +161,18 @@ def _deployed(
     cache: bool = True,
     nightly: bool = False,
 ) -> State[Any]:
-    name, run = deployment.name, _this_run()
+    name, run = deployment.name, _begin()
     budgets = {"gate.max_ratio": max_ratio, "stages.verify.max_drop": max_drop}
     overrides = [f"{key}={float(value)}" for key, value in budgets.items() if value is not None]
     listeners = announcing.listeners_of(run)  # For a config that can no longer be read.
     try:
         path, out = served.locate(name)
         listeners = load(path).config.notify
-        if run.run_count > MAX_STARTS:
-            raise StageError(f"its process died {MAX_STARTS} times, most often for want of memory")
-        with turns.turn(name):
-            if turns.superseded(run):
-                return Completed(name="Skipped", message=SKIPPED)
+        if run.run_count > MAX_DEATHS and recovery.deaths(run) >= MAX_DEATHS:
+            raise StageError(f"its process died {MAX_DEATHS} times, most often for want of memory")
+        if turns.superseded(run):
+            return Completed(name="Skipped", message=SKIPPED)
+        with turns.turn("model", str(name), run):
             plan = load_plan(path, overrides, targets)
             result = run_plan(plan, out, TaskMonitor(), cache, False, nightly)
         state = announcing.conclude(result)
@@ -178,7 +186,9 @@ def _deployed(
     return state
 
 
-def _this_run() -> FlowRun:
+def _begin() -> FlowRun:
+    """Ties this process to the `serve` that started it, if one did, and gives its flow run."""
+    served.end_with_serve()
     context = FlowRunContext.get()
     assert context and context.flow_run
     return context.flow_run
@@ -187,9 +197,10 @@ def _this_run() -> FlowRun:
 def _final_state(id: UUID) -> State[Any]:
     with get_client(sync_client=True) as client:
         while True:
-            state = client.read_flow_run(id).state
-            if state and state.is_final():
+            if state := client.read_flow_run(id).state:
                 age = time.time() - state.timestamp.timestamp()
-                if not state.is_crashed() or age > RECOVERY_SECONDS:
+                if state.is_pending() and age > PENDING_SECONDS:
+                    return Failed(message=f"it did not begin within {PENDING_SECONDS} s")
+                if state.is_final() and (not state.is_crashed() or age > RECOVERY_SECONDS):
                     return state
             time.sleep(POLL_SECONDS)

@@ -3,16 +3,23 @@
 They live on the server, since nothing else outlasts a machine. The flow bounds the attempts.
 """
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.events import emit_event
 from prefect.events.schemas.automations import AutomationCore
 
 from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, TAG
 
 _EVENT = "prefect.flow-run."
 _ENDINGS = ("Completed", "Failed", "Cancelled", "Crashed", "Skipped", "AwaitingRetry")
+_OURS = {"prefect.resource.id": f"prefect.tag.{TAG}"}
+_REMEMBERED = timedelta(minutes=20)
+"""Within this time, a server that has stayed up knows an event that it is sent twice."""
 
 
 def install() -> dict[str, str]:
@@ -45,11 +52,38 @@ def install() -> dict[str, str]:
     return {}
 
 
+def recall_interrupted_runs() -> None:
+    """Tells a restarted server again of the runs that it had in hand, so that they are retried.
+
+    A server (3.10) holds back the event of a state for 15 minutes unless it remembers that of the
+    state before, which has that state's id. A restart may also have lost a run's only heartbeat.
+    """
+    states = {"name": {"any_": ["Running", "Crashed", "AwaitingRetry"]}}
+    ours = FlowRunFilter.model_validate({"tags": {"all_": [TAG]}, "state": states})
+    related = [_OURS | {"prefect.resource.role": "tag"}]
+    with get_client(sync_client=True) as client:
+        newest = FlowRunSort.START_TIME_DESC
+        for run in client.read_flow_runs(flow_run_filter=ours, sort=newest, limit=50):
+            resource = {"prefect.resource.id": f"{_EVENT}{run.id}"}
+            alive = [s for s in client.read_flow_run_states(run.id) if not s.is_crashed()]
+            last = max(alive, key=lambda state: state.timestamp, default=None)
+            if last and datetime.now(UTC) - last.timestamp < _REMEMBERED:
+                emit_event(f"{_EVENT}{last.name}", resource, last.timestamp, related, id=last.id)
+            if run.state_name == "Running":
+                emit_event(f"{_EVENT}heartbeat", resource, related=related)
+
+
+def deaths(run: FlowRun) -> int:
+    """Counts how often a run has crashed. It is also started again after waiting for its turn."""
+    with get_client(sync_client=True) as client:
+        return sum(state.is_crashed() for state in client.read_flow_run_states(run.id))
+
+
 def _automation(name: str, trigger: dict[str, Any], action: dict[str, str]) -> AutomationCore:
     ours = {
         "type": "event",
         "match": {"prefect.resource.id": f"{_EVENT}*"},
-        "match_related": {"prefect.resource.id": f"prefect.tag.{TAG}"},
+        "match_related": _OURS,
         "for_each": ["prefect.resource.id"],
         "threshold": 1,
     }

@@ -6,17 +6,24 @@ executes it. No parameter holds a path, so none can point a worker at another fi
 
 import json
 import os
+import signal
+import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gatecast.config.schedule import Schedule
+import psutil
+
 from gatecast.config.project import load
+from gatecast.config.schedule import Schedule
 from gatecast.planning.plan import make_plan
 from gatecast_stages.errors import InputError
 
 CONFIGS = "GATECAST_SERVED_CONFIGS"
 OUT = "GATECAST_SERVED_OUT"
+SERVE_PID = "GATECAST_SERVED_BY"
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,20 @@ def locate(name: str | None) -> tuple[Path, str]:
             "or `gatecast prefect-yaml`"
         )
     return Path(configs[name]), os.environ[OUT]
+
+
+def end_with_serve() -> None:
+    """Has this process killed once its `serve` is gone, since nobody could cancel its run then."""
+
+    def watch(pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            serve = psutil.Process(pid)
+            while serve.is_running() and serve.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if pid := os.environ.get(SERVE_PID):
+        threading.Thread(target=watch, args=[int(pid)], daemon=True).start()
 
 
 def enter(directory: str) -> dict[str, str]:

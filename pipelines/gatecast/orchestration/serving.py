@@ -5,7 +5,9 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,6 +21,8 @@ from gatecast_stages.errors import InputError
 DEFAULT_PORT = 4200
 POLL_SECONDS = 1
 BUILDS_AT_ONCE = 2
+STOP_SECONDS = 10
+"""How long runs get to report their end after a SIGTERM, which may have ended the server too."""
 
 
 def serve(
@@ -31,12 +35,12 @@ def serve(
     limit = slots(deployments, limit)
     configs = {name: path.absolute() for d in deployments for name, path in d.configs.items()}
     os.environ.update({**PATIENCE, **os.environ, **served.environment(configs, out)})
+    os.environ[served.SERVE_PID] = str(os.getpid())
     with ExitStack() as stack:
         if (port := _port_to_open(port)) is not None:
             say("Starting a Prefect server on this machine")
             os.environ[API_URL] = stack.enter_context(local_server(port))
         # Prefect reads its settings as it is imported, so only now.
-        from prefect.client.schemas.objects import ConcurrencyLimitConfig
         from prefect.client.schemas.schedules import CronSchedule
         from prefect.runner import Runner
         from prefect.types.entrypoint import EntrypointType
@@ -45,9 +49,18 @@ def serve(
 
         flows.check_server()
         recovery.install()
+        recovery.recall_interrupted_runs()
         for name in retiring.unschedule(**census(deployments))["stopped"]:
             say(f"Stopped the schedule of {name}, which the configs no longer ask for")
-        runner = Runner(
+
+        class PromptRunner(Runner):
+            def handle_sigterm(self, *args: object, **kwargs: object) -> None:
+                deadline = threading.Timer(STOP_SECONDS, os._exit, [128 + signal.SIGTERM])
+                deadline.daemon = True
+                deadline.start()
+                super().handle_sigterm()
+
+        runner = PromptRunner(
             query_seconds=POLL_SECONDS,
             heartbeat_seconds=HEARTBEAT_SECONDS,
             limit=limit,
@@ -56,8 +69,6 @@ def serve(
         for deployment in deployments:
             fields = deployment.fields()
             fields["schedules"] = [CronSchedule(**schedule) for schedule in fields["schedules"]]
-            if "concurrency_limit" in fields:
-                fields["concurrency_limit"] = ConcurrencyLimitConfig(**fields["concurrency_limit"])
             flow = getattr(flows, deployment.function)
             runner.add_deployment(
                 flow.to_deployment(**fields, entrypoint_type=EntrypointType.MODULE_PATH)

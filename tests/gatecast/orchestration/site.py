@@ -76,8 +76,8 @@ class Patient(httpx.HTTPTransport):
 class Site:
     PREFECT = Path(sys.executable).with_name("prefect")
 
-    def __init__(self, project, url):
-        self.project, self.url = project, url
+    def __init__(self, project, url, serve):
+        self.project, self.url, self.serve = project, url, serve
         self.env = os.environ | {"PREFECT_API_URL": url, "COLUMNS": "500"}
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=120, transport=Patient())
 
@@ -120,18 +120,30 @@ class Site:
 
         return wait_for(final)
 
+    def stall(self, name, folder, **parameters):
+        """Starts a run, and gives it with its stage's process once that has stalled."""
+        (folder / "pid").unlink(missing_ok=True)
+        (folder / "hold").touch()
+        id = self.start(name, **parameters)
+        wait_for((folder / "pid").exists)
+        (folder / "hold").unlink()
+        return id, psutil.Process(int((folder / "pid").read_text()))
+
     def of_run(self, kind, id):
         return self.post(f"/{kind}/filter", flow_runs={"id": {"any_": [id]}})
 
 
 @contextmanager
-def serving(project, *arguments):
-    log = project.folder / "serve.log"
-    command = [sys.executable, "-m", "gatecast", "serve", *arguments, "--port", "0"]
-    with background(command, project.folder, log) as process:
+def serving(project, *arguments, url=None):
+    """Runs `gatecast serve`, with a server of its own unless one is given."""
+    log, env = project.folder / "serve.log", url and os.environ | {"PREFECT_API_URL": url}
+    command = [sys.executable, "-m", "gatecast", "serve", *arguments]
+    with background(
+        command if url else [*command, "--port", "0"], project.folder, log, env
+    ) as process:
         pattern = r"export PREFECT_API_URL=(\S+)"
         wait_for(lambda: process.poll() is not None or re.search(pattern, log.read_text()))
         assert process.poll() is None, log.read_text()
         started = psutil.Process(process.pid).children()
-        yield Site(project, re.search(pattern, log.read_text())[1])
+        yield Site(project, re.search(pattern, log.read_text())[1], process)
     wait_for(lambda: all(has_ended(child.pid) for child in started), seconds=60)

@@ -87,7 +87,7 @@ def test_a_bad_schedule_is_named_with_its_line(project, config, schedule, messag
         gatecast.load(config)
 
 
-FIELDS = "* */2 */0 5 0 7 31 32 1-5 5-1 1,15 1-5/2 L LW 5L L5 15W 1#2 1#9 ? R H mon feb sat-sun -1 é"
+FIELDS = "* */2 */0 5 0 7 31 32 1-5 5-1 1,15 1-5/2 L LW 5L L5 15W 1#2 1#9 ? R H mon feb sat-sun é"
 
 
 @settings(max_examples=300)

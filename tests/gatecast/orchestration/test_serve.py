@@ -92,13 +92,7 @@ def heard(site):
 @pytest.fixture
 def stalled(site):
     """A run in the middle of a stage, and the process of that stage."""
-    folder = site.project.folder / "extra"
-    (folder / "pid").unlink(missing_ok=True)
-    (folder / "hold").touch()
-    id = site.start("convert/stalls", no_cache=True)
-    wait_for((folder / "pid").exists)
-    (folder / "hold").unlink()
-    return id, psutil.Process(int((folder / "pid").read_text()))
+    return site.stall("convert/stalls", site.project.folder / "extra", no_cache=True)
 
 
 def test_prefect_deployment_run_builds_the_model(site):
@@ -148,7 +142,7 @@ def test_a_config_that_broke_since_it_was_served_reaches_people(site, heard):
 
 
 def test_a_run_that_dies_before_it_begins_reaches_people(site, heard):
-    (serve,) = (p for p in psutil.Process().children() if "serve" in p.cmdline())
+    serve = psutil.Process(site.serve.pid)
     before = set(serve.children())
     id = site.start("convert/wrong")
     # It needs over a second to begin.
@@ -197,6 +191,19 @@ def test_cancelling_ends_the_workers_and_only_then_does_the_next_run_start(site,
     assert site.finished(id)["state_type"] == "CANCELLED"
     wait_for(lambda: has_ended(stage.pid) and has_ended(worker.pid), seconds=60)
     assert site.finished(waiting)["state_type"] == "COMPLETED"
+
+
+def test_what_a_dead_run_held_blocks_no_later_one(site):
+    """As a restart leaves them: a slot without a lease, and a turn that nobody touches."""
+    site.http.delete("/v2/concurrency_limits/gatecast-good")
+    site.post("/v2/concurrency_limits/", name="gatecast-good", limit=1, active_slots=1)
+    site.post("/variables/", name="gatecast-model-good", value="a dead run")
+    file = Path(site.env["GATECAST_HOME"], "prefect", "prefect.db")
+    with closing(sqlite3.connect(file, timeout=120)) as database, database:
+        database.execute("UPDATE variable SET updated = datetime('now', '-2 minutes')")
+    run = site.finished(site.start("convert/good", targets=["onnx"]))
+    assert (run["state_type"], run["run_count"]) == ("COMPLETED", 1)
+    assert site.post("/variables/filter") == []
 
 
 def test_a_schedule_fires(site):
@@ -256,7 +263,7 @@ def test_of_several_missed_runs_only_the_last_builds(site):
     deployment = site.deployment("nightly/stalls")["id"]
     every = {"schedule": {"cron": "* * * * *"}, "active": True}
     site.http.post(f"/deployments/{deployment}/schedules", json=[every]).raise_for_status()
-    (serve,) = (p for p in psutil.Process().children() if "serve" in p.cmdline())
+    serve = psutil.Process(site.serve.pid)
 
     def due():
         now = datetime.now(UTC)
