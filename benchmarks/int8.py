@@ -18,8 +18,8 @@ import numpy as np
 
 import gatecast
 from benchmarks.olive_peer import Olive
-from gatecast.system import machine
 from gatecast.system.hashing import digest_path
+from gatecast.system.quiet_lock import quietly
 from gatecast_stages.artifact import ImageSteps, Signature
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.inference.parallel import CORES, map_with_runners
@@ -103,8 +103,11 @@ class Subject:
         paths = (source, build.artifact or build.candidate, self.peer(target))
         runners = [runner_of(path) for path in paths]
         sample = self.evaluation[0][0]
-        with machine.quiet():
-            rounds = [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
+
+        def measure():
+            return [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
+
+        rounds = quietly(measure, print, 3600)
         ms = list(1000 * np.median(rounds, axis=0))
         return Row(self.name, target, build.status, seconds, ms, list(map(self.top1, paths)))
 

@@ -12,8 +12,8 @@ from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
 from gatecast.planning.drafts import reads_source
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
-from gatecast.system import machine
 from gatecast.system.hashing import digest_of, digest_path, files_in
+from gatecast.system.quiet_lock import working
 from gatecast.workers.child import Child
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
@@ -72,7 +72,7 @@ def stored(workspace: Workspace, work: Work) -> Produced | None:
 def run_stage(workspace: Workspace, work: Work, log: Path, later: Imports) -> Produced:
     """Has a worker make the output, and stores it. The `later` imports are made meanwhile."""
     key, started = _key(workspace, work), time.time_ns()
-    with machine.working():
+    with working(workspace.monitor.note, work.step.gate.time_limit):
         record = _run(workspace, work, log, later)
     # A file that was saved while the stage ran may or may not be what the stage saw.
     if key == _key(workspace, work) and not _edited_since(started, workspace.folder, record):

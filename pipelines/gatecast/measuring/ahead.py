@@ -7,7 +7,7 @@ from contextlib import suppress
 from gatecast.gate.comparison import Comparison
 from gatecast.measuring.model_process import Subject
 from gatecast.measuring.run_gate import subject_of
-from gatecast.system import machine
+from gatecast.system.quiet_lock import working
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.errors import GatecastError
 from gatecast_stages.meters import CORES
@@ -60,7 +60,7 @@ class Ahead:
         with suppress(GatecastError, OSError), subject:
             if not subject.where.toolchain.installed or subject.has_outputs(recording):
                 return
-            with machine.working():
+            with working(self._workspace.monitor.note):
                 subject.spawn()
                 if self._dropped.is_set():
                     return
@@ -68,7 +68,7 @@ class Ahead:
                 subject.begin_outputs(recording)
             left = True
             while left and not self._needed.is_set():
-                with machine.working():
+                with working(self._workspace.monitor.note):
                     left = subject.continue_outputs(SLICE_SECONDS)
-            with machine.working():
+            with working(self._workspace.monitor.note):
                 subject.end_outputs()

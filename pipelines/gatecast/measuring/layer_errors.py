@@ -7,8 +7,8 @@ from gatecast.gate.comparison import Comparison
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Diagnosis, GateReport
 from gatecast.storage.code_keys import digest_code
-from gatecast.system import machine
 from gatecast.system.hashing import digest_of
+from gatecast.system.quiet_lock import working
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
@@ -57,7 +57,10 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
     key = digest_of(models, feed.identity, clean_db, toolchain.digest, digest_code(modules))
     stored = workspace.store.read("layer-errors", key, Diagnosis) if workspace.reuse else None
     if not stored:
-        with machine.working(), workspace.workers[toolchain].child(modules, log) as child:
+        with (
+            working(workspace.monitor.note),
+            workspace.workers[toolchain].child(modules, log) as child,
+        ):
             arguments = {
                 "baseline": baseline,
                 "candidate": candidate,

@@ -31,7 +31,7 @@ class Subject:
     def __init__(
         self, workspace: Workspace, model: Artifact, where: Placement, log: Path, seconds: float
     ) -> None:
-        self.model, self.where = model, where
+        self.model, self.where, self.monitor = model, where, workspace.monitor
         self._workspace, self._log, self._seconds = workspace, log, seconds
         self._process = ExitStack()
         self._child: Child | None = None

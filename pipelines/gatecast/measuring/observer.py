@@ -12,7 +12,7 @@ from gatecast.gate.outputs import judge_outputs
 from gatecast.gate.report import Timing
 from gatecast.gate.timing import time_pair
 from gatecast.measuring.model_process import Subject, SubjectError
-from gatecast.system import machine
+from gatecast.system.quiet_lock import quietly, working
 from gatecast_stages.messages.verification import Fidelity
 
 GRACE_SECONDS = 1.5
@@ -34,6 +34,7 @@ class Observer:
         self._both, self._comparison = (baseline, candidate), comparison
         self._reference = reference
         self._budget = comparison.budget
+        self._waiting = (baseline.monitor.note, comparison.budget.settings.time_limit)
         self._at: tuple[int, dict[str, int]] | None = None
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self._seen = Observations(
@@ -47,14 +48,11 @@ class Observer:
         if self._recall():
             return seen
         try:
-            with machine.working():
+            with working(*self._waiting):
                 self._move_to(budget.settings.threads[0], self._comparison.sizes[0])
             for threads, dims in self._comparison.conditions:
-                known = self._comparison.passed_timing(threads, dims)
-                with machine.working() if known else machine.quiet():
-                    self._move_to(threads, dims)
-                    seen.timings.append(known or self.time(threads, dims))
-            with machine.working():
+                seen.timings.append(self._timing_at(threads, dims))
+            with working(*self._waiting):
                 self._compare_outputs()
                 self._look_inside()
         except SubjectError as error:
@@ -76,6 +74,15 @@ class Observer:
             side.pin(self._cores)
         return timing.model_copy(update={"dims": dims, "threads": threads})
 
+    def _timing_at(self, threads: int, dims: dict[str, int]) -> Timing:
+        """Takes a timing on a quiet machine, unless an earlier gate has."""
+        if known := self._comparison.passed_timing(threads, dims):
+            with working(*self._waiting):
+                self._move_to(threads, dims)
+            return known
+        remote = any(side.where.on_device for side in self._both)
+        return quietly(partial(self.time, threads, dims), *self._waiting, remote)
+
     def _recall(self) -> bool:
         """`verify` loads no model that an earlier gate has timed and run on the same samples."""
         comparison, seen = self._comparison, self._seen
@@ -87,7 +94,7 @@ class Observer:
         for side, start in zip((seen.before, seen.after), starts, strict=True):
             side.loaded, side.peak_bytes = start, start.peak_bytes
         seen.timings += filter(None, starmap(comparison.passed_timing, comparison.conditions))
-        with machine.working():
+        with working(*self._waiting):
             self._both[1].spawn()
             self._compare_recordings()
         return True

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, NoReturn
 
 from httpx import HTTPError
-from prefect import get_client, get_run_logger
+from prefect import State, get_client, get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import VariableCreate
 from prefect.client.schemas.filters import FlowRunFilter
@@ -90,5 +90,6 @@ def _amend(client: SyncPrefectClient, method: Literal["PATCH", "DELETE"], held: 
 def _postpone(client: SyncPrefectClient, run: FlowRun, reason: str) -> NoReturn:
     """Ends this process, and has the server start the same run again a little later."""
     get_run_logger().info("%s", reason)
-    later = AwaitingRetry(scheduled_time=datetime.now(UTC) + POSTPONEMENT, message=reason)
+    when = datetime.now(UTC) + POSTPONEMENT
+    later: State[None] = AwaitingRetry(scheduled_time=when, message=reason)
     raise Pause(reason, state=client.set_flow_run_state(run.id, later).state)

@@ -14,7 +14,11 @@ class MachineError(StageError):
     """A process was killed from outside, or the storage failed."""
 
 
-class StorageError(MachineError, OSError):
+class HaltingError(MachineError):
+    """A failure that any other attempt would meet too, so that a search for repairs ends on it."""
+
+
+class StorageError(HaltingError, OSError):
     """The storage did not answer, or refused."""
 
 

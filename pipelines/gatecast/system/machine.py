@@ -1,21 +1,16 @@
-"""This machine: what its timings are filed under, and the lock that keeps it quiet for them."""
+"""Describes this machine's CPU, which its timings are filed under."""
 
-import fcntl
 import os
 import platform
 import re
 import subprocess
 import sys
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
+from gatecast.system import quiet_lock
 from gatecast.system.hashing import digest_of
-
-_holding = threading.local()
 
 
 @cache
@@ -34,31 +29,8 @@ def fingerprint() -> str:
 
 
 def working() -> AbstractContextManager[None]:
-    """For work that would disturb a timing. Any amount of it may run at once."""
-    return _hold(fcntl.LOCK_SH)
-
-
-def quiet() -> AbstractContextManager[None]:
-    """For a timing. Waits until all of this user's other gatecast work has paused."""
-    return _hold(fcntl.LOCK_EX)
-
-
-@contextmanager
-def _hold(mode: int) -> Iterator[None]:
-    if getattr(_holding, "lock", False):
-        yield
-        return
-    stem = Path(tempfile.gettempdir(), f"gatecast-{os.getuid()}")
-    with open(f"{stem}.lock", "a") as lock:
-        # All pass through the turnstile, so a waiting timing is not overtaken by new work.
-        with open(f"{stem}.turnstile", "a") as turnstile:
-            fcntl.flock(turnstile, fcntl.LOCK_EX)
-            fcntl.flock(lock, mode)
-        _holding.lock = True
-        try:
-            yield
-        finally:
-            _holding.lock = False
+    """Marks work that would disturb a timing, for a caller that shows no notes."""
+    return quiet_lock.working(lambda _: None)
 
 
 def _cpu_field(name: str) -> str:

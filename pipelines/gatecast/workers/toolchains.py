@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gatecast.system import atomic, machine
+from gatecast.system import atomic
 from gatecast.system.hashing import digest_of
 from gatecast.system.home import home
 from gatecast.system.processes import Lifeline
+from gatecast.system.quiet_lock import working
 from gatecast.system.redaction import redacted
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import StageError
@@ -76,7 +77,7 @@ class Toolchain:
     def install(self, announce: Callable[[str], None]) -> None:
         if self.installed:
             return
-        with machine.working(), atomic.locked(Path(f"{self.folder}.lock")) as lock:
+        with working(announce), atomic.locked(Path(f"{self.folder}.lock")) as lock:
             if not self.installed:
                 count = len(self.lock_file.read_text().splitlines())
                 announce(f"Installing the {self.name} toolchain, once: about {count} packages")

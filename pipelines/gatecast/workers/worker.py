@@ -14,9 +14,10 @@ from typing import Any
 
 import gatecast_stages
 from gatecast.monitor import Monitor
-from gatecast.system import machine, telemetry
+from gatecast.system import telemetry
 from gatecast.system.errors import MachineError, check_room
 from gatecast.system.processes import Lifeline, cause_of_death, stop
+from gatecast.system.quiet_lock import working
 from gatecast.workers.child import Child
 from gatecast.workers.toolchains import Toolchain
 from gatecast_stages.errors import GatecastError, StageError
@@ -54,7 +55,7 @@ class Worker:
         self._closed = False
 
     def preload(self, modules: Iterable[str]) -> None:
-        with machine.working(), self._lock:
+        with working(self._monitor.note), self._lock:
             if not self._process or self._process.poll() is not None:
                 self._start()
             names = dict.fromkeys(module.partition(":")[0] for module in modules)
