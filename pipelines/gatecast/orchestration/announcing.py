@@ -42,12 +42,12 @@ def emit(name: str, status: str, message: str, **details: str | None) -> None:
 
 
 def listeners_of(run: FlowRun) -> tuple[str, ...]:
-    """The config's `notify`, as it was when the deployment was registered."""
+    """Gives the config's `notify`, as it was when the deployment was registered."""
     return tuple(tag.removeprefix(NOTIFY_TAG) for tag in run.tags if tag.startswith(NOTIFY_TAG))
 
 
 def never_started(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
-    """A hook for crashes. The server retries a run that had begun, so that one is no news yet."""
+    """Announces a run that crashed before it began. One that had begun is retried instead."""
     with get_client(sync_client=True) as client:
         run = client.read_flow_run(flow_run.id)
         if run.run_count or not run.deployment_id:

@@ -11,7 +11,6 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from gatecast.config.schedule import Schedule
-from gatecast.orchestration import PATIENCE
 from gatecast.orchestration.served import Served, environment
 from gatecast.system import telemetry
 from gatecast.system.hashing import digest_of
@@ -19,9 +18,12 @@ from gatecast.system.hashing import digest_of
 FLOWS = "gatecast.orchestration.flows"
 TAG = "gatecast"
 NOTIFY_TAG = "notify:"
-"""Before a block's name. A run that cannot read its config still has its tags."""
+"""Marks a tag that names a notification block, for a run that cannot read its config."""
+PATIENCE = {"PREFECT_CLIENT_MAX_RETRIES": "7"}
+"""Has clients retry for four minutes. A server on SQLite waits one for a lock and answers 503,
+which uses up Prefect's five retries."""
 HEARTBEAT_SECONDS = 30
-"""The shortest that Prefect allows."""
+"""How often a run says that it is alive. Prefect allows no less."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Deployment:
         return f"{self.function.replace('_', '-')}/{self.name}"
 
     def fields(self) -> dict[str, Any]:
-        """Those that both ways of deploying spell alike."""
+        """Gives the settings that `serve` and a `prefect.yaml` spell alike."""
         fields = {
             "name": self.name,
             "description": self.description,
@@ -56,7 +58,10 @@ class Deployment:
 def deployments_of(
     served: Sequence[Served], schedule: Schedule | None, owner: str
 ) -> list[Deployment]:
-    """`schedule` is for whole folders. `owner` tells equal paths on one server apart."""
+    """Lists two deployments for each config, and one for each folder, which gets `schedule`.
+
+    `owner` tells equal paths on one server apart.
+    """
 
     def origin(one: Served) -> str:
         return f"{TAG}-{digest_of(owner, str(one.origin))[:12]}"
@@ -79,8 +84,8 @@ def deployments_of(
     return deployments
 
 
-def census(deployments: Sequence[Deployment]) -> dict[str, list[str]]:
-    """The arguments of `retiring.unschedule`."""
+def schedules_to_keep(deployments: Sequence[Deployment]) -> dict[str, list[str]]:
+    """Gives the arguments of `retiring.unschedule`."""
     return {
         "origins": sorted({deployment.origin for deployment in deployments}),
         "scheduled": [str(deployment) for deployment in deployments if deployment.schedule],
@@ -88,7 +93,7 @@ def census(deployments: Sequence[Deployment]) -> dict[str, list[str]]:
 
 
 def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, out: str) -> str:
-    """Paths are relative to the working directory, which each worker has at `directory`."""
+    """Writes out a `prefect.yaml` for workers that have our working directory at `directory`."""
     entries = []
     for deployment in deployments:
         configs = {name: Path(os.path.relpath(path)) for name, path in deployment.configs.items()}
@@ -107,7 +112,7 @@ def prefect_yaml(deployments: Sequence[Deployment], pool: str, directory: str, o
         )
     entries[0]["push"] = [
         {"gatecast.orchestration.recovery.install": {}},
-        {"gatecast.orchestration.retiring.unschedule": census(deployments)},
+        {"gatecast.orchestration.retiring.unschedule": schedules_to_keep(deployments)},
     ]
     pull = [{"gatecast.orchestration.served.enter": {"directory": directory}}]
     text, yaml = io.StringIO(), YAML()

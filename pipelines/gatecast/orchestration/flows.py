@@ -1,4 +1,4 @@
-"""The flows. They call the same functions as `gatecast run`."""
+"""The flows that deployments run, and the one that reports `gatecast run` to a server."""
 
 import logging
 import time
@@ -9,15 +9,17 @@ from uuid import UUID
 from prefect import State, flow, get_client, get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runtime import deployment
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Completed, Failed
 from pydantic import Field
 
 from gatecast.config.gate_settings import Share
 from gatecast.config.project import load
 from gatecast.monitor import Monitor
-from gatecast.orchestration import announcing, api_url, recovery, served, turns
+from gatecast.orchestration import announcing, recovery, served, turns
 from gatecast.orchestration.tasks import TaskMonitor
 from gatecast.planning.load import load as load_plan
 from gatecast.planning.plan import Plan
@@ -54,7 +56,7 @@ def convert(
         max_drop: In place of `verify`'s `max_drop`.
         no_cache: Rerun stages and timings.
     """
-    return _deployed(targets, max_ratio, max_drop, cache=not no_cache)
+    return _build_served(targets, max_ratio, max_drop, cache=not no_cache)
 
 
 @flow(persist_result=False, on_crashed=[announcing.never_started])
@@ -68,7 +70,7 @@ def nightly(
         max_ratio: In place of the config's `gate.max_ratio`.
         max_drop: In place of `verify`'s `max_drop`.
     """
-    return _deployed(targets, max_ratio, max_drop, nightly=True)
+    return _build_served(targets, max_ratio, max_drop, nightly=True)
 
 
 @flow(persist_result=False)
@@ -82,9 +84,6 @@ def nightly_all(models: list[str]) -> State[Any]:
 
 
 def _build_all(models: list[str], run: FlowRun) -> State[Any]:
-    from prefect.deployments import run_deployment
-    from prefect.exceptions import ObjectNotFound
-
     started: dict[str, UUID] = {}
     failures = []
     for name in models:
@@ -96,7 +95,7 @@ def _build_all(models: list[str], run: FlowRun) -> State[Any]:
         except (ObjectNotFound, ValueError):
             failures.append(f"{name}: there is no deployment nightly/{name}")
     for name, id in started.items():
-        if not (state := _final_state(id)).is_completed():
+        if not (state := _await_end(id)).is_completed():
             failures.append(f"{name}: {state.message or state.name}")
     tally = f"{len(models) - len(failures)} of {len(models)} models passed"
     return Failed(message="\n".join([tally, *failures])) if failures else Completed(message=tally)
@@ -105,7 +104,7 @@ def _build_all(models: list[str], run: FlowRun) -> State[Any]:
 def run_reported(
     plan: Plan, out: Path | str, monitor: Monitor, cache: bool, refresh: bool
 ) -> Result:
-    """`gatecast run` as a flow run. A server that fails, at any time, does not stop the build."""
+    """Runs a plan as a flow run. A server that fails, at any time, does not stop the build."""
     try:
         check_server()
     except StageError as error:
@@ -139,7 +138,7 @@ def run_reported(
 
 
 def check_server() -> None:
-    """With a call that needs the credentials, as the health check does not."""
+    """Raises unless the server answers a call that needs credentials, as its health does not."""
     with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}):
         try:
             with get_client({"timeout": ANSWER_SECONDS}, sync_client=True) as client:
@@ -151,10 +150,10 @@ def check_server() -> None:
 
 def _about_the_api(verb: str, reason: object) -> str:
     first_line = str(reason).strip().partition("\n")[0]
-    return redacted(f"the Prefect API at {api_url()} {verb}: {first_line}")
+    return redacted(f"the Prefect API at {PREFECT_API_URL.value()} {verb}: {first_line}")
 
 
-def _deployed(
+def _build_served(
     targets: list[str] | None,
     max_ratio: float | None,
     max_drop: float | None,
@@ -194,7 +193,7 @@ def _begin() -> FlowRun:
     return context.flow_run
 
 
-def _final_state(id: UUID) -> State[Any]:
+def _await_end(id: UUID) -> State[Any]:
     with get_client(sync_client=True) as client:
         while True:
             if state := client.read_flow_run(id).state:

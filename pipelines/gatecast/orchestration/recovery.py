@@ -23,7 +23,7 @@ _REMEMBERED = timedelta(minutes=20)
 
 
 def install() -> dict[str, str]:
-    """Also a step of the generated `prefect.yaml`, which is why it returns a mapping."""
+    """Creates the automations. It returns a mapping, as a step of a `prefect.yaml` must."""
     silent = _automation(
         "gatecast: a silent run has crashed",
         {

@@ -8,9 +8,9 @@ PAGE = 200
 
 
 def unschedule(origins: list[str], scheduled: list[str]) -> dict[str, list[str]]:
-    """Of the deployments from these origins, all but the `flow/deployment` names in `scheduled`.
+    """Deletes the schedules of these origins' deployments, but for those named in `scheduled`.
 
-    They stay, with their runs. This is also a step of the generated `prefect.yaml`, since
+    The deployments stay. This is also a step of the generated `prefect.yaml`, since
     `prefect deploy` (3.10) takes an empty list of schedules to mean no change.
     """
     ours = DeploymentFilter.model_validate({"tags": {"any_": origins}})

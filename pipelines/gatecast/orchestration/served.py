@@ -39,7 +39,7 @@ class Served:
 
 
 def discover(paths: Sequence[Path], warn: Callable[[str], None]) -> list[Served]:
-    """A broken config in a folder is no reason to leave the others unbuilt."""
+    """Finds the configs to serve. A broken one in a folder gives a warning, and stops no other."""
     found: dict[str, Served] = {}
     for given in paths:
         folder = given.resolve().name if given.is_dir() else None
@@ -69,7 +69,7 @@ def environment(configs: dict[str, Path], out: str) -> dict[str, str]:
 
 
 def locate(name: str | None) -> tuple[Path, str]:
-    """The config of this name, and where its builds go."""
+    """Finds the config of this name, and where its builds go."""
     configs = json.loads(os.environ.get(CONFIGS, "{}"))
     if name not in configs:
         raise InputError(
@@ -94,7 +94,7 @@ def end_with_serve() -> None:
 
 
 def enter(directory: str) -> dict[str, str]:
-    """The pull step of our `prefect.yaml`. Prefect's own does not expand `~` or `$NAME`."""
+    """Moves a worker's run into the project. Prefect's own step expands no `~` or `$NAME`."""
     folder = Path(os.path.expandvars(directory)).expanduser().absolute()
     if not folder.is_dir():
         raise InputError(f"this worker has no {folder}. Put a copy of the project there")

@@ -17,12 +17,12 @@ from gatecast_stages.errors import InputError, StageError
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
-"""The first start migrates a new database, which takes long on a busy machine."""
+"""How long a server may take to answer. Its first start migrates a new database."""
 
 
 @contextmanager
 def local_server(port: int) -> Iterator[str]:
-    """Gives the API's address once it answers. Port 0 takes any free one."""
+    """Runs a server, and gives its API's address once it answers. Port 0 takes any free one."""
     folder = home() / "prefect"
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "server.log"

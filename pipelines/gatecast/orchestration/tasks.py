@@ -21,7 +21,7 @@ def step(name: str, work: Callable[[], State[Any]]) -> State[Any]:
 
 
 class TaskMonitor(Monitor):
-    """For use inside a flow. Everything is also passed on to `inner`."""
+    """Runs each stage and gate as a task of the current flow, and passes all on to `inner`."""
 
     def __init__(self, inner: Monitor | None = None) -> None:
         self._inner = inner or Monitor()

@@ -1,11 +1,13 @@
 """What needs no server."""
 
 import asyncio
+import inspect
 import socket
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,10 +15,9 @@ from hypothesis import strategies as st
 
 import gatecast
 from gatecast.config.schedule import Schedule
-from gatecast.orchestration import api_url
+from gatecast.orchestration import api_is_configured
 from gatecast.orchestration.deployments import deployments_of
-from gatecast.orchestration.served import discover
-from gatecast.orchestration.serving import slots
+from gatecast.orchestration.served import discover, locate
 from tests.support.models import onnx_classifier
 
 URL = "http://127.0.0.1:1/api"
@@ -29,25 +30,63 @@ def config(project):
     return project.write("model.yaml", CONFIG)
 
 
+PROFILES = f'[profiles.team]\nPREFECT_API_URL = "{URL}"\n[profiles.alone]'
+
+
 @pytest.mark.parametrize(
-    ("file", "text"),
+    ("file", "text", "variables"),
     [
-        ("profiles.toml", f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{URL}"'),
-        ("prefect.toml", f'api.url = "{URL}"'),
-        ("pyproject.toml", f'[tool.prefect]\napi.url = "{URL}"'),
-        (".env", f'PREFECT_API_URL="{URL}"'),
-        (".env", f"OURS={URL}\nexport PREFECT_API_URL=${{OURS}}  # the team's"),
+        ("profiles.toml", f'active = "team"\n{PROFILES}', {}),
+        ("profiles.toml", f'active = "alone"\n{PROFILES}', {"PREFECT_PROFILE": "team"}),
+        ("moved.toml", f'active = "team"\n{PROFILES}', {"PREFECT_PROFILES_PATH": "moved.toml"}),
+        ("prefect.toml", f'api.url = "{URL}"', {}),
+        ("pyproject.toml", f'[tool.prefect]\napi.url = "{URL}"', {}),
+        (".env", f"OURS={URL}\nexport prefect_api_url=${{OURS}}  # the team's", {}),
     ],
 )
-def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text):
+def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text, variables):
+    from prefect.settings import Settings
+
     monkeypatch.chdir(project.folder)
-    monkeypatch.setenv("PREFECT_HOME", str(project.folder))
-    assert api_url() is None
+    for name, value in {"PREFECT_HOME": str(project.folder), **variables}.items():
+        monkeypatch.setenv(name, value)
+    # Prefect reads its settings once in a process. This has it read them at each question.
+    monkeypatch.setattr("prefect.settings.get_current_settings", Settings)
+    assert not api_is_configured()
     project.write(file, text)
-    assert api_url() == URL
+    assert api_is_configured()
 
 
-def test_without_an_api_prefect_is_not_imported(project, config):
+def test_the_entry_points_that_deployments_have_stored_are_kept():
+    """As the first release wrote them, with the arguments that they are given."""
+    from prefect import Flow
+    from prefect.utilities.importtools import import_object
+
+    budgets = ["targets", "max_ratio", "max_drop"]
+    stored = {
+        "flows.convert": [*budgets, "no_cache"],
+        "flows.nightly": budgets,
+        "flows.nightly_all": ["models"],
+        "recovery.install": [],
+        "retiring.unschedule": ["origins", "scheduled"],
+        "served.enter": ["directory"],
+    }
+    for path, arguments in stored.items():
+        entry = import_object(f"gatecast.orchestration.{path}")
+        assert isinstance(entry, Flow) == path.startswith("flows.")
+        inspect.signature(entry).bind(**dict.fromkeys(arguments))
+
+
+def test_a_stored_deployment_s_variables_still_name_its_config(monkeypatch):
+    monkeypatch.setenv("GATECAST_SERVED_CONFIGS", '{"small": "configs/small.yaml"}')
+    monkeypatch.setenv("GATECAST_SERVED_OUT", "artifacts")
+    assert locate("small") == (Path("configs/small.yaml"), "artifacts")
+
+
+def test_without_an_api_prefect_is_not_imported(project, config, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(project.folder))
+    project.write("profiles.toml", f'active = "alone"\n{PROFILES}')
+    project.write("pyproject.toml", "[project]\nurl = 'x'\n[tool.prefect]\nlogging.level = 'INFO'")
     config.write_text(f"{CONFIG}schedule: 0 2 * * *")
     command = [sys.executable, "-X", "importtime", "-m", "gatecast", "run", config]
     done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
@@ -119,6 +158,8 @@ def test_two_configs_cannot_share_a_name(project, config):
 
 
 def test_the_runs_of_folders_never_take_every_slot(project, config):
+    from gatecast.orchestration.serving import slots
+
     folders = [project.folder / name for name in "abc"]
     for folder in folders:
         project.write(f"{folder.name}/{folder.name}.yaml", CONFIG.replace("tiny", "../tiny"))
