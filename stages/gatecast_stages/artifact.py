@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -56,13 +56,25 @@ class Signature(Frozen):
         return self.model_copy(update={"outputs": tuple(outputs)})
 
 
+Fit = Literal["crop", "stretch", "letterbox"]
+Anchor = Literal["centre", "top-left"]
+_Pixel = Annotated[int, Field(ge=0, le=255)]
+
+
 class ImageSteps(Frozen):
-    """How a picture becomes a tensor: resize, centre crop, `(pixel * scale - mean) / std`."""
+    """How a picture becomes a tensor: resize, crop or pad, `(pixel * scale - mean) / std`."""
 
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """The short side, or [height, width]. Default: the size of the crop."""
+    """The side of a square, or [height, width], to fit the picture to. Default: the crop."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """The side of the centre crop, or [height, width]. Default: the input's size."""
+    """The side, or [height, width], that it is then cut or padded to. Default: the input's size."""
+    fit: Fit | None = None
+    """`crop` covers `resize` and `letterbox` stays inside it, both in proportion, and `stretch`
+    fills it. Default: `crop` where that size is given as one number, and otherwise `stretch`."""
+    fill: _Pixel | tuple[_Pixel, ...] = 0
+    """The pixel value of the padding, from 0 to 255: one value, or one per channel."""
+    anchor: Anchor = "centre"
+    """Where the picture sits as it is cut or padded."""
     scale: PositiveFloat | None = None
     """What pixels are multiplied by. Default: 1/255 for a float input, 1 for an integer one."""
     mean: float | tuple[float, ...] = 0.0

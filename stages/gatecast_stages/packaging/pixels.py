@@ -5,19 +5,17 @@ from typing import Literal
 
 from gatecast_stages.artifact import Encoding, ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.frozen import Frozen
+from gatecast_stages.samples.framing import Framing, framing
 
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-class Preprocessing(Frozen):
-    """Resize, crop the centre, and take `pixel * multiply + add`, with pixels from 0 to 255."""
+class Preprocessing(Framing):
+    """Resize, crop or pad, and take `pixel * multiply + add`, with pixels from 0 to 255."""
 
     mode: str
     """As Pillow calls it."""
     channels: str
-    resize: int | tuple[int, int] | None
-    crop: tuple[int, int] | None
     interpolation: str
     multiply: tuple[float, ...]
     add: tuple[float, ...]
@@ -37,17 +35,13 @@ def preprocessing(
     height, width, count = (first, middle, last) if channels_last else (middle, last, first)
     if count not in _MODES:
         return None
-    crop = (steps.crop, steps.crop) if isinstance(steps.crop, int) else steps.crop
-    if isinstance(height, int) and isinstance(width, int):
-        crop = (height, width)
     pixel = steps.scale or (1 / 255 if source[0].dtype.startswith("float") else 1)
     parts = (steps.mean, steps.std, encoding.scale, encoding.offset)
     rows = list(zip(*(_per_channel(part, int(count)) for part in parts), strict=True))
     return Preprocessing(
         mode=_MODES[count],
         channels=steps.channels,
-        resize=steps.resize or steps.crop or crop,
-        crop=crop,
+        **dict(framing(steps, height, width, int(count))),
         interpolation=steps.interpolation,
         multiply=tuple(float(f"{pixel / std * scale:.7g}") for _, std, scale, _ in rows),
         add=tuple(round(offset - mean / std * scale, 7) + 0.0 for mean, std, scale, offset in rows),

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.runner import Array
+from gatecast_stages.samples.framing import as_pair, framing
 from gatecast_stages.samples.limits import check_pixels
 from gatecast_stages.samples.rows import IMAGE_FORMATS
 
@@ -31,7 +32,11 @@ class ImageReader:
         if channels not in _MODES:
             raise InputError(f"the input {self._spec} has no axis of 1, 3 or 4 colour channels")
         self._mode = _MODES[channels]
-        self._crop = self._crop_size(*((first, middle) if self._channels_last else (middle, last)))
+        height, width = (first, middle) if self._channels_last else (middle, last)
+        self._framing = framing(steps, height, width, int(channels))
+        if steps.crop and self._framing.crop != as_pair(steps.crop):
+            size = " x ".join(map(str, as_pair(steps.crop)))
+            raise InputError(f"data.image crops to {size}, but the input is {self._spec}")
         self._table = self._pixel_table(int(channels))
 
     def read(self, path: str) -> Array:
@@ -49,17 +54,6 @@ class ImageReader:
             bands[:3] = bands[2::-1]
         planes = [table.take(band) for table, band in zip(self._table, bands, strict=True)]
         return np.stack(planes, axis=-1 if self._channels_last else 0)
-
-    def _crop_size(self, height: int | str, width: int | str) -> tuple[int, int] | None:
-        crop = self._steps.crop
-        size = (crop, crop) if isinstance(crop, int) else crop
-        if isinstance(height, str) or isinstance(width, str):
-            return size
-        if size and size != (height, width):
-            raise InputError(
-                f"data.image crops to {size[0]} x {size[1]}, but the input is {self._spec}"
-            )
-        return height, width
 
     def _pixel_table(self, channels: int) -> Array:
         """The input's value for each channel and each of the 256 pixel values."""
@@ -86,17 +80,18 @@ class ImageReader:
         return picture if picture.mode == self._mode else picture.convert(self._mode)
 
     def _resized(self, picture: Image.Image, path: str) -> Image.Image:
-        resize = self._steps.resize or self._steps.crop or self._crop
-        if isinstance(resize, int):
-            short = min(picture.size)
-            resize = (picture.height * resize // short, picture.width * resize // short)
-        if resize:
-            check_pixels(f"{path} would be resized to", resize[1], resize[0])
+        frame = self._framing
+        if frame.resize:
+            height, width = frame.resized(picture.height, picture.width)
+            check_pixels(f"{path} would be resized to", width, height)
             method = Image.Resampling[self._steps.interpolation.upper()]
-            picture = picture.resize((resize[1], resize[0]), method)
-        if self._crop:
-            height, width = self._crop
-            check_pixels(f"{path} would be cropped to", width, height)
-            top, left = round((picture.height - height) / 2), round((picture.width - width) / 2)
-            picture = picture.crop((left, top, left + width, top + height))
-        return picture
+            picture = picture.resize((width, height), method)
+        if not frame.crop or frame.crop == (picture.height, picture.width):
+            return picture
+        height, width = frame.crop
+        check_pixels(f"{path} would be cropped to", width, height)
+        canvas = Image.new(self._mode, (width, height), frame.fill)
+        canvas.paste(
+            picture, (frame.offset(width - picture.width), frame.offset(height - picture.height))
+        )
+        return canvas

@@ -12,8 +12,9 @@ from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.packaging.labels import labels_for
 from gatecast_stages.packaging.pixels import preprocessing
+from gatecast_stages.samples.images import ImageReader
 from tests.gatecast_stages.packaging.pictures import DATA, LABELS, scores_of, write_pictures
-from tests.support.models import CLASSIFIERS, OnnxBuilder, onnx_classifier
+from tests.support.models import CLASSIFIERS, OnnxBuilder, infer, onnx_classifier
 from tests.support.project import passed
 
 QUICK = "gate: {latency: off, repair: false}\n"
@@ -39,6 +40,26 @@ def test_the_usage_script_gives_the_source_s_answer(project, format, int8):
     assert float(lines[0][0]) == pytest.approx(expected.max(), abs=error)
     for score, label in lines:
         assert float(score) == pytest.approx(expected[LABELS.index(label)], abs=error)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"fit": "crop"},
+        {"fit": "letterbox", "fill": [114, 0, 9], "channels": "bgr"},
+        {"fit": "letterbox", "anchor": "top-left", "resize": 13},
+    ],
+)
+def test_the_usage_script_frames_a_picture_as_the_gate_did(project, steps):
+    source, picture = onnx_classifier(project.folder / "m.onnx"), project.folder / "wide.png"
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (17, 30, 3), np.uint8)).save(picture)
+    data = f"data: {{calibration: wide.png, image: {json.dumps(steps)}}}\n"
+    folder = passed(project.run(f"model: m.onnx\n{data}{QUICK}stages: [package]")).artifact.parent
+    spec = TensorSpec(name="x", dtype="float32", shape=(1, 3, 16, 16))
+    (expected,) = infer(source, ImageReader([spec], ImageSteps(**steps)).read(str(picture))[None])
+    found = json.loads(usage(folder, picture)[0].partition(") ")[2])
+    np.testing.assert_allclose(found, expected[0, :5], atol=1e-5)
+    assert json.loads((folder / "manifest.json").read_text())["image"].items() >= steps.items()
 
 
 def test_a_package_is_whole_and_holds_nothing_of_this_machine(project, monkeypatch):

@@ -61,6 +61,35 @@ def test_a_picture_is_turned_upright_and_then_normalised(tmp_path):
     np.testing.assert_allclose(array, [expected.transpose(2, 0, 1)] * 2, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("steps", "rows"),
+    [
+        ({}, ["aabbcc"] * 4),
+        ({"fit": "stretch", "resize": 6}, ["aabbcc"] * 4),
+        ({"fit": "crop"}, ["abbbbc"] * 4),
+        ({"fit": "crop", "anchor": "top-left"}, ["aaaabb"] * 4),
+        ({"fit": "letterbox"}, ["......", "aabbcc", "aabbcc", "......"]),
+        ({"fit": "letterbox", "anchor": "top-left"}, ["aabbcc", "aabbcc", "......", "......"]),
+        ({"fit": "letterbox", "resize": 3}, ["......", ".abc..", "......", "......"]),
+    ],
+)
+def test_a_picture_is_cropped_stretched_or_letterboxed(tmp_path, steps, rows):
+    Image.frombytes("L", (3, 1), b"abc").save(tmp_path / "a.png")
+    image = ImageSteps(interpolation="nearest", fill=ord("."), **steps)
+    (([array], _),) = read(tmp_path, PICTURE, image=image)
+    assert [row.tobytes().decode() for row in array[0, ..., 0]] == rows
+
+
+def test_a_letterbox_needs_a_size_and_is_filled_in_the_order_of_the_channels(tmp_path):
+    Image.new("RGB", (8, 2)).save(tmp_path / "a.png")
+    free = TensorSpec(name="x", dtype="uint8", shape=(1, "height", "width", 3))
+    steps = {"fit": "letterbox", "fill": (1, 2, 3), "channels": "bgr"}
+    (([array], _),) = read(tmp_path, free, image=ImageSteps(resize=(4, 6), **steps))
+    assert array.shape == (1, 4, 6, 3) and array[0, 0, 0].tolist() == [1, 2, 3]
+    with pytest.raises(InputError, match="size is free"):
+        read(tmp_path, free, image=ImageSteps(**steps))
+
+
 @pytest.mark.parametrize("length", [0, 300])
 def test_a_corrupt_picture_is_named(tmp_path, length):
     Image.effect_noise((64, 64), 50).save(path := tmp_path / "bad.jpg")
@@ -77,6 +106,17 @@ def test_arrays_feed_inputs_by_name(tmp_path, save):
     assert [label for _, label in samples] == [3, 2, 1, 0]
     assert [array.dtype for array in samples[2][0]] == ["float32", "int64"]
     assert [array.tolist() for array in samples[2][0]] == [[x[2].tolist()], [[4, 5]]]
+
+
+def test_labels_under_another_name_in_an_npz_file_are_used_or_asked_about(tmp_path):
+    path, x = tmp_path / "a.npz", np.zeros((2, 2, 3))
+    for name in ("y", "label", "targets"):
+        np.savez(path, x=x, **{name: [4, 1]})
+        assert [label for _, label in read(path, ROWS[0], labelled=True)] == [4, 1]
+    np.savez(path, x=x, breed=[4, 1])
+    with pytest.raises(InputError, match="could be in breed"):
+        read(path, ROWS[0], labelled=True)
+    assert len(read(path, ROWS[0])) == 2
 
 
 @pytest.mark.parametrize(
