@@ -165,7 +165,7 @@ class Quantized:
 class Editor(ABC):
     """A loaded model, with the few edits that each format has to supply.
 
-    An edit writes a new file, and leaves the editor as it was.
+    An edit gives a new model, and leaves the editor as it was.
     """
 
     graph: Graph
@@ -202,12 +202,8 @@ class Editor(ABC):
         """None unless the op is a convolution or a pool over two axes."""
 
     @abstractmethod
-    def edit(
-        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
-    ) -> None:
-        """Write the model with these ops' parameters replaced, and these ops added."""
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> Self:
+        """An editor of the model with these ops' parameters replaced, and these ops added."""
 
-    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
-        """An editor of what `edit` would write. It may keep that model in the file `spare`."""
-        self.edit(layers, rescales, spare)
-        return type(self)(spare)
+    @abstractmethod
+    def write(self, destination: Path) -> None: ...

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -23,11 +22,8 @@ _REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-s
 class LiteRtEditor(Editor):
     channel_axis = -1
 
-    def __init__(self, path: Path) -> None:
-        self._hold(read_unpacked(path))
-
-    def _hold(self, model: Flatbuffer) -> None:
-        self.model = model
+    def __init__(self, source: Path | Flatbuffer) -> None:
+        self.model = read_unpacked(source) if isinstance(source, Path) else source
         self.graph = graph_of(self.model)
         self._ops = {op_name(self.model, op): op for op in self.model.ops}
 
@@ -68,17 +64,10 @@ class LiteRtEditor(Editor):
     def window(self, op: Op) -> Window | None:
         return read_window(self.model, self._ops[op.name])
 
-    def edit(
-        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
-    ) -> None:
-        self._with(layers, rescales).write(destination)
+    def write(self, destination: Path) -> None:
+        self.model.write(destination)
 
-    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
-        editor = copy(self)
-        editor._hold(self._with(layers, rescales))
-        return editor
-
-    def _with(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> Flatbuffer:
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> Self:
         model = self.model.copy()
         ops = {op_name(model, op): op for op in model.ops}
         for name, layer in layers.items():
@@ -86,7 +75,7 @@ class LiteRtEditor(Editor):
         for rescale in rescales:
             add_rescale(model, ops[rescale.op], rescale)
         model.prune()
-        return model
+        return type(self)(model)
 
 
 def _read(

@@ -31,7 +31,7 @@ _ALIGNMENT = 16
 
 
 class _AlignedBuffer(schema.BufferT):
-    """The schema promises kernels this alignment. Its Python packer gives them 4 bytes."""
+    """A buffer with the alignment that the schema promises. Its Python packer gives 4 bytes."""
 
     def Pack(self, builder: Any) -> Any:
         if self.data is not None:
@@ -40,7 +40,7 @@ class _AlignedBuffer(schema.BufferT):
 
 
 class Flatbuffer:
-    """Tensors are addressed by their index in the main subgraph, as in the file."""
+    """A model whose tensors are addressed by their index in the main subgraph, as in the file."""
 
     def __init__(self, model: Any, attachments: Mapping[str, bytes] | None = None) -> None:
         self.model = model
@@ -62,7 +62,7 @@ class Flatbuffer:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Also takes in weights that lie behind the flatbuffer, which repacking would lose."""
+        """Read a model, with any weights behind the flatbuffer, which repacking would lose."""
         data = path.read_bytes()
         try:
             if not schema.Model.ModelBufferHasIdentifier(data, 0):
@@ -76,7 +76,7 @@ class Flatbuffer:
             raise InputError(f"{path.name} is cut short, or is not a LiteRT model") from None
 
     def copy(self) -> Self:
-        """Shares the weights, which edits replace and never change."""
+        """Copy all but the weights, which edits replace and never change."""
         skeleton = copy.copy(self.model)
         skeleton.buffers = None
         model = pickle.loads(pickle.dumps(skeleton))  # Ten times as fast as `deepcopy`.
@@ -175,7 +175,7 @@ class Flatbuffer:
     def make_op(
         self, type_name: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None
     ) -> Operator:
-        """The caller puts the op in its place."""
+        """Make an op, which the caller puts in its place."""
         builtin, codes = getattr(schema.BuiltinOperator, type_name), self.model.operatorCodes
         known = [flatbuffer_utils.get_builtin_code_from_operator_code(code) for code in codes]
         if builtin not in known:
@@ -230,7 +230,7 @@ class Flatbuffer:
 
 
 def _attachments(path: Path) -> dict[str, bytes]:
-    """Runtimes map these files, and so take no compressed one."""
+    """Read the files in the zip behind a model. Runtimes map them, and take no compressed one."""
     try:
         with zipfile.ZipFile(path) as archive:
             stored = (e for e in archive.infolist() if e.compress_type == zipfile.ZIP_STORED)

@@ -35,7 +35,7 @@ def describe(path: Path) -> Description:
 
 
 def signature_of(model: Flatbuffer) -> Signature:
-    """Names are those of the signature, where the file has one, and order is the subgraph's."""
+    """The inputs and outputs in the subgraph's order, named by the file's signature if any."""
     named = model.signature
     return Signature(
         inputs=_specs(model, model.subgraph.inputs, named.inputs if named else ()),
@@ -57,7 +57,7 @@ def graph_of(model: Flatbuffer) -> Graph:
 
 
 def op_name(model: Flatbuffer, op: Operator) -> str:
-    """LiteRT's ops have no names, so each goes by its first output."""
+    """Name an op by its first output, since LiteRT's ops have no names."""
     return model.name(op.outputs[0]) if op.outputs else model.type_of(op)
 
 

@@ -116,13 +116,13 @@ def _pattern(scopes: Iterable[str]) -> str:
 
 
 def _fills_blocks(model: Flatbuffer, op: Operator) -> bool:
-    """The others, such as a stem or a depthwise filter, are too small and too touchy for 4 bits."""
+    """Whether a layer suits 4 bits. A stem or a depthwise filter is too small and too touchy."""
     weighted = model.type_of(op) in ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
     return weighted and math.prod(model.tensors[op.inputs[1]].shape[1:]) % BLOCK == 0
 
 
 def _float_scopes(model: Flatbuffer, recipe: Recipe) -> list[str]:
-    """Calibration sees the main subgraph alone, so a loop's body cannot be static."""
+    """The scopes that stay float. A loop's body cannot be static, as calibration misses it."""
     return [
         get_op_scope(op, subgraph.tensors)
         for subgraph in model.model.subgraphs
@@ -136,7 +136,7 @@ def _float_scopes(model: Flatbuffer, recipe: Recipe) -> list[str]:
 
 
 def _restore_names(quantized: Flatbuffer, original: Flatbuffer) -> None:
-    """The quantizer leaves an output's name, and its signature entry, on an inner tensor."""
+    """Move an output's name and signature entry back from the quantizer's inner tensor."""
     for role in ("inputs", "outputs"):
         moved = dict(
             zip(getattr(original.subgraph, role), getattr(quantized.subgraph, role), strict=True)

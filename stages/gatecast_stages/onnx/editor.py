@@ -1,7 +1,6 @@
 """The edits that calibration and quantization need, for ONNX."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +11,7 @@ from onnx_ir.passes import common as passes
 from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
-from gatecast_stages.onnx.model import add_constant, graph_of, read_for_editing, weight_bytes, write
+from gatecast_stages.onnx.model import graph_of, read_for_editing, weight_bytes, write
 from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.onnx.tape import Tape
@@ -29,10 +28,8 @@ _IN_MEMORY_BYTES = 200_000_000
 class OnnxEditor(Editor):
     channel_axis = 1
 
-    def __init__(self, path: Path) -> None:
-        self._hold(unpacked(read_for_editing(path)))
-
-    def _hold(self, model: ir.Model) -> None:
+    def __init__(self, source: Path | ir.Model) -> None:
+        model = unpacked(read_for_editing(source)) if isinstance(source, Path) else source
         self.model, self.graph = model, graph_of(model)
         self.applies_strides = model.opset_imports[""] >= _SLICE_STEPS_OPSET
         self._nodes = {node.name: node for node in model.graph}
@@ -75,17 +72,10 @@ class OnnxEditor(Editor):
     def window(self, op: Op) -> Window | None:
         return read_window(self._nodes[op.name])
 
-    def edit(
-        self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], destination: Path
-    ) -> None:
-        write(self._with(layers, rescales), destination)
+    def write(self, destination: Path) -> None:
+        write(self.model, destination)
 
-    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale], spare: Path) -> Self:
-        editor = copy(self)
-        editor._hold(self._with(layers, rescales))
-        return editor
-
-    def _with(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> ir.Model:
+    def edited(self, layers: Mapping[str, Layer], rescales: Sequence[Rescale]) -> Self:
         model = self.model.clone()
         nodes = {node.name: node for node in model.graph}
         for name, layer in layers.items():
@@ -93,18 +83,13 @@ class OnnxEditor(Editor):
         for rescale in rescales:
             add_rescale(model, nodes[rescale.op], rescale)
         passes.RemoveUnusedNodesPass()(model)
-        return model
+        return type(self)(model)
 
     def _read(self, model: ir.Model, value: ir.Value, probe: Probe) -> ir.Value:
         op = Tape(model)
-
-        def integer(number: int) -> ir.Value:
-            known = model.graph.initializers.get(name := f"gatecast_integer_{number}")
-            return known or add_constant(model, name, np.array([number], np.int64))
-
         if probe.stride > 1 and self.applies_strides:
-            bounds = map(integer, (0, np.iinfo(np.int64).max, 0, probe.stride))
-            return op("Slice", op("Reshape", value, integer(-1)), *bounds)
+            bounds = map(op.integers, (0, np.iinfo(np.int64).max, 0, probe.stride))
+            return op("Slice", op("Reshape", value, op.integers(-1)), *bounds)
         if probe.reads == "values":
             return op("Identity", value)
         source = op("Mul", value, value) if probe.reads == "mean-square" else value

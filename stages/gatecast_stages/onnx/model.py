@@ -46,7 +46,7 @@ def read(path: Path) -> ir.Model:
 
 
 def read_for_editing(path: Path) -> ir.Model:
-    """With unique names, constants as initializers, and every shape that can be inferred."""
+    """Read a model, with unique names, constants as initializers, and all inferable shapes."""
     model = read(path)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.RemoveInitializersFromInputsPass()(model)
@@ -60,7 +60,7 @@ def read_for_editing(path: Path) -> ir.Model:
 
 
 def renames_a_weight(node: ir.Node) -> bool:
-    """PyTorch's tracing exporter stores equal weights once, and gives the others an Identity."""
+    """Whether a node is an Identity of a weight, as PyTorch's tracing gives equal weights."""
     source = node.inputs[0] if node.op_type == "Identity" else None
     return bool(source and source.is_initializer()) and not node.outputs[0].is_graph_output()
 
@@ -80,7 +80,7 @@ def is_large(model: ir.Model) -> bool:
 
 
 def weight_bytes(model: ir.Model) -> int:
-    """Weights also hide in Constant nodes, and in the bodies of loops and branches."""
+    """The size of all weights, with those in Constant nodes and in loops and branches."""
     weights = [value.const_value for g in model.graphs() for value in g.initializers.values()]
     constants = (node for node in model.graph.all_nodes() if node.op_type == "Constant")
     weights += (node.attributes.get_tensor("value") for node in constants)

@@ -50,7 +50,7 @@ def _packed_values(model: ir.Model) -> int:
 
 
 def _fold_weights(model: ir.Model) -> None:
-    """Those that onnxslim was not shown. A product with a transposed weight would stay float."""
+    """Fold the weights that onnxslim was not shown. A transposed one would stay float."""
     from onnxscript.optimizer import fold_constants
 
     fold_constants(
@@ -63,7 +63,7 @@ def _fold_weights(model: ir.Model) -> None:
 
 
 def _restore_inputs(graph: ir.Graph, source: ir.Graph) -> None:
-    """onnxslim 0.1 drops an input that nothing reads, and callers still feed it."""
+    """Put back the inputs that nothing reads. onnxslim 0.1 drops them, and callers feed them."""
     kept = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
     graph.inputs.extend(

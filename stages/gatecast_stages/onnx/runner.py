@@ -24,7 +24,7 @@ ONE_SESSION_BYTES = 500_000_000
 
 class OnnxRunner(Runner):
     def __init__(self, path: Path, settings: RuntimeSettings, content: bytes | None = None) -> None:
-        """With `content`, no file is needed to run the model."""
+        """Open the model in the file, or else the one in `content`."""
         super().__init__(path, settings)
         self._model = content or str(path)
         self._provider = settings.provider or CPU
@@ -93,7 +93,7 @@ class OnnxRunner(Runner):
         return ort.InferenceSession(model.SerializeToString(), options, providers=[CPU]), stands_for
 
     def _make_room(self) -> None:
-        """Each session holds all the weights. The next `run` opens this one again."""
+        """Close a large model's session, which holds all weights. The next `run` opens it."""
         files = self.path.parent.glob(f"{glob.escape(self.path.name)}*")
         if sum(file.stat().st_size for file in files) > ONE_SESSION_BYTES:
             vars(self).pop("_session", None)

@@ -35,8 +35,7 @@ def with_corrected_biases(job: Job[QuantizeOptions], editor: Editor, recipe: Rec
         mean = np.nan_to_num(means[op.inputs[0]]).clip(*recipe.ranges[op.inputs[0]])
         return op.name, rounded_layer(op, layers[op], editor.weight_levels(op, job.options), mean)
 
-    spare = job.scratch / f"corrected-{job.destination.name}"
-    return editor.edited(dict(map_in_threads(corrected, layers)), (), spare)
+    return editor.edited(dict(map_in_threads(corrected, layers)), ())
 
 
 def _suits(graph: Graph, op: Op, axis: int) -> bool:

@@ -20,7 +20,7 @@ def run(job: Job[ConvertOptions]) -> None:
 
 
 def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
-    """The result has the source's inputs and outputs, by name and in order."""
+    """Write an ONNX model with the source's inputs and outputs, by name and in order."""
     model = read_unpacked(source)
     rewrite(model, [_flatten_first])
     signature = signature_of(model)
@@ -36,7 +36,7 @@ def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
 def _flatten_first(
     model: Flatbuffer, op: Operator, _: dict[int, Operator]
 ) -> list[Operator] | None:
-    """tf2onnx 1.17 drops the bias of a FULLY_CONNECTED that flattens its own input."""
+    """Reshape before a FULLY_CONNECTED that flattens its input, or tf2onnx 1.17 drops its bias."""
     if model.type_of(op) != "FULLY_CONNECTED" or getattr(op.builtinOptions, "keepNumDims", False):
         return None
     source, width = op.inputs[0], model.shape(op.inputs[1])[-1]

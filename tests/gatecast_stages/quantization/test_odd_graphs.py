@@ -49,7 +49,7 @@ def test_recovery_sees_the_first_layer_and_stays_close(tmp_path, ending):
     network = network_of(editor, observe, recipe.options)
     assert all(np.isfinite(own.importance).all() for own in network.channels.values())
     assert network.channels[editor.graph.consumers["x"][0].outputs[0]].importance.all()
-    maker = Maker(editor, network, recipe, tmp_path)
+    maker = Maker(editor, network, recipe)
     maker.write(Remedies(gates=9, clipping=9), result := tmp_path / "quantized.onnx")
     assert_close(path, result, 22)
 

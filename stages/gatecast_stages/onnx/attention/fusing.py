@@ -6,6 +6,7 @@ transposes, and without a mask it never holds the whole matrix of scores.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -20,8 +21,6 @@ from gatecast_stages.onnx.nodes import (
 )
 from gatecast_stages.onnx.rewrites.rewriting import rewrite
 from gatecast_stages.onnx.tape import CONTRIB, Tape
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _KEYS_LAST = (0, 2, 3, 1)
@@ -37,10 +36,6 @@ class Heads:
     """[batch, length, heads * size], before it was split."""
     count: int
     scale: float
-
-
-def run(job: Job[RewriteOptions]) -> Product:
-    return rewrite(job, fuse)
 
 
 def fuse(model: ir.Model) -> int:
@@ -167,3 +162,6 @@ def _found(node: ir.Node | None) -> ir.Node:
 def _require(condition: bool) -> None:
     if not condition:
         raise DeclinedError
+
+
+run = partial(rewrite, edit=fuse)

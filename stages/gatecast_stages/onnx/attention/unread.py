@@ -3,21 +3,17 @@
 A classifier reads one token of its last layer, and the exported graph computes them all.
 """
 
+from functools import partial
+
 import onnx_ir as ir
 
 from gatecast_stages.onnx.nodes import number_of, rank_of
 from gatecast_stages.onnx.rewrites.rewriting import rewrite
 from gatecast_stages.onnx.tape import Tape
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
 
 _ELEMENTWISE = ("Add", "Sum", "Sub", "Mul", "Div", "Gelu", "Erf", "Relu", "Sigmoid", "Tanh")
 _ENDS = (0, -1)
 """Only these tokens are also right for an input that is broadcast along the tokens."""
-
-
-def run(job: Job[RewriteOptions]) -> Product:
-    return rewrite(job, drop)
 
 
 def drop(model: ir.Model) -> int:
@@ -73,3 +69,6 @@ def _narrow(model: ir.Model, region: dict[ir.Node, tuple[int, ...]], token: int)
     for node in region:
         batch, _, width = list(node.outputs[0].shape or ())
         node.outputs[0].shape = ir.Shape([batch, 1, width])
+
+
+run = partial(rewrite, edit=drop)

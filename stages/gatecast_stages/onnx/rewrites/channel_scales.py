@@ -10,10 +10,8 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
 from gatecast_stages.onnx.nodes import constant_of, values_of
-from gatecast_stages.onnx.rewrites import apply
-from gatecast_stages.options import RewriteOptions
+from gatecast_stages.onnx.rewrites.rules import applying
 from gatecast_stages.runner import Array
-from gatecast_stages.stage import Job, Product
 
 
 class NormalisationAsConv(RewriteRuleClassBase):
@@ -47,5 +45,4 @@ def _parameters(node: ir.Node) -> list[Array]:
     return [values_of(tensor).astype(np.float64) for tensor in tensors if tensor is not None]
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [NormalisationAsConv.rule()])
+run = applying(NormalisationAsConv)

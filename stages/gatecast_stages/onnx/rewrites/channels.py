@@ -4,15 +4,16 @@ The dense kernel reads four channels at a time, and a picture has three. The dep
 sixteen. Any other count goes through a copy of every patch, at up to three times the cost.
 """
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Graph, Layer, Op
 from gatecast_stages.onnx.layers import read_layer, write_layer
-from gatecast_stages.onnx.model import add_constant, graph_of
+from gatecast_stages.onnx.model import graph_of
 from gatecast_stages.onnx.rewrites.rewriting import rewrite
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
+from gatecast_stages.onnx.tape import Tape
 
 _DEPTHWISE_CHANNELS = 16
 _MAX_GROWTH = 1.34
@@ -23,10 +24,6 @@ _PER_CHANNEL = (
 )  # fmt: skip
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    return rewrite(job, _pad)
-
-
 def _pad(model: ir.Model) -> int:
     graph, nodes = graph_of(model), {str(node.name): node for node in model.graph}
     convolutions = {op.name for op in graph.ops if op.type == "Conv" and read_layer(nodes[op.name])}
@@ -35,7 +32,10 @@ def _pad(model: ir.Model) -> int:
         outputs, inputs = (graph.tensors[op.inputs[1]].shape or ())[:2]
         extra = -(outputs or 0) % _DEPTHWISE_CHANNELS
         if op.kind == "conv" and inputs == 3 and model.opset_imports[""] >= _PAD_TAKES_INPUTS:
-            _pad_picture(model, nodes[op.name])
+            node, widths = nodes[op.name], [0, 0, 0, 0, 0, 1, 0, 0]
+            padded = Tape(model, node)("Pad", node.inputs[0], widths, named=f"{op.name}/pad")
+            node.replace_input_with(0, padded)
+            _widen(model, node, 0, 1)
             count += 1
         elif op.kind == "depthwise" and outputs and 1 < 1 + extra / outputs <= _MAX_GROWTH:
             tensors = _tied_to(graph, op, convolutions)
@@ -90,12 +90,4 @@ def _widen(model: ir.Model, node: ir.Node, outputs: int, inputs: int) -> None:
         node.attributes["group"] = ir.AttrInt64("group", len(weights))
 
 
-def _pad_picture(model: ir.Model, node: ir.Node) -> None:
-    widths = add_constant(
-        model, f"{node.name}/widths", np.array([0, 0, 0, 0, 0, 1, 0, 0], np.int64)
-    )
-    padded = ir.Value(name=f"{node.name}/padded")
-    pad = ir.node("Pad", [node.inputs[0], widths], outputs=[padded], name=f"{node.name}/pad")
-    model.graph.insert_before(node, pad)
-    node.replace_input_with(0, padded)
-    _widen(model, node, 0, 1)
+run = partial(rewrite, edit=_pad)

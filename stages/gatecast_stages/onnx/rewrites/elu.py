@@ -10,9 +10,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
 from gatecast_stages.onnx.nodes import only_reader
-from gatecast_stages.onnx.rewrites import apply, scalar
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
+from gatecast_stages.onnx.rewrites.rules import applying, scalar
 
 
 class PoolFirst(RewriteRuleClassBase):
@@ -56,5 +54,4 @@ def _alpha(y: Any) -> float:
     return float(y.producer().attributes.get_float("alpha", 1.0))
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [PoolFirst.rule(), Elu.rule()], unpack=False)  # Float targets get it too.
+run = applying(PoolFirst, Elu, unpack=False)  # Float targets get it too.

@@ -9,9 +9,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.rewrites import apply, scalar
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
+from gatecast_stages.onnx.rewrites.rules import applying, scalar
 
 _CLIP_TAKES_INPUTS = 11
 
@@ -50,5 +48,4 @@ class HardSigmoid(HardSwish):
         )
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [HardSwish.rule(), HardSigmoid.rule()])
+run = applying(HardSwish, HardSigmoid)

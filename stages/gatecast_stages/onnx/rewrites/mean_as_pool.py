@@ -6,9 +6,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
 from gatecast_stages.onnx.nodes import constant_of, optional_input, rank_of
-from gatecast_stages.onnx.rewrites import apply
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
+from gatecast_stages.onnx.rewrites.rules import applying
 
 
 class MeanAsPool(RewriteRuleClassBase):
@@ -30,5 +28,4 @@ class MeanAsPool(RewriteRuleClassBase):
         return pooled if mean.producer().attributes.get_int("keepdims", 1) else op.Flatten(pooled)
 
 
-def run(job: Job[RewriteOptions]) -> Product:
-    return apply(job, [MeanAsPool.rule()])
+run = applying(MeanAsPool)

@@ -4,6 +4,8 @@ On x86, ONNX Runtime 1.32 does this by itself for a tensor with one reader. Arou
 as the input of a residual block, it leaves the layers in float.
 """
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
@@ -11,12 +13,6 @@ from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import array_of, constant_of, input_of, made_by, optional_input
 from gatecast_stages.onnx.quantization.rounded import PORTABLE_LEVELS
 from gatecast_stages.onnx.rewrites.rewriting import rewrite
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.stage import Job, Product
-
-
-def run(job: Job[RewriteOptions]) -> Product:
-    return rewrite(job, unsign)
 
 
 def unsign(model: ir.Model) -> int:
@@ -92,3 +88,6 @@ def _shift(model: ir.Model, node: ir.Node, index: int) -> None:
     unsigned = np.asarray(array_of(node, index).astype(np.int16) + 128, np.uint8)
     name = f"{node.name}/unsigned_{index}"
     node.replace_input_with(index, add_constant(model, name, unsigned))
+
+
+run = partial(rewrite, edit=unsign)

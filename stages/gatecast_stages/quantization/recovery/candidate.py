@@ -26,8 +26,8 @@ _MAX_CHECKS = 24
 
 
 class Maker:
-    def __init__(self, editor: Editor, network: Network, recipe: Recipe, scratch: Path) -> None:
-        self._editor, self._network, self._recipe, self._scratch = editor, network, recipe, scratch
+    def __init__(self, editor: Editor, network: Network, recipe: Recipe) -> None:
+        self._editor, self._network, self._recipe = editor, network, recipe
         groups = find_groups(network.graph, network.layers, network.channels, editor.channel_axis)
         scalings = (equalise.best_scaling(network, group) for group in groups)
         useful = [scaling for scaling in scalings if scaling.gain > 0]
@@ -42,7 +42,7 @@ class Maker:
 
         def holds(scalings: list[equalise.Scaling]) -> bool:
             network, rescales = equalise.apply(self._network, scalings)
-            self._editor.edit(network.layers, rescales, path)
+            self._editor.edited(network.layers, rescales).write(path)
             return is_exact(path)
 
         exact = sifted([*self.free, *self.paid], holds, _MAX_CHECKS)
@@ -52,8 +52,7 @@ class Maker:
     def write(self, remedies: Remedies, destination: Path) -> Quantized:
         network, rescales = equalise.apply(self._network, self._scalings(remedies))
         float_ops = self._recipe.float_ops | self._float_ops(remedies)
-        spare = self._scratch / f"equalised{destination.suffix}"
-        editor = self._editor.edited(network.rounded_layers(float_ops), rescales, spare)
+        editor = self._editor.edited(network.rounded_layers(float_ops), rescales)
         ranges = self._ranges(network, remedies)
         for rescale in (added for added in rescales if added.name in editor.graph.tensors):
             seen = self._network.channels[rescale.tensor].extent

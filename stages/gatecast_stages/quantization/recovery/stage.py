@@ -39,7 +39,7 @@ def recover(
     entries = Samples(job.feed).for_search(SAMPLES)
     judge = Judge(runner, job.model.path, job.model.signature, entries, budget)
     observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
-    maker = Maker(editor, network_of(editor, observe, options), recipe, job.scratch)
+    maker = Maker(editor, network_of(editor, observe, options), recipe)
     maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
     if options.remedies:
         return maker.write(options.remedies, job.destination), {}

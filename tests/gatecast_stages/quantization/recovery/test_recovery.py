@@ -93,7 +93,7 @@ def test_any_scaling_of_any_group_is_exact(tmp_path_factory, format, blocks, see
     assert groups or "square" in blocks or {"silu", "hard gate"} & set(blocks)
     scalings = [equalise.Scaling(one, random.uniform(0.05, 1, one.size), 1) for one in groups]
     scaled, rescales = equalise.apply(known, scalings)
-    editor.edit(scaled.layers, rescales, path.with_stem("scaled"))
+    editor.edited(scaled.layers, rescales).write(path.with_stem("scaled"))
     expected = infer(path, sample)[0]
     found = infer(path.with_stem("scaled"), sample)[0]
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
@@ -110,7 +110,7 @@ def test_uneven_channels_are_caught_and_recovered(project, format, activation):
         first.name: Layer(one.weights * loud[:, None, None], one.bias),
         second.name: Layer(other.weights / loud[:, None, None], other.bias),
     }
-    editor.edit(layers, [], path)
+    editor.edited(layers, []).write(path)
     project.samples("samples.npy", 24, *SHAPES[format])
     start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
     build = passed(project.run(f"{start}targets: [{format}-int8]"))
@@ -134,7 +134,7 @@ def test_a_loud_part_of_a_concatenation_is_evened_out(project, format):
         part.name: Layer(one.weights * 100, one.bias * 100),
         reader.name: Layer(other.weights / loud[:, None], other.bias),
     }
-    editor.edit(layers, [], path)
+    editor.edited(layers, []).write(path)
     project.samples("samples.npy", 24, *SHAPES[format])
     start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
     quantize = stages(passed(project.run(f"{start}targets: [{format}-int8]")))["quantize"]
@@ -148,7 +148,7 @@ def test_a_rescale_multiplies_each_channel_whichever_kernel_it_gets(tmp_path, wi
     net = LiteRtBuilder(1, 4, 4, width)
     editor = editor_of(net.save(tmp_path / "net.tflite", net.op("RELU", net.input)), "litert")
     factors, sample = np.linspace(0.1, 2, width), net.normal(1, 4, 4, width)
-    editor.edit({}, [Rescale("y", "x", factors)], path := tmp_path / "rescaled.tflite")
+    editor.edited({}, [Rescale("y", "x", factors)]).write(path := tmp_path / "rescaled.tflite")
     np.testing.assert_allclose(infer(path, sample)[0], sample.clip(0) * factors, rtol=1e-5)
 
 
@@ -196,7 +196,7 @@ def test_gradients_predict_what_a_changed_bias_does(tmp_path_factory, format, bl
     slope = gradients[first.outputs[0]].sum((0, 1, 2))
     nudge = (1e-3 * np.sign(slope)).astype(np.float32)
     nudged = Layer(layers[first.name].weights, layers[first.name].bias + nudge)
-    editor.edit({first.name: nudged}, [], path.with_stem("nudged"))
+    editor.edited({first.name: nudged}, []).write(path.with_stem("nudged"))
     change = np.moveaxis(infer(path.with_stem("nudged"), sample)[0], axis, -1) - values[output]
     assert (gradients[output] * change).sum() == pytest.approx(slope @ nudge, rel=0.1)
 
@@ -240,7 +240,7 @@ def test_a_layer_that_never_fires_leaves_a_model_that_runs(project, format):
     editor = editor_of(path, format)
     dead = [op for op in editor.graph.ops if editor.layer(op)][1]
     layer = editor.layer(dead)
-    editor.edit({dead.name: Layer(layer.weights / 1000, layer.bias - 1)}, [], path)
+    editor.edited({dead.name: Layer(layer.weights / 1000, layer.bias - 1)}, []).write(path)
     project.samples("samples.npy", 12, *SHAPES[format])
     start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
     for options in ("{}", "{remedies: {}}"):

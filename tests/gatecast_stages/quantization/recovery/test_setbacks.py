@@ -83,7 +83,7 @@ def test_an_inexact_group_is_dropped_and_the_others_stay(tmp_path):
         second.name: Layer(other.weights / loud, other.bias),
         last.name: Layer(final.weights * np.sqrt(loud), final.bias),
     }
-    editor.edit(layers, [], path)
+    editor.edited(layers, []).write(path)
     (only,) = recovered(OnnxEditor(path), path)[1]["trade_offs"]
     assert only["loss"] < 0.1
 
