@@ -129,7 +129,8 @@ def calibration(folder, arguments):
     bare("tensorflow", "calibrate", model, folder / "seconds")
     theirs = float((folder / "seconds").read_text())
     stages = "stages: [convert: {to: litert}, calibrate]"
-    build, _ = ours(folder, f"model: {model}\ndata: {{calibration: pictures.txt}}\n{stages}")
+    data = "data: {calibration: pictures.txt, image: 0..1}"
+    build, _ = ours(folder, f"model: {model}\n{data}\n{stages}")
     own = build.stages[-1].seconds
     print("| pictures | TFLiteConverter's calibration | gatecast's | speed-up |\n|---|---|---|---|")
     print(f"| {arguments.samples} | {theirs:.1f} s | {own:.2f} s | {theirs / own:.1f}x |")

@@ -55,7 +55,7 @@ def build():
 def tiny(bench, format, *targets):
     build = onnx_classifier if format == "onnx" else litert_classifier
     model = build(bench.folder / f"tiny.{format.replace('litert', 'tflite')}", side=32)
-    data = {"calibration": bench.photographs(SAMPLES), "image": {}}
+    data = {"calibration": bench.photographs(SAMPLES), "image": "0..1"}
     return {"model": model, "data": data, "targets": targets, "gate": _ANY_SPEED}
 
 
@@ -159,7 +159,8 @@ def cached(bench, _):
             folder / f"{number}.jpg"
         )
     what = f"tiny, {MANY_PICTURES:,} pictures"
-    bench.run(**tiny(bench, "onnx", "onnx-int8") | {"data": {"calibration": folder}}).show(what)
+    data = {"calibration": folder, "image": "0..1"}
+    bench.run(**tiny(bench, "onnx", "onnx-int8") | {"data": data}).show(what)
     runs = [bench.again() for _ in range(3)]
     assert all(stage["cached"] for run in runs for stage in run.result["builds"][0]["stages"])
     median(runs).show(f"{what}, cached", "target: under 2")

@@ -4,5 +4,6 @@
 model: ../../.demo/cases/mobilenet
 data:
   calibration: ../../.demo/cases/frames.txt
+  image: 0..1
 targets:
   - litert-int8: {io: uint8, integer_only: true}

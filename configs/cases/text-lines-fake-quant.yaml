@@ -3,5 +3,6 @@
 model: ../../.demo/cases/lines-fake-quant.pb
 data:
   calibration: ../../.demo/cases/lines   # Only for comparing outputs.
+  image: 0..1
 targets:
   - litert

@@ -5,5 +5,6 @@
 model: ../../.demo/cases/lines.pb
 data:
   calibration: ../../.demo/cases/lines
+  image: 0..1
 targets:
   - litert-int8

@@ -18,6 +18,7 @@ def run(
     targets: Sequence[str] | None = None,
     data: str | Path | None = None,
     evaluation: str | Path | None = None,
+    image: str | None = None,
     overrides: Sequence[str] = (),
     cache: bool = True,
     refresh: bool = False,
@@ -30,7 +31,7 @@ def run(
     A nightly run takes its timings afresh, retries what broke, and rejects a regression.
     """
     if not isinstance(config, Plan):
-        config = load(config, overrides, targets, data=data, evaluation=evaluation)
-    elif overrides or targets or data or evaluation:
+        config = load(config, overrides, targets, data=data, evaluation=evaluation, image=image)
+    elif overrides or targets or data or evaluation or image:
         raise InputError("a plan is already checked. Give the overrides and the rest to `load`")
     return run_plan(config, out, monitor or Monitor(), cache, refresh, nightly)

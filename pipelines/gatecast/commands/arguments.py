@@ -18,6 +18,12 @@ def target_names(incomplete: str) -> list[tuple[str, str]]:
     return [(name, target.description) for name, target in targets if name.startswith(incomplete)]
 
 
+def scaling_names(incomplete: str) -> list[tuple[str, str]]:
+    from gatecast_stages.options.scalings import SCALINGS
+
+    return [(name, s.meaning) for name, s in SCALINGS.items() if name.startswith(incomplete)]
+
+
 Targets = Annotated[
     list[str] | None,
     typer.Option(
@@ -37,6 +43,14 @@ Data = Annotated[
         metavar="SAMPLES",
         help="For calibrating and for comparing outputs: a folder, a list file, .npy, .npz or "
         "python:file.py:function.",
+    ),
+]
+Image = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="How the model's pixels were scaled in training: imagenet, 0..1, -1..1 or 0..255.",
+        autocompletion=scaling_names,
     ),
 ]
 Evaluation = Annotated[

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from gatecast.commands.arguments import AsJson, Data, Evaluation, Out, Overrides, Targets, examples
+from gatecast.commands.arguments import (
+    AsJson,
+    Data,
+    Evaluation,
+    Image,
+    Out,
+    Overrides,
+    Targets,
+    examples,
+)
 from gatecast.commands.output.tables import print_table
 
 app = typer.Typer()
@@ -22,7 +31,7 @@ Subject = Annotated[
 
 @app.command(
     epilog=examples(
-        "run model.onnx --target onnx-int8 --data photos/",
+        "run model.onnx --target onnx-int8 --data photos/ --image imagenet",
         "run timm:resnet18.a1_in1k -t onnx -t litert-dynamic",
         "run configs/resnet18.yaml --set gate.repair=false",
     )
@@ -32,6 +41,7 @@ def run(
     targets: Targets = None,
     data: Data = None,
     evaluation: Evaluation = None,
+    image: Image = None,
     overrides: Overrides = None,
     out: Out = "artifacts",
     as_json: AsJson = False,
@@ -45,7 +55,7 @@ def run(
     from gatecast.planning.load import load, names_a_model
     from gatecast.workflows.run import run_plan
 
-    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation)
+    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation, image=image)
     monitor = TerminalMonitor()
     if api_is_configured():
         from gatecast.orchestration.flows import run_reported
@@ -67,14 +77,21 @@ def check(
     targets: Targets = None,
     data: Data = None,
     evaluation: Evaluation = None,
+    image: Image = None,
     overrides: Overrides = None,
 ) -> None:
     """Validate, and print the plan without running it."""
     from gatecast.commands.output.plan import print_plan
     from gatecast.engine.toolchains import toolchains_for
     from gatecast.planning.load import load
+    from gatecast.planning.scaling import rests_on_scaling
 
-    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation)
+    plan = load(config, overrides or (), targets, data=data, evaluation=evaluation, image=image)
+    if plan.project.config.data.image is None and rests_on_scaling(plan, quantized_source=True):
+        from gatecast.commands.output.progress import TerminalMonitor
+        from gatecast.workflows.check import look_for_scaling
+
+        look_for_scaling(plan, TerminalMonitor())
     print_plan(plan, toolchains_for(plan))
 
 

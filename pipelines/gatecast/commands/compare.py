@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gatecast.commands.arguments import AsJson, examples
+from gatecast.commands.arguments import AsJson, Image, examples
 
 app = typer.Typer()
 
@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command(
     epilog=examples(
         "compare main.onnx branch.onnx --markdown comment.md",
-        "compare float.tflite int8.tflite --data photos/ --max-ratio 0.8",
+        "compare float.tflite int8.tflite --data photos/ --image 0..1 --max-ratio 0.8",
     )
 )
 def compare(
@@ -32,6 +32,7 @@ def compare(
         Path | None,
         typer.Option("--data", "-d", metavar="SAMPLES", help="Default: generated inputs."),
     ] = None,
+    image: Image = None,
     outputs: Annotated[
         Literal["enforce", "off"], typer.Option(help="Whether outputs are compared.")
     ] = "enforce",
@@ -56,6 +57,7 @@ def compare(
     """Gate one model file against another, with no config."""
     from gatecast.commands.output.progress import TerminalMonitor
     from gatecast.commands.output.result import print_comparison
+    from gatecast.config.overrides import image_overrides
     from gatecast.reporting import pull_request
     from gatecast.result import EXIT_STATUS, STATUS_OF
     from gatecast.workflows.compare import compare as compare_models
@@ -73,6 +75,7 @@ def compare(
             raise InputError(f"{path} cannot be written: {error.strerror}") from None
     given = {"max_ratio": max_ratio, "outputs": outputs, "threads": threads}
     gate = {key: value for key, value in given.items() if value is not None}
+    overrides = [*(overrides or ()), *image_overrides(image)]
     stage = compare_models(
         baseline, candidate, gate, data, overrides, TerminalMonitor(), signature == "enforce"
     )

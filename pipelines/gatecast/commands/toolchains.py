@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gatecast.commands.arguments import Data, Evaluation, Overrides, Targets, examples
+from gatecast.commands.arguments import Data, Evaluation, Image, Overrides, Targets, examples
 from gatecast.commands.output.tables import print_table
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ def install(
     targets: Targets = None,
     data: Data = None,
     evaluation: Evaluation = None,
+    image: Image = None,
     overrides: Overrides = None,
 ) -> None:
     """Install toolchains ahead, to run offline later."""
@@ -78,7 +79,9 @@ def install(
         if name in known:
             wanted.append(known[name])
         elif os.path.isfile(name) or names_a_model(name):
-            plan = load(name, overrides or (), targets, data=data, evaluation=evaluation)
+            plan = load(
+                name, overrides or (), targets, data=data, evaluation=evaluation, image=image
+            )
             wanted += toolchains_for(plan)
         else:
             raise InputError(f'"{name}" is no toolchain and no config. {suggest(name, known)}')

@@ -1,7 +1,35 @@
 """The keys under `data:`."""
 
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
 from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.options.scalings import SCALINGS, ScalingName
+
+
+class ImageKeys(ImageSteps):
+    """How a picture becomes a tensor: resize, crop or pad, `(pixel * scale - mean) / std`."""
+
+    scaling: ScalingName | None = None
+    """A usual `scale`, `mean` and `std` by name. Any of those that is given replaces its own."""
+
+    @property
+    def steps(self) -> ImageSteps:
+        """The steps that were given outright, with the name spelled out."""
+        given = ImageSteps(
+            **{key: getattr(self, key) for key in self.model_fields_set - {"scaling"}}
+        )
+        return SCALINGS[self.scaling].steps.overlaid(given) if self.scaling else given
+
+
+def as_image_keys(value: object) -> object:
+    """`image: NAME` is short for `image: {scaling: NAME}`."""
+    return {"scaling": value} if isinstance(value, str) else value
+
+
+_ByName = BeforeValidator(as_image_keys, json_schema_input_type=ScalingName | ImageKeys | None)
 
 
 class Data(Frozen):
@@ -11,7 +39,7 @@ class Data(Frozen):
     """The same, with optional labels. Only `verify` reads it."""
     classes: str | None = None
     """A file with one class's name on each line, where labels are names the model does not know."""
-    image: ImageSteps | None = None
-    """How pictures become inputs. Each key replaces the one that a hub model brings."""
+    image: Annotated[ImageKeys | None, _ByName] = None
+    """The name of a scaling of pixels, or keys. Each replaces what a hub model brings."""
     processor: str | None = None
     """`hf:REPO` or a folder with the tokenizer or feature extractor, where the model has none."""

@@ -1,12 +1,15 @@
 """Applies `--set KEY=VALUE` to a config, before that is checked."""
 
+import json
 from typing import Any
 
+from gatecast.config.data import as_image_keys
 from gatecast.config.document import Document, Keys
 from gatecast.config.items import items_of
 from gatecast.config.parsing import MAX_DEPTH
 from gatecast.config.schema import Config
 from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.options.scalings import SCALINGS
 
 StageOptions = dict[str, dict[str, Any]]
 """By stage id."""
@@ -23,6 +26,8 @@ def apply_override(document: Document, override: str, by_stage: StageOptions) ->
     tree, place, (*sections, last) = _starting_point(document, by_stage, keys, origin)
     for key in sections:
         place = (*place, key)
+        if place == ("data", "image"):  # One more key must not lose the name of the scaling.
+            tree[key] = as_image_keys(tree.get(key))
         if not isinstance(tree.get(key), dict):
             tree[key] = {}
             document.origins[place] = origin
@@ -34,6 +39,16 @@ def apply_override(document: Document, override: str, by_stage: StageOptions) ->
     place = (*place, last)
     document.origins = {k: v for k, v in document.origins.items() if k[: len(place)] != place}
     document.origins[place] = origin
+
+
+def image_overrides(name: str | None) -> list[str]:
+    """Spell `--image NAME` as overrides. They replace a config's scaling and keep its sizes."""
+    if name is None:
+        return []
+    if name not in SCALINGS:
+        raise InputError(f'--image: unknown scaling "{name}". Choose from: {", ".join(SCALINGS)}')
+    keys = SCALINGS[name].steps.model_dump(mode="json", exclude_unset=True)
+    return [f"data.image.{key}={json.dumps(value)}" for key, value in keys.items()]
 
 
 def _starting_point(

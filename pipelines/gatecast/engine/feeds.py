@@ -1,17 +1,20 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 
 from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
 from gatecast.engine.toolchains import processing_toolchain
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
+from gatecast.planning.scaling import rests_on_scaling, takes_float_pictures, unstated_scaling
 from gatecast.steps import Chain, Step
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, ImageSteps, Traits
-from gatecast_stages.errors import InputError, reading
+from gatecast_stages.catalog import format_named
+from gatecast_stages.errors import GatecastError, InputError, reading
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
@@ -22,6 +25,7 @@ from gatecast_stages.samples.listing import Listing
 from gatecast_stages.stage import Stage
 
 _GENERATE = "gatecast_stages.samples.generator:run"
+_TRY_SCALINGS = "gatecast_stages.calibration.likely_scaling:run"
 _PROCESS = "gatecast_stages.pytorch.processing:run"
 
 
@@ -42,6 +46,7 @@ class Feeds:
         self._plan, self._source, self._traits = plan, source, traits
         self._data = plan.project.config.data
         self.class_names = self._read_class_names() if self._data.classes else traits.classes
+        self.require_scaling(rests_on_scaling(plan, source.quantized))
 
     def read_by(self, step: Step) -> Feed | None:
         """A stage reruns when its feed changes, so only the one that embeds the names has them."""
@@ -66,17 +71,43 @@ class Feeds:
 
     @cached_property
     def image(self) -> ImageSteps:
-        return (self._traits.image or ImageSteps()).overlaid(self._data.image or ImageSteps())
+        given = self._data.image.steps if self._data.image else ImageSteps()
+        if given.fit:  # A hub model's `resize` leaves a margin for its own way of cropping.
+            given = ImageSteps(resize=None).overlaid(given)
+        return (self._traits.image or ImageSteps()).overlaid(given)
+
+    @property
+    def lacks_scaling(self) -> bool:
+        """Whether the model may take float pictures, and nobody has said how they are scaled."""
+        inputs = [(spec.dtype, spec.shape) for spec in self._source.signature.inputs]
+        return not (self._traits.image or self._data.image) and takes_float_pictures(inputs)
+
+    def require_scaling(self, what: str | None) -> None:
+        """Stop if `what` would rest on a guess of how pixels are scaled."""
+        if what and self.lacks_scaling:
+            raise unstated_scaling(what, self._likely_scalings())
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        takes_floats = any("float" in spec.dtype for spec in self._source.signature.inputs)
-        if self._traits.image or self._data.image or not (self._plan.has_pictures and takes_floats):
+        if not (self._plan.has_pictures and self.lacks_scaling):
             return ()
         return (
-            "data: pictures were only scaled to 0..1, since the model does not say how it was "
-            "trained. Set data.image to its mean and std, or to {} if it has none",
+            "data: the models were compared on pixels from 0 to 1, and no preprocessing is "
+            "published. For that, and for scores that mean something, set data.image or --image",
         )
+
+    def _likely_scalings(self) -> list[str]:
+        plan, data = self._plan, self._data
+        sets = ((plan.calibration, data.calibration), (plan.evaluation, data.evaluation))
+        for listing, written in sets:
+            if listing and listing.kind == "images":
+                with suppress(GatecastError):  # The request for the fact stands without a hint.
+                    toolchain = format_named(self._source.format).toolchain
+                    feed = self._feed(listing, written)
+                    record = self._prepare(_TRY_SCALINGS, toolchain, Options(), feed, self._source)
+                    if isinstance(likely := record.product.facts["likely"], list):
+                        return [str(name) for name in likely]
+        return []
 
     def _read_class_names(self) -> tuple[str, ...]:
         project, scores = self._plan.project, self._source.signature.outputs[0]

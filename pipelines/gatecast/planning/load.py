@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.config.document import Document, Keys
+from gatecast.config.overrides import image_overrides
 from gatecast.config.project import project_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan, make_plan
+from gatecast.planning.scaling import check_scaling
 from gatecast.planning.targets import built_in_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, suggest
@@ -28,11 +30,13 @@ def load(
     *,
     data: str | Path | None = None,
     evaluation: str | Path | None = None,
+    image: str | None = None,
 ) -> Plan:
     """Check a config, or a model written as `model:` is. A bad one raises `InputError`.
 
     `targets` are those to build from a model, or to keep of a config's. `data` and `evaluation`
-    are relative to the working directory, and replace a config's own.
+    are relative to the working directory, and replace a config's own. `image` names the scaling
+    of pixels, as `--image` does.
     """
     find_plugins_again()
     written = os.fspath(config)
@@ -47,11 +51,14 @@ def load(
             raise InputError(f"{written} does not exist. {_HUB_MODELS}")
         document, name, folder = Document.read(path), path.stem, path.parent
     _add_data(document, samples, folder)
+    overrides = [*overrides, *image_overrides(image)]
     plan = make_plan(project_of(document, name, folder.absolute(), overrides))
     known = [chain.target for chain in plan.chains]
     if unknown := [target for target in wanted if target not in known]:
         raise InputError(f'{written} has no target "{unknown[0]}". {suggest(unknown[0], known)}')
-    return replace(plan, chains=tuple(c for c in plan.chains if c.target in (wanted or known)))
+    plan = replace(plan, chains=tuple(c for c in plan.chains if c.target in (wanted or known)))
+    check_scaling(plan)
+    return plan
 
 
 def names_a_model(written: str) -> bool:

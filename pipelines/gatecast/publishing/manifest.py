@@ -29,6 +29,7 @@ _LOCAL: Any = {
 
 def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dict[str, Any]:
     plan, config = source.plan, source.plan.project.config
+    has_steps = plan.has_pictures and not source.feeds.lacks_scaling
     stages = [
         {
             **row.model_dump(mode="json", exclude=_LOCAL),
@@ -50,7 +51,7 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
             "file": built.model.path.name,
             **built.model.model_dump(mode="json", exclude={"path"}),
         },
-        "image": source.feeds.image.model_dump(mode="json") if plan.has_pictures else None,
+        "image": source.feeds.image.model_dump(mode="json") if has_steps else None,
         "machine": Machine(cpu=machine.cpu(), runtimes=built.runtimes).model_dump(),
         "stages": stages,
         "provenance": _provenance(built, source, workspace).model_dump(mode="json"),

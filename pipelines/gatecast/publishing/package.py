@@ -100,7 +100,8 @@ class Package:
     def _pixels(self) -> Preprocessing | None:
         """A shape alone does not tell a picture from a spectrogram."""
         steps, inputs = self.source.feeds.image, self.built.model.signature.inputs
-        if not (self.manifest["image"] or self._task or steps != ImageSteps()):
+        stated = self.source.plan.project.config.data.image or steps != ImageSteps()
+        if not (self.manifest["image"] or self._task or stated):
             return None
         return preprocessing(self.source.model.signature.inputs, inputs, steps)
 

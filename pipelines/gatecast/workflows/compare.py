@@ -19,6 +19,7 @@ from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
+from gatecast.planning.scaling import VERDICT
 from gatecast.result import StageResult
 from gatecast.system import machine
 from gatecast.workers.workspace import Workspace
@@ -47,6 +48,8 @@ def compare(
         before, after = (load_source(plan, workspace) for plan in plans)
         settings = plans[0].project.config.gate
         comparison = _comparison(workspace, before, after.model)
+        if comparison.budget.lossy and settings.outputs != "off" and before.plan.has_pictures:
+            before.feeds.require_scaling(VERDICT)
         strict = same_signature and settings.outputs != "off"
         broken = _broken_interface(before.model, after.model) if strict else None
         try:

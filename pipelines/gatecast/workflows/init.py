@@ -17,6 +17,7 @@ from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
 from gatecast_stages.artifact import TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
+from gatecast_stages.options.scalings import SCALINGS
 
 _TARGET_FORMATS = ("onnx", "litert")
 _SAMPLES = {
@@ -66,7 +67,7 @@ def _data(kind: str | None, traits: Traits, inputs: Sequence[TensorSpec]) -> Ite
         steps = traits.image.model_dump(mode="json", exclude_defaults=True)
         yield f"  image: {_flow(steps)}   # the model's own"
     elif any(len(spec.shape) == 4 and spec.dtype.startswith("float") for spec in inputs):
-        yield "  image: {mean: 0, std: 1}     # as in training: (pixel / 255 - mean) / std"
+        yield f"  image: NAME                  # pixels as in training: {', '.join(SCALINGS)}"
 
 
 def _plan(keys: dict[str, Any], name: str) -> Plan:

@@ -45,7 +45,7 @@ def check_not_normalised_again(graph: Graph, extremes: Mapping[str, Array]) -> N
                     f'the input "{name}" is normalised twice: the data spans {low:.3g} to '
                     f"{high:.3g}, and the model's own {readers[0].type} turns that into "
                     f"{new_low:.3g} to {new_high:.3g}. It takes pixels from 0 to 255. For "
-                    "pictures, set `data: {image: {scale: 1, mean: 0, std: 1}}`"
+                    "pictures, say `--image 0..255`, or `image: 0..255` under `data`"
                 )
             tensor = result
 

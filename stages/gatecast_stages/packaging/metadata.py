@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.artifact import ImageSteps, Signature, TensorSpec
+from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.options.package import MetadataOptions
@@ -44,8 +44,8 @@ def run(job: Job[MetadataOptions]) -> Product:
         "the classes have no names. To give them some, set `labels: FILE`": (
             task == "image-classifier" and not names
         ),
-        "the source is taken to want pixels from 0 to 1. If it does not, set `data.image`": (
-            feed.image == ImageSteps() and feed.inputs[0].dtype == "float32"
+        "MediaPipe stretches pictures, so a client has to letterbox them first": (
+            pixels.fit == "letterbox"
         ),
     }
     return Product(

@@ -13,15 +13,6 @@ from tests.support.project import passed, stages
 PACKAGE = "gate: {latency: off}\nstages: [verify, package]"
 
 
-def test_pictures_with_no_stated_normalisation_give_a_warning(project):
-    onnx_classifier(project.folder / "tiny.onnx")
-    Image.new("RGB", (16, 16), "teal").save(project.folder / "one.png")
-    config = "model: tiny.onnx\ndata: {calibration: one.png}\nstages: [optimize]"
-    (warning,) = passed(project.run(config, "gate.latency=off")).warnings
-    assert "Set data.image" in warning
-    assert not passed(project.run(config, "gate.latency=off", "data.image={}")).warnings
-
-
 @pytest.mark.parametrize("labelled", ["", ", evaluation: one.csv"])
 def test_a_class_file_of_the_wrong_length_is_bad_input(project, labelled):
     onnx_classifier(project.folder / "tiny.onnx")
@@ -48,7 +39,7 @@ def test_new_class_names_rerun_only_the_stage_that_embeds_them(project):
     for names in ("abcdefghij", "klmnopqrst"):
         project.write("names.txt", "\n".join(names))
         settings = ("data.classes=names.txt", "gate.latency=off", "gate.repair=false")
-        build = passed(project.run(config, *settings))
+        build = passed(project.run(config, *settings, image="0..1"))
         with zipfile.ZipFile(build.artifact) as model:
             assert model.read("labels.txt").decode().split() == list(names)
     rows = stages(build)

@@ -210,10 +210,10 @@ def test_pictures_are_not_scaled_for_a_model_that_scales_them_itself(project, ki
     for number, picture in enumerate(pixels(4, 8, 8, 3).astype(np.uint8)):
         Image.fromarray(picture).save(project.folder / "photos" / f"{number}.png")
     config = "model: net.tflite\ndata: {calibration: photos}\nstages: [calibrate, quantize]\n"
-    result = project.run(f"{config}gate: {{latency: off, repair: false}}")
+    result = project.run(f"{config}gate: {{latency: off, repair: false}}", image="0..1")
     assert (result.exit_status, result.builds[0].stopped_at) == (2, "calibrate")
     assert 'the input "x" is normalised twice' in result.builds[0].message
-    passed(project.run(None, "data.image.scale=1"))
+    passed(project.run(image="0..255"))
 
 
 def test_a_source_s_int8_outputs_are_compared_as_the_numbers_that_they_stand_for(project):

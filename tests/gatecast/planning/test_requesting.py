@@ -108,7 +108,7 @@ def test_a_model_names_its_folder(project, model, name):
 
 
 def test_init_asks_for_what_a_model_file_does_not_say(project):
-    assert "#   image: {mean: 0, std: 1}" in project.cli("init", "tiny.onnx").stdout
+    assert "#   image: NAME" in project.cli("init", "tiny.onnx").stdout
     net = OnnxBuilder(1, 8)
     net.input.name = "input_ids"
     net.save(project.folder / "text.onnx", net.op("Relu", net.input), 1, 8)
