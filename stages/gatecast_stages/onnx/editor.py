@@ -9,11 +9,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
-from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.onnx.joined_probes import JoinedProbesRunner
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.onnx.model import graph_of, read_for_editing, weight_bytes, write
 from gatecast_stages.onnx.quantization.rounded import weight_levels
-from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.onnx.unpacking import unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
@@ -41,7 +40,7 @@ class OnnxEditor(Editor):
         if weight_bytes(self.model) > _IN_MEMORY_BYTES:
             return super().probed(probes, runner, spare)
         model = ir.external_data.load_to_model(self._instrumented(probes))
-        return OnnxRunner(spare, RuntimeSettings(), ir.to_proto(model).SerializeToString())
+        return JoinedProbesRunner(spare, model)
 
     def _instrumented(self, probes: Sequence[Probe]) -> ir.Model:
         model = self.model.clone()

@@ -6,8 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gatecast_stages.calibration.probes import ExtremeProbes
+from gatecast_stages.graph import Probe
 from gatecast_stages.litert.rewrites import hard_swish
-from gatecast_stages.onnx import optimize
+from gatecast_stages.onnx import joined_probes, optimize
+from gatecast_stages.onnx.editor import OnnxEditor
+from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.stage import Job
 from tests.support.long_graphs import BLOCKS, SHAPE, long_litert, long_onnx
 from tests.support.models import infer
@@ -35,6 +39,17 @@ def test_a_litert_rewrite_does_the_same_work_for_each_op(tmp_path):
     paths = [long_litert(tmp_path / f"{nodes}.tflite", nodes) for nodes in (60, 240)]
     small, large = (calls(hard_swish.run, path) for path in paths)
     assert large < 4.2 * small
+
+
+def test_many_probes_share_a_few_outputs_and_keep_their_values(tmp_path, monkeypatch):
+    editor = OnnxEditor(long_onnx(tmp_path / "net.onnx", "constants", 100))
+    probes = [Probe("y", "values"), Probe("y", "max", True), *ExtremeProbes(editor.graph).probes]
+    editor.instrument(probes, apart := tmp_path / "apart.onnx")
+    monkeypatch.setattr(joined_probes, "MANY", 100)
+    runner, sample = editor.probed(probes, OnnxRunner, apart), np.ones(SHAPE, np.float32)
+    assert len(OnnxRunner.run(runner, [sample])) < 8
+    for found, expected in zip(runner.run([sample]), infer(apart, sample), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.long

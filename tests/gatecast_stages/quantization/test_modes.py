@@ -18,8 +18,7 @@ def graph_at(path, format):
 
 
 def weight_types(path, format):
-    tensors = graph_at(path, format).tensors.values()
-    return {t.dtype for t in tensors if t.constant and np.prod(t.shape) > 300}
+    return {weights.dtype for weights in resolve(format_named(format).describe)(path).weights}
 
 
 def test_every_mode_stores_its_weights_in_the_type_it_names(project, format):
