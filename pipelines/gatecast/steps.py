@@ -9,13 +9,11 @@ from pydantic import Field
 
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.schema import Name
-from gatecast_stages.catalog import declared
+from gatecast_stages.catalog import by_name, declared
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.verification import VerifyOptions
 from gatecast_stages.options import Options
-from gatecast_stages.stage import Format, Stage
-
-CONVERSIONS = ("export", "convert")
+from gatecast_stages.stage import Format, Stage, Target
 
 
 class StepHead(Frozen):
@@ -50,14 +48,23 @@ class Step:
 
     @property
     def mode(self) -> str | None:
-        """How this step quantizes, if it does."""
-        return getattr(self.options, "mode", None) if self.kind == "quantize" else None
+        """Says how a lossy step loses precision: by its `mode` option, or else by its kind."""
+        return getattr(self.options, "mode", self.kind) if self.stage.lossy else None
+
+    @property
+    def verifies(self) -> bool:
+        return isinstance(self.options, VerifyOptions)
+
+    @property
+    def prepares(self) -> bool:
+        """Whether it gives no model, but something for a later step, as `calibrate` does."""
+        return bool(self.stage.run) and not self.stage.gives
 
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=changes))
 
     def with_more(self, option: str, *values: str) -> Self:
-        """For an option that is a list."""
+        """Adds values to an option that is a list."""
         return self.with_options(**{option: (*getattr(self.options, option, ()), *values)})
 
 
@@ -71,11 +78,15 @@ class Chain:
 
 
 def all_stages() -> tuple[Stage, ...]:
-    """`verify` is a gate with no work of its own, and so suits every format."""
+    """Lists the declared stages, and `verify`, which is only a gate and so suits every format."""
     verify = (
         Stage("verify", f.name, None, f.toolchain, "", VerifyOptions) for f in declared(Format)
     )
     return (*declared(Stage), *verify)
+
+
+def all_targets() -> dict[str, Target]:
+    return dict(sorted(by_name(Target).items()))
 
 
 def options_by_kind() -> dict[str, type[Options]]:

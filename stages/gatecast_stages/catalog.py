@@ -1,10 +1,11 @@
-"""Every format, source and stage: our own, and those of other packages."""
+"""Finds every declaration: our own, and those of other packages."""
 
 from importlib import import_module
 from typing import Any, TypeVar
 
+from gatecast_stages.errors import InputError
 from gatecast_stages.plugins import plugin_modules
-from gatecast_stages.stage import Format
+from gatecast_stages.stage import Format, Target
 
 BUILT_IN = (
     "pytorch",
@@ -18,6 +19,7 @@ BUILT_IN = (
 )
 
 T = TypeVar("T")
+Named = TypeVar("Named", Format, Target)
 
 
 def resolve(name: str) -> Any:
@@ -33,5 +35,20 @@ def declared(kind: type[T]) -> tuple[T, ...]:
     return tuple(item for m in modules for item in m.DECLARATIONS if isinstance(item, kind))
 
 
+def by_name(kind: type[Named]) -> dict[str, Named]:
+    found: dict[str, Named] = {}
+    for item in declared(kind):
+        if found.setdefault(item.name, item) is not item:
+            what = f'the {kind.__name__.lower()} "{item.name}"'
+            raise InputError(f"{what} is declared twice. Remove the plugin that repeats it")
+    return found
+
+
 def format_named(name: str) -> Format:
-    return next(item for item in declared(Format) if item.name == name)
+    return by_name(Format)[name]
+
+
+def plugins_with_formats() -> list[str]:
+    """Names the plugin modules that a worker needs, to find a format's runner and editor."""
+    modules = map(import_module, plugin_modules())
+    return [m.__name__ for m in modules if any(isinstance(d, Format) for d in m.DECLARATIONS)]

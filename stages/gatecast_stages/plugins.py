@@ -11,11 +11,13 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 ENTRY_POINT_GROUP = "gatecast.plugins"
+named_modules: list[str] = []
+"""Stands in for the entry points in a worker, whose toolchain has no plugin installed."""
 
 
 @cache
 def plugin_modules() -> tuple[str, ...]:
-    names = sorted({entry.module for entry in entry_points(group=ENTRY_POINT_GROUP)})
+    names = named_modules or sorted({e.module for e in entry_points(group=ENTRY_POINT_GROUP)})
     import_from_source(name.partition(".")[0] for name in names)
     return tuple(names)
 

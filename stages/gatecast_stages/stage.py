@@ -1,9 +1,9 @@
-"""What a toolchain, a format, a source and a stage declare, and what a stage is given."""
+"""What gatecast's own formats and those of plugins declare, and what a stage is given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import Field, JsonValue
 
@@ -15,6 +15,8 @@ from gatecast_stages.options.load import LoadOptions
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 Progress = Callable[[int, int], None]
+CONVERSIONS = ("export", "convert")
+"""The kinds of stage from which the planner makes routes between formats."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,17 @@ class Format:
     """The `Editor` class, for a format whose graph can be read and changed."""
     preload: tuple[str, ...] = ()
     """Slow imports that the functions above make only when called."""
+    title: str = ""
+    """What messages call it. Default: its name."""
+    port_scales: str | None = None
+    """A function from a path to the `Scales` of integer inputs and outputs, for `compare`."""
+    from_code: bool = False
+    """Whether the file is JSON that names code, from which each process builds the model again."""
+    obstacle: Callable[[Artifact], str | None] = lambda _: None
+    """Says why a model failed to run, where its ops tell more than the runtime's error does."""
+
+    def __str__(self) -> str:
+        return self.title or self.name
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,32 @@ class Stage:
     """Tells apart stages of one kind between the same formats. The first is the default."""
     preload: tuple[str, ...] = ()
     """Slow imports that `run` makes only when called, so that a worker can make them early."""
+    lossy: bool = False
+    """Whether its gate allows what quantization loses. Every `quantize` is lossy."""
+    calibrates_itself: bool = False
+    """Whether its static mode needs no `calibrate` before it."""
+    from_source: str | None = None
+    """The format of the source from which it starts again, passing over the stages between."""
+    needs_float: bool = False
+    """Whether it cannot follow a lossy stage."""
+    changes_function: bool = False
+    """Whether the model may compute something else afterwards, which `from_source` would undo."""
+    embeds: str | None = None
+    """What it puts into the file that a later stage would lose, such as "labels"."""
+    ends_chain: bool = False
+    tool: Callable[[Any], str | None] = lambda _: None
+    """From its options to the upstream tool that a reproducer reruns, in `rerun_stage.TOOLS`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lossy", self.lossy or self.kind == "quantize")
+
+    @property
+    def converts(self) -> bool:
+        return self.kind in CONVERSIONS
+
+    @property
+    def calibrates(self) -> bool:
+        return self.kind == "calibrate"
 
 
 @dataclass(frozen=True)
@@ -76,12 +115,33 @@ class Source:
     marker: str | None = None
     """For a folder: the file inside it that gives its kind away."""
     preload: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ("outputs", "signature")
+    """The optional keys of `SourceKeys` that it reads. All sources read `model` and `inputs`."""
+    title: str | None = None
+    """What messages call such models, in the plural. Default: its name."""
+    argument: str = "NAME"
+    """What follows the prefix, as messages write it."""
+    names_code: bool = False
+    """Whether that is a function of the user's, as `file.py:function`."""
 
     @property
     def stage(self) -> Stage:
         return Stage(
             "load", "", self.format, self.toolchain, self.run, LoadOptions, self.name, self.preload
         )
+
+
+@dataclass(frozen=True)
+class Target:
+    """A flow that a config can name. The planner adds the conversions that reach its format."""
+
+    name: str
+    description: str
+    format: str
+    stages: tuple[str | Mapping[str, Any], ...]
+    """Written as the entries of a config's `stages` are."""
+    optional: tuple[str, ...] = ()
+    """The stages that run only where the config sets one of their options."""
 
 
 class Product(Frozen):

@@ -12,8 +12,7 @@ from PIL import Image
 import gatecast
 from gatecast.config.document import Document
 from gatecast.planning.reference import reference
-from gatecast.planning.targets import built_in_targets
-from gatecast.steps import all_stages
+from gatecast.steps import all_stages, all_targets
 from tests.support import commands
 from tests.support.manual import PAGES, ROOT, blocks, inline, tokens
 from tests.support.models import litert_classifier, onnx_classifier
@@ -142,7 +141,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_target_and_stage_is_described():
     named = {span.content for span in inline(ROOT / "docs" / "stages.md", "code_inline")}
-    assert not {*built_in_targets(), *(stage.kind for stage in all_stages())} - named
+    assert not {*all_targets(), *(stage.kind for stage in all_stages())} - named
 
 
 def test_the_reference_is_current():

@@ -12,9 +12,9 @@ def examples(*commands: str) -> str:
 
 
 def target_names(incomplete: str) -> list[tuple[str, str]]:
-    from gatecast.planning.targets import built_in_targets
+    from gatecast.steps import all_targets
 
-    targets = built_in_targets().items()
+    targets = all_targets().items()
     return [(name, target.description) for name, target in targets if name.startswith(incomplete)]
 
 

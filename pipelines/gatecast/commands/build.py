@@ -109,9 +109,9 @@ def init(
 @app.command(epilog=examples("targets"))
 def targets() -> None:
     """List what a model can be built into."""
-    from gatecast.planning.targets import built_in_targets
+    from gatecast.steps import all_targets
 
-    print_table(("target", "result"), ((n, t.description) for n, t in built_in_targets().items()))
+    print_table(("target", "result"), ((n, t.description) for n, t in all_targets().items()))
 
 
 @app.command(epilog=examples("schema > gatecast.schema.json", "schema --markdown"))

@@ -29,7 +29,7 @@ class Built:
 def build(runner: ChainRunner, chain: Chain) -> Built:
     steps, searches = chain.steps, {}
     for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
-        if step.kind == "calibrate" and following and following.mode:
+        if step.prepares and following and following.mode:
             continue  # It runs with `quantize`, whose repairs may first change the graph.
         best, searches[step.id] = search(runner, chain.target, steps, step)
         steps = best.steps

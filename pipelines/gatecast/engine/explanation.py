@@ -12,8 +12,8 @@ from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import Counterfactual, GateReport
 from gatecast.measuring.layer_errors import responsible, with_layer_errors
 from gatecast.measuring.reproducer import Failure, with_reproducer
-from gatecast.planning.drafts import reads_source
-from gatecast.steps import Step, Steps
+from gatecast.repairs.repair import works_on_graph
+from gatecast.steps import Steps
 from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.options.load import InputOverride
 
@@ -44,7 +44,7 @@ def _with_suspects_in_float(
     runner: ChainRunner, target: str, steps: Steps, failed: Outcome
 ) -> Iterator[Counterfactual]:
     step, evidence = failed.step, failed.report and failed.report.diagnosis
-    if not step.mode or not evidence or reads_source(step.stage):  # PT2E has no `exclude`.
+    if not evidence or not works_on_graph(step):
         return
 
     def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
@@ -116,7 +116,7 @@ def _failure(runner: ChainRunner, target: str, failed: Outcome) -> Failure:
         stage={
             "kind": step.kind,
             "via": step.stage.via,
-            "tool": _tool(step),
+            "tool": step.stage.tool(step.options),
             "options": step.options.model_dump(mode="json"),
             "repairs": step.repairs,
         },
@@ -125,12 +125,3 @@ def _failure(runner: ChainRunner, target: str, failed: Outcome) -> Failure:
         report=failed.report or GateReport(),
         wanted=step.gate.reproducer,
     )
-
-
-def _tool(step: Step) -> str | None:
-    """The key in `rerun_stage.TOOLS`, where the stage's work is that of another project's tool."""
-    stage = step.stage
-    if step.kind == "convert" and stage.via in ("tflite-converter", "tf2onnx", "onnx-tf"):
-        return stage.via
-    by_quantizer = stage.takes == "litert" and not stage.via and step.mode in ("static", "dynamic")
-    return f"litert {step.mode}" if by_quantizer else None

@@ -59,7 +59,7 @@ class Outcome:
 
     def row(self) -> StageResult:
         report, produced = self.report or GateReport(), self.produced
-        has_model = bool(self.step.stage.gives) or self.step.kind == "verify"
+        has_model = bool(self.step.stage.gives) or self.step.verifies
         same = self.changed_nothing and not self.error and not report.timings
         row = StageResult.of_gate(self.step.id, report).model_copy(
             update={

@@ -40,7 +40,7 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
     searching = step.gate.repair and step.gate.repairs is None
     untried = [repair for repair in all_repairs() if searching and repair.fits(step)]
     earlier = steps[: position(steps, step.id)]
-    while earlier and earlier[-1].kind == "calibrate":
+    while earlier and earlier[-1].prepares:
         earlier = earlier[:-1]
     model = runner.attempt(target, earlier)[-1].after.model if earlier else runner.source.model
     foreseen = [repair for repair in untried if repair.foreseen(model)]

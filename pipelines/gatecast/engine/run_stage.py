@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
-from gatecast.planning.drafts import reads_source
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system.hashing import digest_of, digest_path, files_in
@@ -62,7 +61,8 @@ class Produced:
 
 def stored(workspace: Workspace, work: Work) -> Produced | None:
     """Finds the output in the store, if nothing that it depends on has changed."""
-    reuse = workspace.reuse and not getattr(work.step.options, "refresh", False)
+    options = work.step.options
+    reuse = workspace.reuse and not (isinstance(options, LoadOptions) and options.refresh)
     record = workspace.store.read("stages", _key(workspace, work), StageRecord) if reuse else None
     if record and _still_holds(workspace, record):
         return Produced(record, _model(workspace, work, record), cached=True)
@@ -86,7 +86,7 @@ def _key(workspace: Workspace, work: Work) -> str:
         model = _source_at(Path(options.model), workspace) if options.is_path else options.model
         options = options.model_copy(update={"model": model, "refresh": False})
     readers = [format_named(stage.gives).describe] if stage.gives else []
-    readers += builders_of("pytorch" if reads_source(stage) else stage.takes)
+    readers += builders_of(stage.from_source or stage.takes)
     return digest_of(
         stage.run,
         options.model_dump_json(),
@@ -217,7 +217,7 @@ def _description(child: Child, step: Step, path: Path) -> Description:
     try:
         reply = child.call(f"{EXECUTE}:describe", step.gate.time_limit, reader=reader, path=path)
     except InputError as error:
-        if step.kind == "load":
+        if isinstance(step.options, LoadOptions):
             raise
         raise StageError(f"it wrote a model that cannot be read: {error}") from None
     return Description.model_validate(reply)

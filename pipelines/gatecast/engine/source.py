@@ -8,6 +8,7 @@ from gatecast.engine.toolchains import imports_from
 from gatecast.planning.plan import Plan
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Traits
+from gatecast_stages.catalog import format_named
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class LoadedSource:
 
 
 def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> LoadedSource:
-    """With `refresh`, a hub model's revision is resolved anew."""
+    """Loads it, or finds it in the store. `refresh` resolves a hub model's revision anew."""
     work = Work(plan.load.with_options(refresh=refresh))
 
     def load() -> Produced:
@@ -30,7 +31,7 @@ def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> Load
 
     produced = workspace.monitor.perform(work.step.id, load)
     assert produced.model
-    if produced.model.format == "pytorch":  # Each process builds the module from its code.
+    if format_named(produced.model.format).from_code:
         workspace.watch(map(str, own_reads(workspace.folder, produced.record)))
     product = produced.record.product
     model = produced.model.model_copy(

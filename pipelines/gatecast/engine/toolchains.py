@@ -9,6 +9,7 @@ from gatecast.steps import Step, all_stages
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
+from gatecast_stages.options import RewriteOptions
 
 EXECUTE = "gatecast_stages.worker.run_stage"
 
@@ -54,8 +55,8 @@ def imports_from(plan: Plan, workspace: Workspace, first: str = "") -> Imports:
             own = workspace.toolchain(step.stage.toolchain)
             wanted[own] += modules_for(step) if step.stage.run else ()
             if step.mode == "static" and step.gate.repair:  # It nearly always gets a rewrite.
-                for stage in all_stages():
-                    if (stage.kind, stage.takes) == ("rewrite", step.stage.takes):
+                for stage in (s for s in all_stages() if s.takes == step.stage.takes):
+                    if issubclass(stage.options, RewriteOptions):
                         wanted[workspace.toolchain(stage.toolchain)].append(stage.run)
             for format in filter(None, (step.stage.takes, step.stage.gives)):
                 where = place(workspace, format, step.gate.runtime)

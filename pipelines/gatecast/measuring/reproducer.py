@@ -23,6 +23,7 @@ from gatecast.system.home import home
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Signature
+from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError
 
 SCRIPT = Path(gatecast_stages.__file__).parent / "reproducer" / "reproduce.py"
@@ -126,14 +127,16 @@ def _fill(
     private = [workspace.folder, home(), Path.home(), Path(tempfile.gettempdir())]
     private += [comparison.feed.path] if comparison and comparison.feed.path else []
     (folder / "case.json").write_text(_without(private, json.dumps(case, indent=1)), "utf-8")
+    runnable = []
     for role, model in models.items():
-        if model.format == "pytorch":  # It says where the module's code is.
+        if format_named(model.format).from_code:  # It says where the module's code is.
             file = folder / role / model.path.name
             text = _without(private, json.dumps(json.loads(file.read_bytes())))
             file.unlink()
             file.write_text(text, "utf-8")
+        else:
+            runnable.append(places[role].toolchain)
     shutil.copyfile(SCRIPT, folder / SCRIPT.name)
-    runnable = [places[role].toolchain for role, m in models.items() if m.format != "pytorch"]
     (folder / "requirements.txt").write_text(_requirements(runnable))
     if failure.toolchain:
         (folder / "stage-requirements.txt").write_text(_requirements([failure.toolchain]))
@@ -158,7 +161,7 @@ def _fill(
 
 
 def _without(folders: list[Path], document: str) -> str:
-    """JSON with these paths blanked. No pattern would do, since a layer's name looks like one."""
+    """Blanks these paths in JSON. No pattern would do, since a layer's name looks like a path."""
     forms = {str(form) for path in folders for form in (path, path.resolve()) if form.name}
     escaped = (re.escape(json.dumps(form)[1:-1]) for form in sorted(forms, key=len, reverse=True))
     return re.sub(rf"(?:{'|'.join(escaped)})(?![\w-])", "...", document)
@@ -177,7 +180,7 @@ def _described(role: str, model: Artifact, comparison: Comparison | None) -> dic
 
 
 def _requirements(toolchains: list[Toolchain]) -> str:
-    """Where two toolchains pin one package, the later wins: it is the candidate's."""
+    """Lists the toolchains' packages. Of two pins the later wins, since it is the candidate's."""
     pins = {}
     for toolchain in toolchains:
         for line in (*toolchain.lock_file.read_text().splitlines(), *toolchain.requirements):

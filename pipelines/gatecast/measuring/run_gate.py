@@ -16,6 +16,7 @@ from gatecast.system import machine
 from gatecast.system.hashing import digest_of
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
+from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
 
 
@@ -26,7 +27,7 @@ class BaselineError(StageError):
 
 
 def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[GateReport, bool]:
-    """The report, and whether it came from the store."""
+    """Gives the report, and whether it came from the store."""
     if changed := signature.difference(comparison.expected, comparison.candidate.signature):
         return GateReport(failures={"signature": changed}), False
     expected = comparison.candidate.model_copy(update={"signature": comparison.expected})
@@ -53,9 +54,10 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         try:
             seen = Observer(comparison, *subjects).observe()
         except SubjectError as error:
+            obstacle = format_named(error.subject.model.format).obstacle(error.subject.model)
             if error.subject is not candidate:
-                raise BaselineError(_flex_needed(baseline.model) or str(error)) from None
-            reason = _flex_needed(candidate.model) or f"the model does not run: {error}"
+                raise BaselineError(obstacle or str(error)) from None
+            reason = obstacle or f"the model does not run: {error}"
             return GateReport(failures={"runs": reason}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if report.decision != "inconclusive":
@@ -67,11 +69,6 @@ def subject_of(workspace: Workspace, model: Artifact, settings: GateSettings, lo
     """Places a model in the runtime that will measure it. Nothing is loaded yet."""
     where = place(workspace, model.format, settings.runtime)
     return Subject(workspace, model, where, log, settings.time_limit)
-
-
-def _flex_needed(model: Artifact) -> str | None:
-    flex = ", ".join(name for name in model.ops if name.startswith("Flex"))
-    return f"the model does not run without the Flex delegate: it has {flex}" if flex else None
 
 
 def _data_name(comparison: Comparison) -> str:

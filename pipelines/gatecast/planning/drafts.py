@@ -6,13 +6,12 @@ from typing import Any
 
 from gatecast.config.document import Document, Keys, remedy_for_key
 from gatecast.config.gate_settings import GATE
-from gatecast.config.items import Item
+from gatecast.config.items import Item, items_of
 from gatecast.planning.routes import routes
-from gatecast.planning.targets import Target, built_in_targets
-from gatecast.steps import CONVERSIONS, StepHead, all_stages, fresh_id, options_by_kind
-from gatecast_stages.catalog import declared
+from gatecast.steps import StepHead, all_stages, all_targets, fresh_id, options_by_kind
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import suggest
-from gatecast_stages.stage import Format, Stage
+from gatecast_stages.stage import CONVERSIONS, Format, Stage, Target
 
 
 @dataclass
@@ -37,8 +36,8 @@ def from_stages(document: Document, items: list[Item], format: str) -> list[Draf
 def from_target(
     document: Document, item: Item, format: str, overridden: Container[str] = ()
 ) -> list[Draft]:
-    """`overridden` holds the ids of the stages that `--set` gives options to."""
-    targets = built_in_targets()
+    """Spells a target out. `overridden` holds the ids of the stages that `--set` names."""
+    targets = all_targets()
     if item.name not in targets:
         message = f'unknown target "{item.name}". {suggest(item.name, targets)}'
         raise document.error(item.keys, message)
@@ -65,23 +64,28 @@ def from_target(
 
 
 def _target_drafts(document: Document, item: Item, format: str, target: Target) -> list[Draft]:
-    """`via` names a converter on the way, or else another way to do one of the target's stages."""
+    """Lists the conversions and the target's own stages. `via` may choose one of either."""
     via = document.validate(StepHead, {"via": item.options.get("via")}, item.keys).via
-    own = (s for s in all_stages() if s.takes == target.format and s.kind in target.kinds)
+    kinds = [stage.name for stage in stages_of(target)]
+    own = (s for s in all_stages() if s.takes == target.format and s.kind in kinds)
     others = [stage for stage in own if stage.via]
     chosen = next((stage for stage in others if stage.via == via), None)
     route = _route(document, item, format, target.format, None if chosen else via, others)
     drafts = [Draft(s, item.keys, pinned_via=bool(via) and s.via == via) for s in route]
-    for stage in target.stages:
+    format = target.format
+    for stage in stages_of(target):
         options = stage.options | ({"via": via} if chosen and chosen.kind == stage.name else {})
-        if not (stage.name == "calibrate" and chosen and reads_source(chosen)):
-            drafts += _drafts(document, Item(stage.name, options, item.keys), target.format)
-    return drafts
+        drafts += _drafts(document, Item(stage.name, options, item.keys), format)
+        format = drafts[-1].stage.gives or format
+    return [d for d in drafts if not (d.stage.calibrates and chosen and chosen.calibrates_itself)]
+
+
+def stages_of(target: Target) -> list[Item]:
+    return items_of(Document(f"the target {target.name}", {"stages": target.stages}), "stages")
 
 
 def reads_source(stage: Stage) -> bool:
-    """Whether the stage starts again from the PyTorch source, and calibrates for itself."""
-    return bool(getattr(stage.options, "reads_source", False))
+    return bool(stage.from_source)
 
 
 def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
@@ -115,7 +119,7 @@ def _stage(document: Document, item: Item, format: str, via: str | None) -> Stag
     if not fitting:
         formats = " or ".join(dict.fromkeys(stage.takes for stage in of_kind))
         goal = of_kind[0].takes
-        verb = "export" if format == "pytorch" else "convert"
+        verb = "export" if format_named(format).from_code else "convert"
         raise document.error(
             item.keys,
             f"{item.name} takes {formats}, but the model is {format} here. "
@@ -127,9 +131,10 @@ def _stage(document: Document, item: Item, format: str, via: str | None) -> Stag
 
 
 def _conversions(document: Document, item: Item, format: str, head: StepHead) -> tuple[Stage, ...]:
-    formats = [f.name for f in declared(Format) if f.name not in (format, "pytorch")]
-    if item.name == "export" and format != "pytorch":
-        message = f"export takes a PyTorch model, but this one is {format}. Use convert"
+    formats = [f.name for f in declared(Format) if f.name != format and not f.from_code]
+    if item.name == "export" and not format_named(format).from_code:
+        takes = " or ".join(str(f) for f in declared(Format) if f.from_code)
+        message = f"export takes a {takes} model, but this one is {format}. Use convert"
         raise document.error(item.keys, message)
     if head.to == format:
         raise document.error(item.keys, f"the model is already {format} here. Remove this stage")

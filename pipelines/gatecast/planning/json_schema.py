@@ -8,11 +8,11 @@ from pydantic.json_schema import models_json_schema
 
 from gatecast.config.gate_settings import GateSettings
 from gatecast.config.schema import Config
-from gatecast.planning.targets import Target, built_in_targets
+from gatecast.planning.drafts import stages_of
 from gatecast.repairs import all_repairs
-from gatecast.steps import CONVERSIONS, StepHead, all_stages
+from gatecast.steps import StepHead, all_stages, all_targets
 from gatecast_stages.catalog import declared
-from gatecast_stages.stage import Format, Stage
+from gatecast_stages.stage import CONVERSIONS, Format, Stage, Target
 
 Schema = dict[str, Any]
 
@@ -35,7 +35,7 @@ def json_schema() -> Schema:
         first = min((s for s in stages if s.kind == kind), key=lambda s: s.via is not None)
         options["description"] = own[first.options].get("description", kind)
         entries[kind] = _stage(kind, options, head, alike)
-    targets = {name: _target(t, definitions, head) for name, t in built_in_targets().items()}
+    targets = {name: _target(t, definitions, head) for name, t in all_targets().items()}
     config = own[Config]
     for section, choices in (("stages", entries), ("targets", targets)):
         config["properties"][section] = _list_of(choices, config["properties"][section])
@@ -50,7 +50,7 @@ def json_schema() -> Schema:
 
 
 def _doing(kinds: Iterable[str], stages: Iterable[Stage]) -> list[Stage]:
-    """A conversion may take several steps, so `export` and `convert` stand for each other."""
+    """Picks the stages of these kinds. `export` and `convert` stand for each other."""
     wanted = {alike for kind in kinds for alike in (CONVERSIONS if kind in CONVERSIONS else [kind])}
     return [stage for stage in stages if stage.kind in wanted]
 
@@ -61,7 +61,7 @@ def _object(properties: Schema, required: Iterable[str] = ()) -> Schema:
 
 
 def _merged(variants: list[Schema], head: Schema) -> Schema:
-    """Which stage of a kind runs depends on the model's format, which a schema cannot know."""
+    """Joins the options of all stages of a kind, since a schema cannot know the model's format."""
     properties: Schema = {"gate": head["gate"]}
     for key in dict.fromkeys(key for variant in variants for key in variant["properties"]):
         found = [variant["properties"][key] for variant in variants if key in variant["properties"]]
@@ -93,8 +93,8 @@ def _stage(kind: str, options: Schema, head: Schema, stages: list[Stage]) -> Sch
 
 
 def _target(target: Target, definitions: Schema, head: Schema) -> Schema:
-    """An option is written flat, or under the id of its stage."""
-    stages = _doing([*CONVERSIONS, *target.kinds], all_stages())
+    """Describes a target's options, each of which is written flat or under the id of its stage."""
+    stages = _doing([*CONVERSIONS, *(item.name for item in stages_of(target))], all_stages())
     properties: Schema = {"via": _choice(head["via"], (stage.via for stage in stages))}
     for kind in dict.fromkeys(stage.kind for stage in stages):
         properties[kind] = {"$ref": f"#/$defs/options-{kind}"}

@@ -12,7 +12,7 @@ from gatecast.config.project import project_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan, make_plan
 from gatecast.planning.scaling import check_scaling
-from gatecast.planning.targets import built_in_targets
+from gatecast.steps import all_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.plugins import find_plugins_again
@@ -100,7 +100,7 @@ def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Doc
     if not targets and not keys & {"targets", "stages"}:
         raise InputError(
             f"{model} is no config, so it is taken for a model. Say what to build from it with "
-            f"--target: {', '.join(built_in_targets())}"
+            f"--target: {', '.join(all_targets())}"
         )
     config: dict[str, Any] = {"model": model} | ({"targets": list(targets)} if targets else {})
     origins: dict[Keys, str] = {("targets", n): f"--target {t}" for n, t in enumerate(targets)}

@@ -10,11 +10,15 @@ from gatecast.config.items import items_of
 from gatecast.config.project import Project
 from gatecast.planning.data import check_other_files, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
-from gatecast.planning.drafts import Draft, from_stages, from_target, reads_source
+from gatecast.planning.drafts import Draft, from_stages, from_target
 from gatecast.planning.sources import check_function, load_step
 from gatecast.repairs import all_repairs, with_pinned_repairs
 from gatecast.steps import Chain, Step, Steps, fresh_id
+from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.messages.verification import VerifyOptions
+from gatecast_stages.options.calibrate import CalibrateOptions
+from gatecast_stages.options.package import Labelled
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.samples.listing import Listing
 
@@ -76,50 +80,50 @@ def _gate(document: Document, holder: dict[str, Any], keys: Keys) -> GateSetting
 
 def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
     giving = [draft for draft in drafts if draft.stage.gives]
-    decisive = next(
-        (d for d in giving if d.stage.kind == "quantize"), giving[-1] if giving else None
-    )
+    decisive = next((d for d in giving if d.stage.lossy), giving[-1] if giving else None)
     steps: list[Step] = []
     for draft, following in zip(drafts, (*drafts[1:], None), strict=True):
         gate = flow
         if flow.max_ratio and flow.max_ratio < 1 and draft is not decisive:
             gate = flow.model_copy(update={"max_ratio": None})  # No other stage means to speed up.
-        if draft.stage.kind == "verify":
+        if draft.stage.options is VerifyOptions:
             gate = _allowing(gate, steps)
         elif not giving or draft is not giving[-1]:
             gate = gate.without_absolute_budgets()  # They bind the final model alone.
         step = _step(project, draft, gate)
-        if following and following.keys == draft.keys and following.stage.kind == "convert":
+        if following and following.keys == draft.keys and following.stage.converts:
             # Nobody ships a format that a route passes through, so its speed is only reported.
             step = replace(step, serves=following.id)
         if refusal := _refusal(project, step, steps):
             raise project.document.error(draft.keys, refusal)
-        if step.mode == "static" and not reads_source(step.stage):
+        if step.mode == "static" and not step.stage.calibrates_itself:
             steps = _calibrated_for(step, steps, project.document, drafts, draft.keys)
         steps.append(step)
     return with_pinned_repairs(tuple(part for step in steps for part in on_its_device(step)))
 
 
 def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
-    """Why this step cannot work here, with the remedy."""
-    if step.kind in ("quantize", "calibrate", "adapt") and any(other.mode for other in earlier):
-        remedy = "Remove one" if step.mode else f"Put {step.kind} before quantize"
-        return f"the model is already quantized. {remedy}"
-    if any(other.kind == "package" for other in earlier):
-        return "package ends a chain. Put this stage before it"
-    if step.stage.gives and any(other.kind == "metadata" for other in earlier):
-        return f"{step.kind} would lose the embedded labels. Put it before metadata"
-    if not project.config.data.calibration and (step.kind == "calibrate" or step.mode == "static"):
+    """Says why this step cannot work here, with the remedy."""
+    stage, options = step.stage, step.options
+    for other in earlier:
+        if stage.needs_float and other.mode:
+            remedy = "Remove one" if step.mode else f"Put {step.kind} before {other.kind}"
+            return f"the model is already quantized. {remedy}"
+        if other.stage.ends_chain:
+            return f"{other.kind} ends a chain. Put this stage before it"
+        if stage.gives and (lost := other.stage.embeds):
+            return f"{step.kind} would lose the embedded {lost}. Put it before {other.kind}"
+    if not project.config.data.calibration and (stage.calibrates or step.mode == "static"):
         return (
             "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
             "`--data FOLDER`, or quantize dynamically, which needs none"
         )
-    if getattr(step.options, "device", None) == "cuda" and not has_gpu():
+    if isinstance(options, CalibrateOptions) and options.device == "cuda" and not has_gpu():
         return "device: cuda needs an NVIDIA GPU, and none was found. Use `device: auto`, or `cpu`"
-    if reads_source(step.stage):
-        if not earlier or earlier[0].stage.takes != "pytorch":
-            return f"via: {step.stage.via} needs a PyTorch source. Remove it"
-        if lost := next((s.id for s in earlier if s.kind in ("adapt", "python")), None):
+    if stage.from_source:
+        if not earlier or earlier[0].stage.takes != stage.from_source:
+            return f"via: {stage.via} needs a {format_named(stage.from_source)} source. Remove it"
+        if lost := next((s.id for s in earlier if s.stage.changes_function), None):
             return (
                 f"via: {step.stage.via} starts again from the source, which would undo {lost}. "
                 "Remove one of the two"
@@ -145,13 +149,13 @@ def _step(project: Project, draft: Draft, gate: GateSettings) -> Step:
         if reference := getattr(options, name):
             check_function(project, reference, ("stage", name))
     with project.at("stage", "labels"):
-        if labels := getattr(options, "labels", None):
-            project.file(labels)
+        if isinstance(options, Labelled) and options.labels:
+            project.file(options.labels)
     return Step(draft.id, draft.stage, options, gate, draft.pinned_via)
 
 
 def _allowing(gate: GateSettings, earlier: list[Step]) -> GateSettings:
-    """The settings for `verify`, loosened as far as the config has loosened an earlier stage's."""
+    """Loosens the settings for `verify` as far as the config has loosened an earlier stage's."""
     update: dict[str, Any] = {}
     for step in earlier:
         for key in step.gate.model_fields_set & _KEPT_BY_VERIFY:
@@ -164,18 +168,15 @@ def _allowing(gate: GateSettings, earlier: list[Step]) -> GateSettings:
 def _calibrated_for(
     step: Step, earlier: list[Step], document: Document, drafts: list[Draft], keys: Keys
 ) -> list[Step]:
-    """The earlier steps, ending in a calibration of the very model that `step` will get."""
-    assert isinstance(step.options, QuantizeOptions)
-    calibrations = [
-        s for s in earlier if s.kind == "calibrate" and s.stage.takes == step.stage.takes
-    ]
+    """Makes the earlier steps end in a calibration of the very model that `step` will get."""
+    calibrations = [s for s in earlier if s.stage.calibrates and s.stage.takes == step.stage.takes]
     if not calibrations:
         raise document.error(keys, "static quantization needs ranges. Put `- calibrate` before it")
     last = calibrations[-1]
     index = earlier.index(last)
-    if step.options.needs_histograms:
+    if isinstance(step.options, QuantizeOptions) and step.options.needs_histograms:
         last = last.with_options(histograms=True)
     # A repair's rewrite goes in after a `verify`, where it would outdate the earlier calibration.
-    if any(between.stage.gives or between.kind == "verify" for between in earlier[index:]):
+    if any(between.stage.gives or between.verifies for between in earlier[index:]):
         return [*earlier, replace(last, id=fresh_id("calibrate", {d.id for d in drafts}))]
     return [*earlier[:index], last, *earlier[index + 1 :]]

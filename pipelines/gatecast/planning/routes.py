@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 
-from gatecast.steps import CONVERSIONS, all_stages
+from gatecast.steps import all_stages
 from gatecast_stages.stage import Stage
 
 
 def routes(start: str, goal: str) -> Iterator[tuple[Stage, ...]]:
-    """The shortest first, and among equals in the order of declaration."""
-    conversions = [stage for stage in all_stages() if stage.kind in CONVERSIONS]
+    """Yields each route: the shortest first, and among equals in the order of declaration."""
+    conversions = [stage for stage in all_stages() if stage.converts]
     pending: deque[tuple[Stage, ...]] = deque([()])
     while pending:
         route = pending.popleft()

@@ -10,17 +10,15 @@ from gatecast.config.document import Keys
 from gatecast.config.project import Project, missing
 from gatecast.steps import Step
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.catalog import declared
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import InputError, check_utf8, suggest
 from gatecast_stages.options.load import LoadOptions, SourceKeys
 from gatecast_stages.samples.limits import check_inputs
 from gatecast_stages.stage import Source
 from gatecast_stages.user_code.loading import split_reference
 
-_WITH_FIXED_OUTPUTS = ("onnx", "litert", "keras", "saved-model")
-_WITHOUT_SIGNATURES = ("onnx", "keras", "frozen-graph")
+_OPTIONAL_KEYS = [key for key in SourceKeys.model_fields if key not in ("model", "inputs")]
 _LFS_POINTER = b"version https://git-lfs"
-_ARCHITECTURES = {"timm": "NAME", "torchvision": "NAME", "hf": "REPO", "python": "file.py:function"}
 
 
 def load_step(project: Project) -> Step:
@@ -34,7 +32,7 @@ def load_step(project: Project) -> Step:
         model = written.removeprefix(source.prefix).strip()
         if not model:
             raise project.document.error(("model",), f'"{source.prefix}" needs a name after it')
-        if source.name == "python":
+        if source.names_code:
             check_function(project, model, ("model",))
             source = replace(source, preload=_model_libraries(project, model))
     else:
@@ -49,13 +47,13 @@ def load_step(project: Project) -> Step:
     keys = {key: getattr(config, key) for key in SourceKeys.model_fields}
     keys |= {"model": model, "is_path": is_path, "trust": config.trusts(written)}
     keys |= {"trust_architecture": config.trusts(config.architecture)}
-    if source.format == "pytorch":
+    if format_named(source.format).from_code:
         keys |= {"sizes": gate.dims, "repeatable": gate.outputs != "off"}
     return Step("load", source.stage, LoadOptions(**keys), gate)
 
 
 def _model_libraries(project: Project, reference: str) -> tuple[str, ...]:
-    """The slow imports in the user's file. The worker makes them once, for all of its children."""
+    """Finds the slow imports in the user's file, which the worker makes for all its children."""
     with project.at("model"):
         code = project.path(split_reference(reference)[0]).read_bytes()
     imported = re.findall(rb"^\s*(?:import|from) +(timm|torchvision|transformers)\b", code, re.M)
@@ -63,33 +61,31 @@ def _model_libraries(project: Project, reference: str) -> tuple[str, ...]:
 
 
 def _check_keys(project: Project, source: Source) -> None:
-    """A key that this kind of model would ignore is a mistake."""
-    config, kind = project.config, source.name
-    if config.architecture:
-        keys = ("architecture",)
-        if source.name != "checkpoint":
-            message = '"architecture" is for a file that holds only weights. Remove it'
-            raise project.document.error(keys, message)
-        kind, colon, name = config.architecture.partition(":")
-        if not colon or kind not in _ARCHITECTURES:
-            forms = ", ".join(f"{kind}:{rest}" for kind, rest in _ARCHITECTURES.items())
-            raise project.document.error(keys, f"write the architecture as one of {forms}")
-        if kind == "python":
-            check_function(project, name.strip(), keys)
+    """Refuses a key that this kind of model would ignore."""
+    config, accepted = project.config, source.keys
+    if config.architecture and "architecture" in accepted:
+        accepted += _architecture(project, config.architecture, source.format).keys
+    for key in _OPTIONAL_KEYS:
+        if getattr(config, key) and key not in accepted:
+            titles = dict.fromkeys(s.title or s.name for s in declared(Source) if key in s.keys)
+            raise project.document.error((key,), f'"{key}" is for {", ".join(titles)}. Remove it')
     named = [name for name in (config.model, config.architecture, config.data.processor) if name]
     for name in () if isinstance(config.trust, bool) else config.trust:
         if name not in named:
             message = f'"{name}" is no source of this config. {suggest(name, named)}'
             raise project.document.error(("trust",), message)
-    if config.outputs and source.name in _WITH_FIXED_OUTPUTS:
-        message = '"outputs" is for PyTorch models and frozen graphs. Remove it'
-        raise project.document.error(("outputs",), message)
-    if config.signature and (source.format == "pytorch" or source.name in _WITHOUT_SIGNATURES):
-        message = '"signature" is for SavedModels and LiteRT files. Remove it'
-        raise project.document.error(("signature",), message)
-    for key in ("head", "part", "pooling"):
-        if getattr(config, key) and kind != "hf":
-            raise project.document.error((key,), f'"{key}" is for Hugging Face models. Remove it')
+
+
+def _architecture(project: Project, written: str, format: str) -> Source:
+    """Finds the source that builds the model to which a file of weights belongs."""
+    builders = {s.prefix: s for s in declared(Source) if s.prefix and s.format == format}
+    for prefix, source in builders.items():
+        if written.startswith(prefix):
+            if source.names_code:
+                check_function(project, written.removeprefix(prefix).strip(), ("architecture",))
+            return source
+    forms = ", ".join(prefix + source.argument for prefix, source in builders.items())
+    raise project.document.error(("architecture",), f"write the architecture as one of {forms}")
 
 
 def check_function(project: Project, reference: str, keys: Keys) -> None:
@@ -123,7 +119,7 @@ def _by_path(project: Project, written: str) -> Source:
 
 
 def _no_model_folder(folder: Path, sources: Sequence[Source]) -> str:
-    """A published version is the likely one: its model lies inside it."""
+    """Words the error for a folder that is no model. A published version has one inside it."""
     markers = [source.marker for source in sources if source.marker]
     suffixes = {suffix for source in sources for suffix in source.suffixes}
     inside = [

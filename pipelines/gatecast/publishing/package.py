@@ -18,7 +18,7 @@ from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
 from gatecast.reporting import summary
 from gatecast.system.hashing import digest_of, files_in
 from gatecast_stages.artifact import ImageSteps
-from gatecast_stages.options.package import Labelled, PackageOptions
+from gatecast_stages.options.package import Labelled, MetadataOptions, PackageOptions
 from gatecast_stages.packaging import labels
 from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
 
@@ -84,7 +84,9 @@ class Package:
     @cached_property
     def _task(self) -> str | None:
         rows = zip(self.built.result.stages, self.built.outcomes, strict=True)
-        return next((r.facts["task"] for r, o in rows if o.step.kind == "metadata"), None)
+        return next(
+            (r.facts["task"] for r, o in rows if o.step.stage.options is MetadataOptions), None
+        )
 
     @cached_property
     def _labels(self) -> list[str]:

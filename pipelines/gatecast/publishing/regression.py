@@ -137,7 +137,7 @@ class Review:
 
     def _run_both(self, old: Artifact) -> GateReport:
         outcomes, new = self.built.outcomes, self.built.model
-        last = next((o for o in reversed(outcomes) if o.step.kind != "package"), outcomes[-1])
+        last = next((o for o in reversed(outcomes) if not o.step.stage.ends_chain), outcomes[-1])
         gate = last.step.gate.without_absolute_budgets()
         warned = self.settings.mode == "warn" and gate.latency == "enforce"
         timed = Budget(

@@ -13,7 +13,9 @@ from gatecast.storage.active_runs import RUN_ID, new_run_id
 from gatecast.storage.volume import Volume
 from gatecast.system.errors import StorageError
 from gatecast.system.hashing import digest_path, files_in
+from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.stage import Format
 
 MANIFEST = "manifest.json"
 WITHDRAWN = "withdrawn.json"
@@ -22,8 +24,12 @@ LINKS: tuple[Link, ...] = ("latest", "baseline")
 Manifest = dict[str, Any]
 _INCIDENTAL = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")
 """Left by looking at a version, or by importing its `usage.py`."""
-_OF_A_MODEL = re.compile(r"model\.(onnx|tflite)(\.data)?|saved_model/.*")
-"""What is taken for ours in a version that has no manifest to say so."""
+
+
+def _of_a_model(file: str) -> bool:
+    """Whether a file is taken for ours in a version that has no manifest to say so."""
+    names = (format.filename for format in declared(Format) if not format.from_code)
+    return file.partition("/")[0].removesuffix(".data") in names
 
 
 class DamagedError(StorageError):
@@ -140,7 +146,7 @@ class Versions:
         """The files that someone else has put into a version, as by saving them in `latest`."""
         manifest = self._json(f"{place}/{MANIFEST}")
         listed = manifest.get("files") if isinstance(manifest, dict) else None
-        ours = listed.__contains__ if isinstance(listed, dict) else _OF_A_MODEL.fullmatch
+        ours = listed.__contains__ if isinstance(listed, dict) else _of_a_model
         files = (file for file in self.volume.files(place) if not _INCIDENTAL.fullmatch(file))
         return sorted(file for file in files if file != MANIFEST and not ours(file))
 

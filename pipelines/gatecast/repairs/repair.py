@@ -7,6 +7,7 @@ from gatecast.gate.report import GateReport
 from gatecast.steps import Step, Steps, all_stages, position
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import GatecastError
+from gatecast_stages.options.quantize import QuantizeOptions
 
 Change = Callable[[Steps, int], Steps]
 """From a chain and the position of the step in question to a new chain."""
@@ -61,8 +62,8 @@ def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
 
 
 def works_on_graph(step: Step) -> bool:
-    """A quantizer that `via` names starts again from the source, and sees no edit to the graph."""
-    return bool(step.mode) and not step.stage.via
+    """Whether the step quantizes the graph that it is given, with the options that repairs set."""
+    return isinstance(step.options, QuantizeOptions) and step.stage.lossy and not step.stage.via
 
 
 def may_use_float(step: Step) -> bool:
@@ -82,7 +83,7 @@ def excluding(*patterns: str) -> Change:
 
 
 def inserting_rewrite(name: str, *types: str) -> Change:
-    """Before the step, and before its calibration, which has to see the rewritten graph.
+    """Inserts a rewrite before the step, and before its calibration, which has to see the result.
 
     `types` are the op types that it removes. It leaves alone those that the config excludes.
     """
@@ -93,7 +94,7 @@ def inserting_rewrite(name: str, *types: str) -> Change:
         if excluded or any(other.id == name for other in steps):
             return steps
         stage = next(s for s in all_stages() if s.via == name and s.takes == step.stage.takes)
-        while index and not steps[index - 1].stage.gives and steps[index - 1].kind != "verify":
+        while index and steps[index - 1].prepares:
             index -= 1
         # Its outputs are checked at once. Its speed counts only at the step that it serves.
         gate = step.gate.model_copy(update={"latency": "off"})

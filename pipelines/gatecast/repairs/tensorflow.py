@@ -13,7 +13,7 @@ def _turning_on(option: str) -> Change:
 
 
 def _going_native(steps: Steps, index: int) -> Steps:
-    last = not any(step.kind == "convert" for step in steps[index + 1 :])
+    last = not any(step.stage.converts for step in steps[index + 1 :])
     change = editing_step(lambda step: step.with_options(native_groups=True, tuned=last))
     return change(steps, index)
 

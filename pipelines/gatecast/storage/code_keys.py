@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from gatecast.system.hashing import digest_of
-from gatecast_stages.catalog import declared
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.plugins import package_roots
 from gatecast_stages.stage import Source
 
@@ -32,9 +32,9 @@ def digest_code(names: Iterable[str]) -> str:
 
 
 def builders_of(format: str) -> list[str]:
-    """A stored PyTorch model names its source's code, which builds it again for each reader."""
-    sources = declared(Source) if format == "pytorch" else ()
-    return [source.stage.run for source in sources if source.format == format]
+    """Names the sources' code that builds a stored model of this format again for each reader."""
+    sources = (source for source in declared(Source) if source.format == format)
+    return [source.run for source in sources if format_named(format).from_code]
 
 
 def read_code_again() -> None:

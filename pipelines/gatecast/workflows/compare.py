@@ -29,7 +29,6 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.messages.measurements import Scales
 
 ID = "compare"
-_SCALE_READERS = {name: f"gatecast_stages.{name}.model:port_scales" for name in ("onnx", "litert")}
 
 
 def compare(
@@ -99,7 +98,7 @@ def _comparison(workspace: Workspace, before: LoadedSource, candidate: Artifact)
 
 def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
     specs = (*model.signature.inputs, *model.signature.outputs)
-    reader = _SCALE_READERS.get(model.format)
+    reader = format_named(model.format).port_scales
     if not reader or not model.quantized or all(s.dtype.startswith("float") for s in specs):
         return {}
     worker = workspace.workers[workspace.toolchain(format_named(model.format).toolchain)]

@@ -15,11 +15,12 @@ from gatecast.monitor import Monitor
 from gatecast.planning.load import stem_of
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
+from gatecast.steps import all_targets
 from gatecast_stages.artifact import TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
 from gatecast_stages.options.scalings import SCALINGS
 
-_TARGET_FORMATS = ("onnx", "litert")
+_DEFAULT_TARGET = "onnx"
 _SAMPLES = {
     None: "samples/        # pictures, a list file, .npy, .npz or python:file.py:function",
     "text": "sentences.txt   # or CSV or JSON Lines. The model's tokenizer reads it",
@@ -29,7 +30,7 @@ _SAMPLES = {
 
 def starter_config(model: str, monitor: Monitor) -> str:
     name = stem_of(model)
-    keys: dict[str, Any] = {"model": model, "targets": ["onnx"]}
+    keys: dict[str, Any] = {"model": model, "targets": [_DEFAULT_TARGET]}
     plan, traits = _plan(keys, name), Traits()
     lines = [f"name: {_flow(plan.project.config.name)}", f"model: {_flow(model)}"]
     inputs: Sequence[TensorSpec] = ()
@@ -50,7 +51,8 @@ def starter_config(model: str, monitor: Monitor) -> str:
             signature, traits = source.model.signature, source.traits
             lines += ["inputs:", *map(_input, inputs := signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
-    format = plan.load.stage.gives if plan.load.stage.gives in _TARGET_FORMATS else "onnx"
+    own = plan.load.stage.gives
+    format = own if {f"{own}-int8", f"{own}-dynamic"} <= all_targets().keys() else _DEFAULT_TARGET
     kind = traits.processor or ("text" if any(s.name == "input_ids" for s in inputs) else None)
     smaller = f"{format}-dynamic" if kind else f"{format}-int8   # needs data.calibration"
     lines += (f"# {line}" for line in _data(kind, traits, inputs))

@@ -1,11 +1,19 @@
 """LiteRT, formerly TensorFlow Lite."""
 
+from gatecast_stages.artifact import Artifact
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
-from gatecast_stages.quantization.declarations import graph_stages
+from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Source, Stage
 
 _HERE = __name__
 _REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
+_TOOLS = {"static": "litert static", "dynamic": "litert dynamic"}
+
+
+def _flex_needed(model: Artifact) -> str | None:
+    flex = ", ".join(name for name in model.ops if name.startswith("Flex"))
+    return f"the model does not run without the Flex delegate: it has {flex}" if flex else None
+
 
 FORMAT = Format(
     name="litert",
@@ -14,13 +22,20 @@ FORMAT = Format(
     describe=f"{_HERE}.model:describe",
     runner=f"{_HERE}.runner:LiteRtRunner",
     editor=f"{_HERE}.editor:LiteRtEditor",
+    title="LiteRT",
+    port_scales=f"{_HERE}.model:port_scales",
+    obstacle=_flex_needed,
 )
 
 DECLARATIONS = (
     FORMAT,
-    Source("litert", "litert", "runtimes", f"{_HERE}.source:load", suffixes=(".tflite",)),
+    Source(
+        "litert", "litert", "runtimes", f"{_HERE}.source:load",
+        suffixes=(".tflite",), keys=("signature",), title="LiteRT files",
+    ),
     Stage("optimize", "litert", "litert", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
-    *graph_stages(FORMAT, quantizer=f"{_HERE}.quantize"),
+    *graph_stages(FORMAT, f"{_HERE}.quantize", tool=lambda options: _TOOLS.get(options.mode)),
+    *graph_targets(FORMAT),
     *(
         Stage(
             "rewrite", "litert", "litert", "runtimes", f"{_HERE}.rewrites.{module}:run",

@@ -1,7 +1,7 @@
 """ONNX, on ONNX Runtime."""
 
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
-from gatecast_stages.quantization.declarations import graph_stages
+from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
@@ -21,14 +21,17 @@ FORMAT = Format(
     describe=f"{_HERE}.model:describe",
     runner=f"{_HERE}.runner:OnnxRunner",
     editor=f"{_HERE}.editor:OnnxEditor",
+    title="ONNX",
+    port_scales=f"{_HERE}.model:port_scales",
 )
 
 DECLARATIONS = (
     Lock("runtimes"),
     FORMAT,
-    Source("onnx", "onnx", "runtimes", f"{_HERE}.source:load", suffixes=(".onnx",)),
+    Source("onnx", "onnx", "runtimes", f"{_HERE}.source:load", suffixes=(".onnx",), keys=()),
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),
+    *graph_targets(FORMAT),
     *(
         Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", RewriteOptions, n)
         for n, m in _REWRITES.items()

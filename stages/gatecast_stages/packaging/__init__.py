@@ -1,13 +1,32 @@
 """Makes a model ready for its clients."""
 
 from gatecast_stages.options.package import MetadataOptions, PackageOptions
-from gatecast_stages.stage import Stage
+from gatecast_stages.stage import Stage, Target
+
+_FOR_PIXELS = ("optimize", {"adapt": {"layout": "nhwc", "fold_normalisation": True}})
+_TO_BYTES = ("calibrate", {"quantize": {"mode": "static", "io": "uint8"}})
+_FOR_A_TASK = ("metadata", "verify", "package")
 
 DECLARATIONS = (
-    Stage("metadata", "litert", "litert", "runtimes", f"{__name__}.metadata:run", MetadataOptions),
+    Stage(
+        "metadata", "litert", "litert", "runtimes", f"{__name__}.metadata:run", MetadataOptions,
+        embeds="labels",
+    ),
     # A package reports on the whole build, so it is written at publishing, and by no worker.
     *(
-        Stage("package", format, None, "runtimes", "", PackageOptions)
+        Stage("package", format, None, "runtimes", "", PackageOptions, ends_chain=True)
         for format in ("onnx", "litert", "saved-model")
     ),
-)
+    Target(
+        "mediapipe",
+        "A float image classifier or embedder for MediaPipe Tasks, "
+        "with its metadata and labels inside.",
+        "litert", (*_FOR_PIXELS, *_FOR_A_TASK),
+    ),
+    Target(
+        "mediapipe-int8",
+        "An int8 image classifier or embedder for MediaPipe Tasks, "
+        "which takes a picture's own bytes.",
+        "litert", (*_FOR_PIXELS, *_TO_BYTES, *_FOR_A_TASK),
+    ),
+)  # fmt: skip

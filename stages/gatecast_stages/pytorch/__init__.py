@@ -1,11 +1,14 @@
 """PyTorch."""
 
+from typing import Any
+
 from gatecast_stages.options import ExportOptions, PythonOptions
 from gatecast_stages.pytorch.pt2e_options import Pt2eOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage
 
 _HERE = __name__
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".tar", ".safetensors", ".ts", ".torchscript")
+_HF_KEYS = ("head", "part", "pooling")
 
 
 def _export(to: str, via: str, function: str, *preload: str) -> Stage:
@@ -14,9 +17,10 @@ def _export(to: str, via: str, function: str, *preload: str) -> Stage:
     )
 
 
-def _source(name: str, *, suffixes: tuple[str, ...] = (), marker: str | None = None) -> Source:
-    run, prefix = f"{_HERE}.sources.{name}:load", None if suffixes else f"{name}:"
-    return Source(name, "pytorch", "torch", run, prefix, suffixes, marker)
+def _source(name: str, *keys: str, title: str = "PyTorch models", **more: Any) -> Source:
+    run, prefix = f"{_HERE}.sources.{name}:load", None if "suffixes" in more else f"{name}:"
+    more |= {"keys": ("outputs", *keys), "title": title}
+    return Source(name, "pytorch", "torch", run, prefix, **more)
 
 
 DECLARATIONS = (
@@ -28,16 +32,24 @@ DECLARATIONS = (
         toolchain="torch",
         describe=f"{_HERE}.saved:describe",
         runner=f"{_HERE}.runner:TorchRunner",
+        title="PyTorch",
+        from_code=True,
     ),
     _source("timm"),
     _source("torchvision"),
-    _source("python"),
-    _source("hf", marker="config.json"),
+    _source("python", argument="file.py:function", names_code=True),
+    _source("hf", *_HF_KEYS, title="Hugging Face models", marker="config.json", argument="REPO"),
     _source("program", suffixes=(".pt2",)),
-    _source("checkpoint", suffixes=_CHECKPOINTS),
+    _source("checkpoint", "architecture", title="files of weights", suffixes=_CHECKPOINTS),
     _export("onnx", "torchscript", "to_onnx:by_tracing", "onnx", "torch.onnx"),
     _export("onnx", "dynamo", "to_onnx:by_dynamo", "onnxscript", "torch.onnx"),
     _export("litert", "litert-torch", "to_litert:run"),
-    Stage("python", "pytorch", "pytorch", "torch", f"{_HERE}.python_stage:run", PythonOptions),
-    Stage("quantize", "litert", "litert", "torch", f"{_HERE}.pt2e:run", Pt2eOptions, "pt2e"),
-)
+    Stage(
+        "python", "pytorch", "pytorch", "torch", f"{_HERE}.python_stage:run", PythonOptions,
+        changes_function=True,
+    ),
+    Stage(
+        "quantize", "litert", "litert", "torch", f"{_HERE}.pt2e:run", Pt2eOptions, "pt2e",
+        needs_float=True, calibrates_itself=True, from_source="pytorch",
+    ),
+)  # fmt: skip

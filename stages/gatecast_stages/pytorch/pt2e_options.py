@@ -1,6 +1,6 @@
 """The options of `quantize: {via: pt2e}`."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import model_validator
 
@@ -11,8 +11,6 @@ _UNDERSTOOD = ("mode", "keep_float", "hardware")
 
 class Pt2eOptions(QuantizeOptions):
     """Quantize the PyTorch source with PT2E, and export that."""
-
-    reads_source: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _fit_pt2e(self) -> Self:

@@ -1,20 +1,23 @@
 """TensorFlow, and the converters that need it."""
 
+from typing import Any
+
 from gatecast_stages.options import OptimizeOptions, PythonOptions
-from gatecast_stages.stage import Format, Lock, Source, Stage
+from gatecast_stages.stage import Format, Lock, Source, Stage, Target
 from gatecast_stages.tensorflow.options import ConvertOptions
 
 _HERE = __name__
 _NAME = "saved-model"
+_PYTHON = "gatecast_stages.user_code.stage:run"
 
 
 def _convert(takes: str, gives: str, via: str, module: str, toolchain: str = "tensorflow") -> Stage:
-    return Stage("convert", takes, gives, toolchain, f"{_HERE}.{module}:run", ConvertOptions, via)
+    run = f"{_HERE}.{module}:run"
+    return Stage("convert", takes, gives, toolchain, run, ConvertOptions, via, tool=lambda _: via)
 
 
-def _source(name: str, module: str, *suffixes: str, marker: str | None = None) -> Source:
-    run = f"{_HERE}.sources.{module}:load"
-    return Source(name, _NAME, "tensorflow", run, suffixes=suffixes, marker=marker)
+def _source(name: str, module: str, *keys: str, **more: Any) -> Source:
+    return Source(name, _NAME, "tensorflow", f"{_HERE}.sources.{module}:load", keys=keys, **more)
 
 
 DECLARATIONS = (
@@ -27,15 +30,14 @@ DECLARATIONS = (
         describe=f"{_HERE}.saved_model:describe",
         runner=f"{_HERE}.runner:TensorFlowRunner",
     ),
-    _source("saved-model", "saved_model", marker="saved_model.pb"),
-    _source("frozen-graph", "frozen_graph", ".pb"),
-    _source("keras", "keras_file", ".keras", ".h5", ".hdf5"),
+    _source(_NAME, "saved_model", "signature", marker="saved_model.pb", title="SavedModels"),
+    _source("frozen-graph", "frozen_graph", "outputs", suffixes=(".pb",), title="frozen graphs"),
+    _source("keras", "keras_file", suffixes=(".keras", ".h5", ".hdf5")),
     _convert(_NAME, "onnx", "tf2onnx", "to_onnx"),
     _convert(_NAME, "litert", "tflite-converter", "to_litert"),
     _convert("litert", "onnx", "tf2onnx", "litert_to_onnx"),
     _convert("onnx", _NAME, "onnx-tf", "from_onnx.stage", toolchain="onnx-tf"),
-    Stage(
-        "python", _NAME, _NAME, "tensorflow", "gatecast_stages.user_code.stage:run", PythonOptions
-    ),
+    Stage("python", _NAME, _NAME, "tensorflow", _PYTHON, PythonOptions, changes_function=True),
     Stage("optimize", _NAME, _NAME, "tensorflow", f"{_HERE}.freezing:run", OptimizeOptions),
+    Target(_NAME, "A float TensorFlow SavedModel.", _NAME, ("verify", "package"), ("package",)),
 )

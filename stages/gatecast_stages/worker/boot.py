@@ -1,4 +1,4 @@
-"""The script that starts a worker: `python boot.py DESCRIPTOR ROOTS_AS_JSON`.
+"""The script that starts a worker: `python boot.py DESCRIPTOR ROOTS_AS_JSON [PLUGIN_MODULE...]`.
 
 Our package may sit in the user's site-packages, beside versions of numpy and pydantic that are
 not the toolchain's. So the folder never joins `sys.path`: only the named packages are found in it.
@@ -20,8 +20,9 @@ class NamedPackages:
 if __name__ == "__main__":
     roots = json.loads(sys.argv[2])
     sys.meta_path.insert(0, NamedPackages(roots))
-    from gatecast_stages.plugins import import_from_source
+    from gatecast_stages.plugins import import_from_source, named_modules
     from gatecast_stages.worker.server import serve
 
     import_from_source(roots)
+    named_modules += sys.argv[3:]
     serve(int(sys.argv[1]))

@@ -4,7 +4,7 @@ import pytest
 
 import gatecast
 from gatecast.engine.toolchains import toolchains_for
-from gatecast.planning.targets import built_in_targets
+from gatecast.steps import all_targets
 from tests.support.models import CLASSIFIERS, classifier_project
 
 
@@ -20,7 +20,7 @@ def frameworks(toolchains):
 @pytest.mark.parametrize("source", CLASSIFIERS)
 def test_onnx_and_litert_need_tensorflow_only_to_change_format_and_never_pytorch(project, source):
     start = classifier_project(project, source)
-    for name, target in built_in_targets().items():
+    for name, target in all_targets().items():
         toolchains = needed(project, f"{start}targets: [{name}]")
         if target.format == source:
             assert [toolchain.name for toolchain in toolchains] == ["runtimes"], name

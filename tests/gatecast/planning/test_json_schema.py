@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from gatecast.config.document import Document
 from gatecast.planning.json_schema import json_schema
-from gatecast.planning.targets import built_in_targets
+from gatecast.steps import all_targets
 
 ROOT = Path(__file__).parents[3]
 
@@ -32,7 +32,7 @@ def test_every_example_is_accepted(errors, path):
 @pytest.mark.parametrize(
     "text",
     [
-        f"targets: [{', '.join(built_in_targets())}]",
+        f"targets: [{', '.join(all_targets())}]",
         "targets:\n- onnx:",
         "targets: [{litert-int8: {io: uint8, layout: nhwc, device: auto, gate: {repair: false}}}]",
         "targets: [{onnx-int8: {via: dynamo, opset: 18, quantize: {gate: {max_ratio: 0.6}}}}]",

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gatecast.config.project import load
 from gatecast.planning import devices, plan
 from gatecast.planning.plan import make_plan
-from gatecast.planning.targets import built_in_targets
+from gatecast.steps import all_targets
 from gatecast.system.home import home
 from gatecast_stages.errors import InputError
 
@@ -119,11 +119,11 @@ def test_a_mistake_exits_2_before_anything_is_installed_or_run(project, monkeypa
 
 
 def test_planning_imports_no_framework(project):
-    targets = ", ".join(built_in_targets())
+    targets = ", ".join(all_targets())
     project.write("s.npy", "")
     project.write("c.yaml", f"model: timm:x\ndata: {{calibration: s.npy}}\ntargets: [{targets}]")
     script = (
-        "import sys; from gatecast.commands.root import app; from gatecast import runs\n"
+        "import sys; from gatecast.commands.root import app; import gatecast.api\n"
         "app(['check', 'c.yaml'], standalone_mode=False); print(*sys.modules)"
     )
     done = subprocess.run(

@@ -6,7 +6,7 @@ from pathlib import Path
 from gatecast.gate.signature import difference
 from gatecast.planning import load
 from gatecast.planning.routes import routes
-from gatecast.planning.targets import built_in_targets
+from gatecast.steps import all_targets
 from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.catalog import declared
 from gatecast_stages.stage import Format, Source
@@ -34,7 +34,7 @@ def test_the_manual_lists_the_planners_routes():
     assert documented == {
         (start.name, goal): ", ".join(s.via for s in next(routes(start.name, goal))) or "none"
         for start in declared(Format)
-        for goal in {target.format for target in built_in_targets().values()}
+        for goal in {target.format for target in all_targets().values()}
     }
 
 

@@ -1,9 +1,0 @@
-# LiteRT with int8 weights. Activations are quantized at run time, so no data is needed.
-format: litert
-stages:
-  - optimize
-  - adapt
-  - quantize: {mode: dynamic}
-  - verify
-  - package
-optional: [adapt, package]

@@ -1,9 +1,0 @@
-# LiteRT with int8 or int4 weights and float arithmetic: smaller, and seldom faster.
-format: litert
-stages:
-  - optimize
-  - adapt
-  - quantize: {mode: weight-only}
-  - verify
-  - package
-optional: [adapt, package]

@@ -1,6 +1,0 @@
-# A float TensorFlow SavedModel.
-format: saved-model
-stages:
-  - verify
-  - package
-optional: [package]
