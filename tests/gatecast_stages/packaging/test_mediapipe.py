@@ -85,3 +85,16 @@ def test_mediapipe_applies_a_normalisation_that_all_channels_share(project):
     (line,) = offline(passed(project.run(config, "gate.latency=off")).artifact, pictures[:1])
     (expected,) = infer(source, (np.float32(Image.open(pictures[0]))[None] / 255 - 0.4) / 0.2)
     np.testing.assert_allclose(json.loads(line), expected[0], atol=1e-3)
+
+
+@pytest.mark.long
+def test_the_mediapipe_script_letterboxes_what_mediapipe_would_stretch(project):
+    source, picture = litert_classifier(project.folder / "m.tflite"), project.folder / "wide.png"
+    Image.new("RGB", (16, 8), "white").save(picture)
+    config = "model: m.tflite\ndata: {image: {fit: letterbox}}\nstages: [metadata, package]"
+    build = passed(project.run(config, "gate.latency=off"))
+    assert "has to letterbox them first" in build.warnings[0]
+    boxed = np.zeros((1, 16, 16, 3), np.float32)
+    boxed[:, 4:12] = 1
+    (line,) = offline(build.artifact, [picture])
+    np.testing.assert_allclose(json.loads(line), infer(source, boxed)[0][0], atol=1e-3)
