@@ -64,11 +64,14 @@ class Trial:
         values = {k: np.concatenate([out[k].ravel() for _, out in self.probes]) for k in read}
         self.outputs = [Output(k, v.std(), np.ptp(v)) for k, v in values.items()]
         self.expected = list(task.use(run, "evaluation"))
-        self.losses = json.loads(folder.progress.read_text()) if folder.progress.exists() else {}
+        self.earlier = json.loads(folder.progress.read_text()) if folder.progress.exists() else {}
+        self.losses = {}
 
     def measure(self, label, write):
         """Have `write` make the candidate, and return the share of the limit that it loses."""
-        if label not in self.losses:
+        if label in self.earlier:
+            self.losses[label] = self.earlier[label]
+        elif label not in self.losses:
             path = self.folder.candidate(label, self.original.suffix)
             try:
                 write(path)
@@ -78,7 +81,7 @@ class Trial:
                 path.unlink(missing_ok=True)
                 self.losses[label], note = None, f"left out: {' '.join(str(error).split())[:160]}"
             print(f"{self.task.name:14}{label:26}{note}", flush=True)
-            self.folder.progress.write_text(json.dumps(self.losses, indent=1))
+            self.folder.progress.write_text(json.dumps(self.earlier | self.losses, indent=1))
         return self.losses[label] and self.losses[label] / self.task.limit
 
     def _loss(self, run):
