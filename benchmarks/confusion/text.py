@@ -35,7 +35,7 @@ def groups(part):
 
 def openings(part):
     """A language model is slow, so it gets one passage of each group."""
-    return [[group[0]] for group in groups(part)[: 32 if part == "evaluation" else 64]]
+    return [[group[0]] for group in groups(part)[:32]]
 
 
 def pairs(part):
