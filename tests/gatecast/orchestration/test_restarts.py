@@ -1,6 +1,7 @@
 """Builds go on after `serve` and its server have been ended in mid-build. These mostly wait."""
 
 import os
+import signal
 import socket
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -105,3 +106,19 @@ def test_waiting_runs_leave_room_for_other_models_and_sigterm_ends_everything(pr
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
         wait_for(lambda: all(has_ended(process.pid) for process in everything), seconds=40)
+
+
+def test_after_ctrl_c_in_mid_build_the_model_builds_again(project, configs):
+    with serving(project, "configs") as site:
+        _, stage = site.stall("convert/big", configs)
+        serve = psutil.Process(site.serve.pid)
+        # A terminal signals its foreground group, which the server and the workers have left.
+        for process in (serve, *serve.children(recursive=True)):
+            if os.getpgid(process.pid) == os.getpgid(0):
+                process.send_signal(signal.SIGINT)
+        site.serve.wait(60)
+        wait_for(lambda: has_ended(stage.pid), seconds=60)
+    restarted = time.monotonic()
+    with serving(project, "configs") as site:
+        assert site.finished(site.start("convert/big"))["state_type"] == "COMPLETED"
+        assert time.monotonic() - restarted < 180
