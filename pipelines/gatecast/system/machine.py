@@ -5,11 +5,9 @@ import platform
 import re
 import subprocess
 import sys
-from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
-from gatecast.system import quiet_lock
 from gatecast.system.hashing import digest_of
 
 
@@ -26,11 +24,6 @@ def cpu() -> str:
 def fingerprint() -> str:
     details = [_cpu_field(name) for name in ("model", "flags", "Features")]
     return digest_of(cpu(), details, os.cpu_count(), platform.system(), platform.machine())
-
-
-def working() -> AbstractContextManager[None]:
-    """Marks work that would disturb a timing, for a caller that shows no notes."""
-    return quiet_lock.working(lambda _: None)
 
 
 def _cpu_field(name: str) -> str:

@@ -21,7 +21,7 @@ from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
 from gatecast.planning.scaling import VERDICT
 from gatecast.result import StageResult
-from gatecast.system import machine
+from gatecast.system.quiet_lock import working
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
@@ -102,7 +102,10 @@ def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
     if not reader or not model.quantized or all(s.dtype.startswith("float") for s in specs):
         return {}
     worker = workspace.workers[workspace.toolchain(format_named(model.format).toolchain)]
-    with machine.working(), worker.child([reader], workspace.logs / f"{ID}.log") as child:
+    with (
+        working(workspace.monitor.note),
+        worker.child([reader], workspace.logs / f"{ID}.log") as child,
+    ):
         return TypeAdapter(Scales).validate_python(child.call(reader, seconds, path=model.path))
 
 
