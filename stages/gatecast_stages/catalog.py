@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.runtime import Runtime
 from gatecast_stages.plugins import plugin_modules
 from gatecast_stages.stage import Format, Target
 
@@ -19,7 +20,7 @@ BUILT_IN = (
 )
 
 T = TypeVar("T")
-Named = TypeVar("Named", Format, Target)
+Named = TypeVar("Named", Format, Target, Runtime)
 
 
 def resolve(name: str) -> Any:

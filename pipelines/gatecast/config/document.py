@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from gatecast.config.parsing import MAX_BYTES, parse_yaml
+from gatecast.config.runtime import Runtime, runtime_keys
 from gatecast_stages.errors import InputError, suggest
 
 Keys = tuple[str | int, ...]
@@ -50,7 +51,7 @@ class Document:
     def validate(
         self, kind: type[Model], value: object, keys: Keys = (), beside: Fields | None = None
     ) -> Model:
-        """`beside` holds the keys of the same place that the caller checks."""
+        """Checks a value. `beside` holds the keys of the same place that the caller checks."""
         try:
             return kind.model_validate(value)
         except ValidationError as error:
@@ -78,7 +79,7 @@ class Document:
 
 
 def remedy_for_key(key: str, fields: Fields) -> str:
-    """A key is as often written a level too high as it is misspelt."""
+    """Suggests the section that has this key, or else a key that is spelt alike."""
     if sections := list(_sections_with(key, fields)):
         return f'There is one under "{"gate" if "gate" in sections else sections[0]}"'
     return suggest(key, fields)
@@ -129,7 +130,8 @@ def _explain(fields: Fields, error: ErrorDetails, value: Any) -> str:
 
 
 def _fields(annotation: Any) -> dict[str, Any]:
-    """Of a model, or of the models inside a union or a container."""
+    """Gives the fields of a model, or of the models inside a union or a container."""
+    annotation = runtime_keys() if annotation is Runtime else annotation
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return {name: field.annotation for name, field in annotation.model_fields.items()}
     return {k: v for part in typing.get_args(annotation) for k, v in _fields(part).items()}

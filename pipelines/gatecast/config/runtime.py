@@ -1,50 +1,72 @@
-"""The keys under `gate.runtime`. Each concerns one format, and leaves the others as they are."""
+"""The keys under `gate.runtime`, which the formats and the plugins declare."""
 
-from typing import Annotated, Literal, Self
+from functools import cache
+from itertools import combinations
+from typing import Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import Field, GetCoreSchemaHandler, create_model
+from pydantic_core import CoreSchema, core_schema
 
+from gatecast_stages.catalog import by_name
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.messages.measurements import Android
+from gatecast_stages.options import runtime
 
 
-def _version(value: object) -> object:
-    # YAML reads 1.20 as the number 1.2, which is another version.
-    if not isinstance(value, str) or not all(part.isalnum() for part in value.split(".")):
-        raise ValueError('write a version in quotes, such as "1.20.1"')
-    return value
+class Runtime(dict[str, Any]):
+    """The checked values of the keys that a config gives, in the order of their declaration."""
+
+    def for_format(self, format: str) -> list[runtime.Runtime]:
+        """Lists the declarations of the given keys that concern one format."""
+        declared = by_name(runtime.Runtime)
+        return [declared[name] for name in self if format in declared[name].formats]
+
+    @property
+    def provider(self) -> object:
+        return self.get("provider")
+
+    @property
+    def android(self) -> object:
+        return self.get("android")
+
+    @property
+    def public(self) -> dict[str, Any]:
+        """The values that a bug report may quote, with their defaults."""
+        declared = by_name(runtime.Runtime).values()
+        return {one.name: self.get(one.name, one.default) for one in declared if one.public}
+
+    @classmethod
+    def checked(cls, written: object) -> Self:
+        declared, values = by_name(runtime.Runtime), runtime_keys().model_validate(written)
+        given = cls((name, value) for name, value in values if value != declared[name].default)
+        for one, other in combinations((declared[name] for name in given), 2):
+            fit = one.name in other.beside or other.name in one.beside
+            if not fit and set(one.formats) & set(other.formats):
+                raise ValueError(
+                    f"{one.name} and {other.name} do not go together. Keep one of them"
+                )
+        return given
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """Looks for the keys on first use, since a plugin's repair imports this module."""
+        keys = handler.generate_schema(runtime_keys())
+        return core_schema.no_info_plain_validator_function(
+            cls.checked, json_schema_input_schema=keys
+        )
 
 
-Version = Annotated[str, BeforeValidator(_version)]
+def runtime_keys() -> type[Frozen]:
+    """Gives a model with one field for each runtime that is declared now."""
+    return _model_of(*by_name(runtime.Runtime).values())
 
-_EXCLUSIVE = (("tensorflow", "libtensorflow"), ("litert", "mediapipe", "android"))
 
-
-class Runtime(Frozen):
-    """Where models are measured, if not on the runtimes that gatecast brings."""
-
-    onnxruntime: Version | None = None
-    """ONNX models: the version of ONNX Runtime."""
-    provider: str | None = None
-    """ONNX models: the execution provider, such as CUDAExecutionProvider."""
-    litert: Version | None = None
-    """LiteRT models: the version of ai-edge-litert."""
-    delegate: bool = True
-    """LiteRT models: false turns XNNPACK off."""
-    mediapipe: Literal["image-classifier", "image-embedder"] | None = None
-    """LiteRT models: the MediaPipe task to time. MediaPipe sends usage metrics to Google."""
-    android: Android | None = None
-    """LiteRT models: the device to time them on."""
-    tensorflow: Version | None = None
-    """SavedModels: the version of TensorFlow."""
-    libtensorflow: str | None = None
-    """SavedModels: the path of a TensorFlow shared library, which is called through the C API."""
-
-    @model_validator(mode="after")
-    def _names_one_runtime_for_each_format(self) -> Self:
-        for keys in _EXCLUSIVE:
-            if (given := [key for key in keys if getattr(self, key)])[1:]:
-                raise ValueError(f"{' and '.join(given)} run the same models. Keep one of them")
-        if self.mediapipe and not self.delegate:
-            raise ValueError("MediaPipe chooses its own delegate. Remove `delegate`")
-        return self
+@cache
+def _model_of(*declared: runtime.Runtime) -> type[Frozen]:
+    fields: dict[str, Any] = {
+        one.name: (
+            one.value | None if one.default is None else one.value,
+            Field(one.default, description=one.description),
+        )
+        for one in declared
+    }
+    return create_model("RuntimeKeys", __base__=Frozen, **fields)

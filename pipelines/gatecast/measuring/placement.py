@@ -1,29 +1,27 @@
 """Turns `gate.runtime` into a toolchain and a runner for one format."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from gatecast.config.runtime import Runtime
 from gatecast.storage.code_keys import digest_code
+from gatecast.system import machine
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.options.runtime import Setup
 from gatecast_stages.stage import Lock
 
 BENCH = "gatecast_stages.measuring.session"
-_RUNTIMES = "gatecast_stages.runtimes"
-_PROVIDER_PACKAGES = {
-    "CUDAExecutionProvider": "onnxruntime-gpu[cuda,cudnn]",
-    "TensorrtExecutionProvider": "onnxruntime-gpu[cuda,cudnn]",
-    "OpenVINOExecutionProvider": "onnxruntime-openvino",
-}
-_NUMPY_2_SINCE = {"onnxruntime": (1, 19), "ai-edge-litert": (1, 1)}
-"""Older wheels were built against numpy 1, and do not all say so."""
 
 
 class ChosenRuntime(Toolchain):
@@ -38,85 +36,64 @@ class ChosenRuntime(Toolchain):
 class Placement:
     """Where one model is measured."""
 
+    setup: Setup
     toolchain: Toolchain
-    runner: str
-    preload: tuple[str, ...]
     settings: RuntimeSettings
+    files: tuple[Path, ...]
+    """Those that the runtime's keys name."""
+
+    @property
+    def runner(self) -> str:
+        return self.setup.runner
 
     @property
     def modules(self) -> tuple[str, ...]:
-        return (BENCH, self.runner, *self.preload)
+        return (BENCH, self.runner, *self.setup.preload)
 
     @property
     def on_device(self) -> bool:
-        return bool(self.settings.android)
+        return bool(self.setup.location)
 
     @property
     def identity(self) -> str:
-        android = self.settings.android
-        files = [
-            path for path in (self.settings.library, android and android.benchmark_model) if path
-        ]
-        return digest_of(
-            self.toolchain.digest, digest_code(self.modules), files and digest_files(files)
-        )
+        files = self.files and digest_files(self.files)
+        return digest_of(self.toolchain.digest, digest_code(self.modules), files)
 
 
 def place(workspace: Workspace, format: str, runtime: Runtime) -> Placement:
-    declared = format_named(format)
-    toolchain = workspace.toolchain(declared.toolchain)
-    own = Placement(toolchain, declared.runner, declared.preload, RuntimeSettings())
-    return _BY_FORMAT[format](own, runtime, workspace.folder) if format in _BY_FORMAT else own
+    own, files, options = format_named(format), list[Path](), {}
+    setup = Setup(own.runner, own.toolchain, own.preload)
+    for one in runtime.for_format(format):
+        options[one.name] = _with_files(runtime[one.name], one.name, workspace.folder, files)
+        setup = one.apply(setup, options[one.name])
+    if setup.packages is None:
+        toolchain = workspace.toolchain(setup.toolchain)
+    else:
+        toolchain = ChosenRuntime(setup.toolchain, setup.packages)
+    settings = RuntimeSettings(options=to_jsonable_python(options))
+    return Placement(setup, toolchain, settings, tuple(files))
 
 
-def _onnx(own: Placement, runtime: Runtime, _: Path) -> Placement:
-    own = replace(own, settings=RuntimeSettings(provider=runtime.provider))
-    package = _PROVIDER_PACKAGES.get(runtime.provider or "")
-    if not package and not runtime.onnxruntime:
-        return own
-    return _installing(own, package or "onnxruntime", runtime.onnxruntime, "onnx")
+def fingerprint_of(places: Sequence[Placement]) -> str | None:
+    """Gives what timings at these places are filed under, or None if they cannot be kept."""
+    setups = [where.setup for where in places]
+    if any(setup.location and not setup.fingerprint for setup in setups):
+        return None
+    found = {setup.fingerprint() for setup in setups if setup.fingerprint}
+    here = None if all(setup.location for setup in setups) else machine.fingerprint()
+    return digest_of(here, sorted(found)) if found else here
 
 
-def _litert(own: Placement, runtime: Runtime, folder: Path) -> Placement:
-    if android := runtime.android:
-        binary = _file(folder, android.benchmark_model, "android.benchmark_model")
-        android = android.model_copy(update={"benchmark_model": binary})
-        own = replace(own, runner=f"{_RUNTIMES}.android:AndroidRunner")
-    settings = RuntimeSettings(delegate=runtime.delegate, task=runtime.mediapipe, android=android)
-    own = replace(own, settings=settings)
-    if runtime.mediapipe:
-        own = replace(own, runner=f"{_RUNTIMES}.mediapipe_tasks:MediaPipeRunner")
-        return _installing(own, "mediapipe", "1.5", "ai-edge-litert~=2.3.0")
-    return _installing(own, "ai-edge-litert", runtime.litert) if runtime.litert else own
-
-
-def _saved_model(own: Placement, runtime: Runtime, folder: Path) -> Placement:
-    if runtime.libtensorflow:
-        # TensorFlow's Python package cannot share a process with a second copy of the library.
-        library = _file(folder, Path(runtime.libtensorflow), "libtensorflow")
-        runner = f"{_RUNTIMES}.libtensorflow:LibTensorFlowRunner"
-        return Placement(ChosenRuntime("c-api"), runner, (), RuntimeSettings(library=library))
-    return _installing(own, "tensorflow", runtime.tensorflow) if runtime.tensorflow else own
-
-
-_BY_FORMAT: dict[str, Callable[[Placement, Runtime, Path], Placement]] = {
-    "onnx": _onnx,
-    "litert": _litert,
-    "saved-model": _saved_model,
-}
-
-
-def _installing(own: Placement, package: str, version: str | None, *more: str) -> Placement:
-    name = package.partition("[")[0]
-    if not version:
-        return replace(own, toolchain=ChosenRuntime(name, (package, *more)))
-    numbers = tuple(int(part) for part in version.split(".")[:2] if part.isdigit())
-    old = ("numpy<2",) if numbers < _NUMPY_2_SINCE.get(name.removesuffix("-gpu"), ()) else ()
-    pin = f"{package}=={version}{'.*' if version.count('.') < 2 else ''}"
-    return replace(own, toolchain=ChosenRuntime(f"{name}-{version}", (pin, *more, *old)))
-
-
-def _file(folder: Path, written: Path, key: str) -> Path:
-    if not (path := folder / written.expanduser()).is_file():
+def _with_files(value: Any, key: str, folder: Path, files: list[Path]) -> Any:
+    """Makes each path in a key's value absolute, and adds it to `files`."""
+    if isinstance(value, BaseModel):
+        update = {name: _with_files(part, f"{key}.{name}", folder, files) for name, part in value}
+        return value.model_copy(update=update)
+    if isinstance(value, tuple | list):
+        return type(value)(_with_files(part, key, folder, files) for part in value)
+    if not isinstance(value, Path):
+        return value
+    if not (path := (folder / value.expanduser()).absolute()).is_file():
         raise InputError(f"gate.runtime.{key}: {path} is not a file")
-    return path.absolute()
+    files.append(path)
+    return path

@@ -10,9 +10,8 @@ from gatecast.gate.outputs import metric_unchanged
 from gatecast.gate.report import GateReport
 from gatecast.measuring.model_process import Subject, SubjectError
 from gatecast.measuring.observer import Observer
-from gatecast.measuring.placement import place
+from gatecast.measuring.placement import fingerprint_of, place
 from gatecast.storage.code_keys import builders_of, digest_code
-from gatecast.system import machine
 from gatecast.system.hashing import digest_of
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
@@ -42,9 +41,8 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         comparison.inspect,
         digest_code([__name__, *builders_of((comparison.reference or baseline.model).format)]),
     )
-    shelf = f"measurements/{machine.fingerprint()}"
-    # Which device is attached cannot be known without asking it.
-    reuse = workspace.reuse_timings and not candidate.where.on_device
+    fingerprint = fingerprint_of([baseline.where, candidate.where])
+    shelf, reuse = f"measurements/{fingerprint}", workspace.reuse_timings and fingerprint
     stored = workspace.store.read(shelf, key, GateReport) if reuse else None
     if stored and metric_unchanged(stored.fidelity, workspace.folder):
         return stored, True
@@ -60,7 +58,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
             reason = obstacle or f"the model does not run: {error}"
             return GateReport(failures={"runs": reason}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
-    if report.decision != "inconclusive":
+    if fingerprint and report.decision != "inconclusive":
         workspace.remember(shelf, key, report)
     return report, False
 

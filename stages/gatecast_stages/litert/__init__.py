@@ -1,6 +1,7 @@
 """LiteRT, formerly TensorFlow Lite."""
 
 from gatecast_stages.artifact import Artifact
+from gatecast_stages.litert.runtimes import RUNTIMES
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Source, Stage
@@ -29,6 +30,7 @@ FORMAT = Format(
 
 DECLARATIONS = (
     FORMAT,
+    *RUNTIMES,
     Source(
         "litert", "litert", "runtimes", f"{_HERE}.source:load",
         suffixes=(".tflite",), keys=("signature",), title="LiteRT files",

@@ -18,7 +18,8 @@ from gatecast_stages.runner import Array, Runner, fastest
 class LiteRtRunner(Runner):
     def __init__(self, path: Path, settings: RuntimeSettings) -> None:
         super().__init__(path, settings)
-        self._interpreter = self._open(settings.delegate, model_path=str(path))
+        self._delegate: bool = settings.options.get("delegate", True)
+        self._interpreter = self._open(self._delegate, model_path=str(path))
         inputs = self._interpreter.get_input_details()
         self._inputs = [tensor["index"] for tensor in inputs]
         self._outputs = [tensor["index"] for tensor in self._interpreter.get_output_details()]
@@ -26,7 +27,7 @@ class LiteRtRunner(Runner):
 
     @property
     def runtime(self) -> str:
-        plain = "" if self.settings.delegate else " without XNNPACK"
+        plain = "" if self._delegate else " without XNNPACK"
         return f"litert{plain} {version('ai-edge-litert')}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -50,9 +51,9 @@ class LiteRtRunner(Runner):
         outside = Counter(op["op_name"] for op in ops if op["index"] not in delegated)
         return Execution(
             ops=Counter(node.type for node in nodes),
-            delegate="XNNPACK" if self.settings.delegate else None,
+            delegate="XNNPACK" if self._delegate else None,
             partitions=partitions,
-            outside=outside if self.settings.delegate else {},
+            outside=outside if self._delegate else {},
             islands=islands,
             unfused_pairs=pairs,
         )

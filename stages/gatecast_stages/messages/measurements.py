@@ -1,6 +1,6 @@
 """What a measuring worker is told, and what it reports."""
 
-from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -13,24 +13,10 @@ Scales = dict[str, list[Scale | None]]
 """For "inputs" and for "outputs", in the signature's order. None where the file does not say."""
 
 
-class Android(Frozen):
-    """A device that adb can reach."""
-
-    benchmark_model: Path
-    """LiteRT's `benchmark_model` binary, built for the device."""
-    serial: str | None = None
-    """Which device, where several are attached."""
-    flags: tuple[str, ...] = ()
-    """More flags for `benchmark_model`, such as `--use_gpu=true`."""
-
-
 class RuntimeSettings(Frozen):
     threads: int = 1
-    provider: str | None = None
-    delegate: bool = True
-    library: Path | None = None
-    task: str | None = None
-    android: Android | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The keys of `gate.runtime` that are given for this model's format, as JSON values."""
     signature: Signature | None = None
     """For a runner that cannot read the order of inputs and outputs from the model."""
 

@@ -1,5 +1,6 @@
 """ONNX, on ONNX Runtime."""
 
+from gatecast_stages.onnx.runtimes import RUNTIMES
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Lock, Source, Stage
@@ -28,6 +29,7 @@ FORMAT = Format(
 DECLARATIONS = (
     Lock("runtimes"),
     FORMAT,
+    *RUNTIMES,
     Source("onnx", "onnx", "runtimes", f"{_HERE}.source:load", suffixes=(".onnx",), keys=()),
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),

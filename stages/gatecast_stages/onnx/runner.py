@@ -27,7 +27,7 @@ class OnnxRunner(Runner):
         """Open the model in the file, or else the one in `content`."""
         super().__init__(path, settings)
         self._model = content or str(path)
-        self._provider = settings.provider or CPU
+        self._provider = settings.options.get("provider") or CPU
         if self._provider not in (available := ort.get_available_providers()):
             raise InputError(
                 f'gate.runtime: {self.runtime} has no provider "{self._provider}". '

@@ -5,6 +5,7 @@ from typing import Any
 from gatecast_stages.options import OptimizeOptions, PythonOptions
 from gatecast_stages.stage import Format, Lock, Source, Stage, Target
 from gatecast_stages.tensorflow.options import ConvertOptions
+from gatecast_stages.tensorflow.runtimes import RUNTIMES
 
 _HERE = __name__
 _NAME = "saved-model"
@@ -30,6 +31,7 @@ DECLARATIONS = (
         describe=f"{_HERE}.saved_model:describe",
         runner=f"{_HERE}.runner:TensorFlowRunner",
     ),
+    *RUNTIMES,
     _source(_NAME, "saved_model", "signature", marker="saved_model.pb", title="SavedModels"),
     _source("frozen-graph", "frozen_graph", "outputs", suffixes=(".pb",), title="frozen graphs"),
     _source("keras", "keras_file", suffixes=(".keras", ".h5", ".hdf5")),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+import gatecast
 from gatecast.config.runtime import Runtime
 from gatecast.measuring.placement import place
 from gatecast.monitor import Monitor
@@ -16,7 +17,8 @@ from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast.workflows.compare import compare
 from gatecast_stages.errors import InputError, StageError
-from gatecast_stages.runtimes import android, wire
+from gatecast_stages.litert.runtimes import android
+from gatecast_stages.tensorflow.runtimes import wire
 from tests.support.faulty_models import hard_swishes, litert_model, onnx_model, powers_of_one
 from tests.support.models import LiteRtBuilder
 
@@ -96,14 +98,32 @@ def test_litert_runs_without_its_delegate(project):
 
 
 def test_each_key_moves_its_own_format_alone(tmp_path):
-    runtime = Runtime(onnxruntime="1.17", provider="CUDAExecutionProvider")
+    runtime = Runtime.checked({"onnxruntime": "1.17", "provider": "CUDAExecutionProvider"})
     with Workspace(tmp_path, Monitor()) as workspace:
         wanted = ("onnxruntime-gpu[cuda,cudnn]==1.17.*", "onnx", "numpy<2")
         assert place(workspace, "onnx", runtime).toolchain.requirements == wanted
         assert place(workspace, "litert", runtime) == place(workspace, "litert", Runtime())
         assert "mediapipe" not in str(place(workspace, "litert", Runtime()))
         with pytest.raises(InputError, match="is not a file"):
-            place(workspace, "saved-model", Runtime(libtensorflow="libtensorflow.so"))
+            place(workspace, "saved-model", Runtime.checked({"libtensorflow": "libtensorflow.so"}))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("{litert: '1.4', mediapipe: image-embedder}", "litert and mediapipe do not go together"),
+        ("{mediapipe: image-embedder, delegate: false}", "delegate and mediapipe do not go"),
+        ("{tensorflow: '2.16', libtensorflow: a.so}", "tensorflow and libtensorflow do not go"),
+        ("{andriod: {}}", 'unknown key "andriod". Did you mean "android"'),
+        ("{android: {serial: a}}", '"benchmark_model" is missing'),
+        ("{onnxruntime: 1.20}", "write a version in quotes"),
+        ("gpu", "runtime needs keys and values"),
+    ],
+)
+def test_a_bad_key_is_refused_with_its_line(project, keys, message):
+    config = f"model: timm:x\ntargets: [onnx]\ngate:\n  runtime: {keys}"
+    with pytest.raises(InputError, match=f"model.yaml:4: {message}"):
+        gatecast.load(project.write("model.yaml", config))
 
 
 def test_protocol_buffer_integers_come_back():

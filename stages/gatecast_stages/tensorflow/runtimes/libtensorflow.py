@@ -14,7 +14,7 @@ from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.messages.measurements import Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
-from gatecast_stages.runtimes import wire
+from gatecast_stages.tensorflow.runtimes import wire
 
 _DTYPES = {
     1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 9: "int64",
@@ -67,8 +67,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 class LibTensorFlowRunner(Runner):
     def __init__(self, path: Path, settings: RuntimeSettings) -> None:
         super().__init__(path, settings)
-        assert settings.library and settings.signature
-        self._tf = tf = _open_library(settings.library)
+        assert settings.signature
+        self._tf = tf = _open_library(Path(settings.options["libtensorflow"]))
         options, self._graph, meta = tf.TF_NewSessionOptions(), tf.TF_NewGraph(), tf.TF_NewBuffer()
         config = wire.integers({_INTRA_OP_THREADS: settings.threads, _INTER_OP_THREADS: 1})
         self._checked(tf.TF_SetConfig, options, config, len(config))

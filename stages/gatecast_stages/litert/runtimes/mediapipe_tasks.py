@@ -45,7 +45,7 @@ class MediaPipeRunner(LiteRtRunner):
 
     @cached_property
     def _task(self) -> Callable[[Any], object]:
-        name, method = _TASKS[str(self.settings.task)]
+        name, method = _TASKS[self.settings.options["mediapipe"]]
         base = mp.tasks.BaseOptions(str(self.path), cpu_num_threads=self.settings.threads)
         # Building a thousand categories in Python would cost more than a small model does.
         few = {"max_results": 5} if method == "classify" else {}

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.litert.runner import LiteRtRunner
+from gatecast_stages.litert.runtimes import Android
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.runner import Array
 
@@ -67,6 +68,10 @@ def check_delegates(output: str, flags: Sequence[str]) -> None:
 
 
 class AndroidRunner(LiteRtRunner):
+    @cached_property
+    def _device(self) -> Android:
+        return Android.model_validate(self.settings.options["android"])
+
     @property
     def runtime(self) -> str:
         release = self._shell("getprop", "ro.build.version.release").strip()
@@ -92,7 +97,6 @@ class AndroidRunner(LiteRtRunner):
         return []
 
     def _benchmark(self, inputs: Sequence[Array], calls: int) -> Benchmark:
-        assert self.settings.android
         binary, graph = self._pushed
         flags = {
             "graph": graph,
@@ -102,21 +106,20 @@ class AndroidRunner(LiteRtRunner):
             "warmup_runs": 2,
             "warmup_min_secs": 0,
         }
-        if not self.settings.delegate:
+        if not self._delegate:
             flags["use_xnnpack"] = "false"
         details = self._interpreter.get_input_details()
         if any(-1 in tensor["shape_signature"] for tensor in details):
             flags["input_layer"] = ",".join(tensor["name"] for tensor in details)
             flags["input_layer_shape"] = ":".join(",".join(map(str, x.shape)) for x in inputs)
         ours = (f"--{name}={value}" for name, value in flags.items())
-        output = self._shell(binary, *ours, *self.settings.android.flags)
+        output = self._shell(binary, *ours, *self._device.flags)
         found = parse(output)
-        check_delegates(output, self.settings.android.flags)
+        check_delegates(output, self._device.flags)
         return found
 
     @cached_property
     def _pushed(self) -> tuple[str, str]:
-        assert self.settings.android
         if not shutil.which("adb"):
             raise InputError("gate.runtime.android needs adb on the PATH. Install platform-tools")
         try:
@@ -124,7 +127,7 @@ class AndroidRunner(LiteRtRunner):
         except StageError as error:
             raise InputError(f"gate.runtime.android: no device is ready. {error}") from None
         self._shell("mkdir", "-p", FOLDER)
-        binary = self._push(self.settings.android.benchmark_model)
+        binary = self._push(self._device.benchmark_model)
         self._shell("chmod", "755", binary)
         return binary, self._push(self.path)
 
@@ -138,8 +141,7 @@ class AndroidRunner(LiteRtRunner):
         return self._adb("shell", shlex.join(words))  # adb hands one line to the device's shell.
 
     def _adb(self, *words: str) -> str:
-        assert self.settings.android
-        serial = self.settings.android.serial
+        serial = self._device.serial
         done = subprocess.run(
             ["adb", *(("-s", serial) if serial else ()), *words],
             stdin=subprocess.DEVNULL,

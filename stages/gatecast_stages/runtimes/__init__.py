@@ -1,1 +1,0 @@
-"""Runners that `gate.runtime` puts in the place of the one that a format brings."""
