@@ -76,7 +76,8 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
 
 def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
     """A right model beats a fast one."""
-    if old.after.model.quantized and not new.after.model.quantized:
+    stayed_float = new.report is not None and "weights" in new.report.failures
+    if stayed_float or (old.after.model.quantized and not new.after.model.quantized):
         return False  # A float model would be published under a quantized target's name.
     if _faults(new) != _faults(old):
         return _faults(new) < _faults(old)
@@ -98,7 +99,7 @@ def _goal(step: Step) -> str | None:
 
 def _faults(outcome: Outcome) -> tuple[bool, ...]:
     failed = set(outcome.report.failures) if outcome.report else set()
-    broken = bool(outcome.error) or bool(failed & {"runs", "signature"})
+    broken = bool(outcome.error) or bool(failed & {"runs", "signature", "weights"})
     return broken, "outputs" in failed, bool(failed), outcome.verdict != "pass"
 
 
