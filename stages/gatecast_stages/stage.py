@@ -123,6 +123,8 @@ class Source:
     """What follows the prefix, as messages write it."""
     names_code: bool = False
     """Whether that is a function of the user's, as `file.py:function`."""
+    gives_traits: bool = True
+    """Whether its models may bring `Traits`, such as how their pictures are scaled."""
 
     @property
     def stage(self) -> Stage:

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 from gatecast.planning.plan import Plan
 from gatecast.steps import Step
+from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.adapt import AdaptOptions
+from gatecast_stages.options.package import MetadataOptions
 from gatecast_stages.options.scalings import SCALINGS
+from gatecast_stages.stage import Source
 
 VERDICT = "the verdict on accuracy"
 
@@ -16,10 +20,10 @@ def rests_on_scaling(plan: Plan, quantized_source: bool = False) -> str | None:
     A float conversion is right on any input, so a guess does it no harm.
     """
     steps = [step for chain in plan.chains for step in chain.steps]
-    if any(s.kind == "metadata" or getattr(s.options, "fold_normalisation", False) for s in steps):
+    if any(map(_builds_it_in, steps)):
         return "the scaling that is built into the model"
     pictures = plan.calibration and plan.calibration.kind == "images"
-    if pictures and any(step.kind == "calibrate" or step.mode == "static" for step in steps):
+    if pictures and any(step.stage.calibrates or step.mode == "static" for step in steps):
         return "the quantized model's ranges"
     judged = any(step.gate.outputs != "off" for step in steps)
     if plan.has_pictures and judged and any(_is_lossy(s, quantized_source) for s in steps):
@@ -33,7 +37,7 @@ def check_scaling(plan: Plan) -> None:
     Otherwise only the loaded model tells whether it takes floats, or brings its own scaling.
     """
     config, source = plan.project.config, plan.load.stage
-    may_bring_one = source.gives == "pytorch" and source.via != "python"
+    may_bring_one = any(s.gives_traits for s in declared(Source) if s.name == source.via)
     inputs = [(given.dtype or "", given.shape or ()) for given in config.inputs.values()]
     stated = config.data.image or may_bring_one
     if not stated and takes_float_pictures(inputs) and (what := rests_on_scaling(plan)):
@@ -59,6 +63,11 @@ def unstated_scaling(what: str, likely: Sequence[str] = ()) -> InputError:
             "clearly worse with the other names. The training code has the last word"
         )
     return InputError("\n".join(lines))
+
+
+def _builds_it_in(step: Step) -> bool:
+    folds = isinstance(step.options, AdaptOptions) and step.options.fold_normalisation
+    return folds or isinstance(step.options, MetadataOptions)
 
 
 def _is_lossy(step: Step, quantized_source: bool) -> bool:

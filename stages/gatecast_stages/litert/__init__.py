@@ -33,7 +33,7 @@ DECLARATIONS = (
     *RUNTIMES,
     Source(
         "litert", "litert", "runtimes", f"{_HERE}.source:load",
-        suffixes=(".tflite",), keys=("signature",), title="LiteRT files",
+        suffixes=(".tflite",), keys=("signature",), title="LiteRT files", gives_traits=False,
     ),
     Stage("optimize", "litert", "litert", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, f"{_HERE}.quantize", tool=lambda options: _TOOLS.get(options.mode)),

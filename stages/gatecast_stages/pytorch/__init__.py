@@ -37,7 +37,7 @@ DECLARATIONS = (
     ),
     _source("timm"),
     _source("torchvision"),
-    _source("python", argument="file.py:function", names_code=True),
+    _source("python", argument="file.py:function", names_code=True, gives_traits=False),
     _source("hf", *_HF_KEYS, title="Hugging Face models", marker="config.json", argument="REPO"),
     _source("program", suffixes=(".pt2",)),
     _source("checkpoint", "architecture", title="files of weights", suffixes=_CHECKPOINTS),

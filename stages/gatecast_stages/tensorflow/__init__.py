@@ -18,7 +18,8 @@ def _convert(takes: str, gives: str, via: str, module: str, toolchain: str = "te
 
 
 def _source(name: str, module: str, *keys: str, **more: Any) -> Source:
-    return Source(name, _NAME, "tensorflow", f"{_HERE}.sources.{module}:load", keys=keys, **more)
+    run = f"{_HERE}.sources.{module}:load"
+    return Source(name, _NAME, "tensorflow", run, keys=keys, gives_traits=False, **more)
 
 
 DECLARATIONS = (
