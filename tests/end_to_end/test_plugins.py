@@ -109,6 +109,9 @@ def test_a_format_with_its_quantizer_its_target_and_a_remote_runtime(project, in
     assert build["stopped_at"] == "shrink"
     assert any("convert: " in text and "not judged" in text for text in build["warnings"])
 
+    del board.funcs["fingerprint"]
+    assert "gave no fingerprint" in run(config, status=1)["stages"]["convert"]["cause"]
+
 
 def test_a_plugin_s_keys_are_in_the_schema_and_the_reference_and_are_checked(project, install):
     install()

@@ -13,10 +13,11 @@ from gatecast.config.runtime import Runtime
 from gatecast.storage.code_keys import digest_code
 from gatecast.system import machine
 from gatecast.system.hashing import digest_files, digest_of
+from gatecast.system.redaction import redacted
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import GatecastError, InputError, StageError
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.options.runtime import Setup
 from gatecast_stages.stage import Lock
@@ -79,7 +80,14 @@ def fingerprint_of(places: Sequence[Placement]) -> str | None:
     setups = [where.setup for where in places]
     if any(setup.location and not setup.fingerprint for setup in setups):
         return None
-    found = {setup.fingerprint() for setup in setups if setup.fingerprint}
+    try:
+        found = {setup.fingerprint() for setup in setups if setup.fingerprint}
+    except GatecastError:
+        raise
+    except Exception as error:  # A plugin may ask another machine, through any library.
+        reason = redacted(f"{type(error).__name__}: {error}")
+        message = f"the runtime gave no fingerprint: {reason}. Check that it can be reached"
+        raise StageError(message) from None
     here = None if all(setup.location for setup in setups) else machine.fingerprint()
     return digest_of(here, sorted(found)) if found else here
 
