@@ -10,13 +10,13 @@ from gatecast.engine.outcome import Outcome
 from gatecast.repairs import all_repairs
 from gatecast.repairs.repair import Evidence, Repair
 from gatecast.steps import Step, Steps, position
-from gatecast.system.errors import StorageError
+from gatecast.system.errors import HaltingError
 from gatecast_stages.errors import InputError
 
 WORTHWHILE = 0.97
 """Between two attempts that pass, a repair has to gain more than timing noise can."""
 WORTHWHILE_DB = 0.5
-_BEYOND_REPAIR = (InputError, StorageError)
+_BEYOND_REPAIR = (InputError, HaltingError)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
         best = attempt(reduce(lambda chain, repair: repair.apply(chain, step.id), foreseen, steps))
         # A rewrite of ours that breaks on this graph must not cost the user the build.
         sound = [repair for repair in foreseen if repair.name != best.last.step.id]
-        if sound == foreseen or isinstance(best.last.error, StorageError):
+        if sound == foreseen or isinstance(best.last.error, HaltingError):
             break
         foreseen = sound
     trials = [best]
@@ -67,7 +67,7 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
             note(f"{target}: {step.id}: {(noted := cause)}")
         note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
         trials.append(trial := attempt(proposal.apply(best.steps, step.id, evidence)))
-        if isinstance(trial.last.error, StorageError):
+        if isinstance(trial.last.error, HaltingError):
             return trial, trials
         if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
             best = trial

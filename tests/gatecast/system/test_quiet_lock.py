@@ -8,16 +8,19 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from gatecast.repairs.repair import Repair, editing_step
 from gatecast.system import quiet_lock
 from gatecast.system.claims import claims
 from gatecast.system.errors import HaltingError
 from gatecast.system.quiet_lock import quietly, working
 from tests.gatecast.orchestration.site import wait_for
+from tests.gatecast.orchestration.test_serve import STEPS
 from tests.support.models import onnx_classifier
 
 LONG = 60
 HOLDER = """
 import sys
+from gatecast.repairs.repair import Repair, editing_step
 from gatecast.system import quiet_lock
 
 def hold():
@@ -31,6 +34,14 @@ if "work" in sys.argv:
     with quiet_lock.working(len):
         hold()
 quiet_lock.quietly(hold, len, 600, remote="remote" in sys.argv)
+"""
+EDIT = """
+import onnx
+
+def edit(source, destination):
+    model = onnx.load(source)
+    model.doc_string = "edited"
+    onnx.save(model, destination)
 """
 
 
@@ -159,3 +170,21 @@ def test_a_run_with_a_sleeping_stage_holds_up_no_other_run(project):
             assert subprocess.run(timed, cwd=project.folder, timeout=120).returncode == 0
         finally:
             slow.kill()
+
+
+def test_a_repair_that_could_not_be_timed_leaves_an_error_and_no_rejection(project, monkeypatch):
+    def busy_machine(steps, at):
+        monkeypatch.setattr("gatecast.measuring.observer.quietly", give_up)
+        return editing_step(lambda step: step.with_options(call="other.py:edit"))(steps, at)
+
+    def give_up(*_):
+        raise HaltingError("it could not be timed")
+
+    repair = Repair("other", "it may help", lambda _: True, busy_machine, lambda _: True)
+    monkeypatch.setattr("gatecast.engine.repair_search.all_repairs", lambda: [repair])
+    onnx_classifier(project.folder / "tiny.onnx")
+    project.write("steps.py", STEPS)
+    project.write("other.py", EDIT)
+    stages = "stages: [{python: {call: 'steps.py:negate'}}]"
+    result = project.run(f"model: tiny.onnx\n{stages}\ngate: {{latency: warn}}", cache=False)
+    assert result.status == "error" and "could not be timed" in result.builds[0].message
