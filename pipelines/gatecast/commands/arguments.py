@@ -6,7 +6,7 @@ import typer
 
 
 def examples(*commands: str) -> str:
-    """An epilog. The first character keeps its lines from being rewrapped."""
+    """Formats commands as an epilog. Its first character keeps the lines from being rewrapped."""
     title = "Examples:" if commands[1:] else "Example:"
     return "\n".join(["\b", title, *(f"  gatecast {command}" for command in commands)])
 

@@ -25,7 +25,7 @@ class ImageKeys(ImageSteps):
 
 
 def as_image_keys(value: object) -> object:
-    """`image: NAME` is short for `image: {scaling: NAME}`."""
+    """Reads `image: NAME` as `image: {scaling: NAME}`."""
     return {"scaling": value} if isinstance(value, str) else value
 
 

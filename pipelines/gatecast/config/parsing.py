@@ -38,7 +38,7 @@ class _ShallowScanner(RoundTripScanner):
 
 
 def parse_yaml(text: bytes | str, name: str) -> Any:
-    """As YAML 1.2, in which `no` is a word, `1e-3` a number, and a repeated key an error."""
+    """Parses YAML 1.2, in which `no` is a word, `1e-3` a number, and a repeated key an error."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{name}:1: this is over {MAX_BYTES >> 10} KiB, the limit for a config")
     yaml = YAML()
@@ -61,7 +61,8 @@ def parse_yaml(text: bytes | str, name: str) -> Any:
 
 
 def _check_extent(root: Node, name: str) -> None:
-    """With each alias written out, and before any value is built: merges and keys expand too."""
+    """Refuses a config that is too large or deep once its aliases are written out. It runs before
+    any value is built, since merges and keys expand too."""
     values = characters = 0
     pending = [(root, 0)]
     while pending:

@@ -41,7 +41,7 @@ class Project:
             raise self.document.error(keys, str(error)) from None
 
     def file(self, written: str) -> Path:
-        """Of something that has to be a file."""
+        """Resolves a path of the config's, and refuses it unless it is a file."""
         if not (path := self.path(written)).is_file():
             raise InputError(f"{path} is not a file" if path.exists() else missing(path))
         return path
@@ -68,7 +68,8 @@ def project_of(
 
 
 def _as_name(stem: str) -> str:
-    """A file may be called anything, as in `model (2).yaml`. A folder and a deployment may not."""
+    """Turns a file's stem, such as `model (2)`, into a name that suits a folder and a
+    deployment."""
     try:
         return TypeAdapter(Name).validate_python(stem)
     except ValidationError:

@@ -20,7 +20,7 @@ So a large op that gained nothing comes before a small one that lost a little.""
 
 
 def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]:
-    """One sentence, and the evidence for it."""
+    """Explains a slowdown in one sentence, and gives the evidence for it."""
     first = profiles.scaled(before.layers, timing.baseline_ms)
     second = profiles.scaled(after.layers, timing.baseline_ms * timing.ratio)
     op_types = sorted(profiles.by_op_type(first, second), key=lambda pair: -pair.added_ms)
@@ -49,7 +49,7 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
 
 
 def of_graphs(before: Side, after: Side) -> Diagnosis:
-    """For a model that could not be profiled."""
+    """Gathers evidence from the two graphs alone, for a model that could not be profiled."""
     was, now = (Execution(ops=side.model.ops) for side in (before, after))
     return Diagnosis(findings=tuple(_findings(was, now, _growth(before, after, was, now))))
 

@@ -42,7 +42,8 @@ def estimate(rounds: Sequence[Round]) -> tuple[float, float, float]:
 def decide(
     epochs: Sequence[Sequence[Round]], limit: float, out_of_time: bool, renewable: bool = True
 ) -> Decision | None:
-    """None asks for another round. `renewable` says whether fresh processes can be had."""
+    """Decides a timing, or gives None to ask for another round. `renewable` says whether fresh
+    processes can be had."""
     ratio, low, high = estimate([round for epoch in epochs for round in epoch])
     votes = [estimate(epoch)[0] <= limit for epoch in epochs if len(epoch) >= ROUNDS_TO_VOTE]
     passes = ratio <= limit

@@ -31,14 +31,14 @@ _FAMILY_OF = {word: family for family, words in _FAMILIES.items() for word in wo
 
 
 def family(type: str, grouped: bool = False) -> str:
-    """One word for `Conv`, `QLinearConv`, `CONV_2D` and `_FusedConv2D`. Any type has one."""
+    """Gives one word for alike op types, such as `Conv`, `QLinearConv` and `CONV_2D`."""
     word = _DECORATION.sub("", type.lower().replace("_", ""))
     word = _FAMILY_OF.get(word, word)
     return "depthwise" if grouped and word == "conv" else word
 
 
 def scaled(layers: Sequence[Layer], total_ms: float) -> list[Layer]:
-    """A profile gives shares. The machine's speed has moved since, so the gate gives the sum."""
+    """Scales a profile to the gate's total, since the machine's speed has moved between them."""
     factor = total_ms / (sum(layer.ms for layer in layers) or 1)
     return [layer.model_copy(update={"ms": layer.ms * factor}) for layer in layers]
 
@@ -49,7 +49,7 @@ def by_op_type(before: Sequence[Layer], after: Sequence[Layer]) -> list[Pair]:
 
 
 def by_layer(before: Sequence[Layer], after: Sequence[Layer]) -> list[Pair]:
-    """By name, and then by position among the rest of a family, where both have as many."""
+    """Pairs layers by name, and the rest of a family by position where both have as many."""
     unique = [
         {n for n, c in Counter(x.name for x in side).items() if c == 1} for side in (before, after)
     ]

@@ -31,7 +31,7 @@ class Timing(Frozen):
 
     @property
     def condition(self) -> str:
-        """Such as " at batch 4 with 2 threads", or nothing."""
+        """Words the size and the threads, as in " at batch 4 with 2 threads". It may be empty."""
         size = ", ".join(f"{name} {value}" for name, value in self.dims.items())
         threads = f" with {self.threads} threads" if self.threads > 1 else ""
         return f" at {size}{threads}" if size else threads

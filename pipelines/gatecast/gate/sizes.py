@@ -11,7 +11,7 @@ _LENGTH = (32, 128)
 
 
 def sizes_for(signature: Signature, given: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
-    """The dimensions grow together, so two sizes of each cost two measurements and not more."""
+    """Lists the sizes to measure at. Dimensions grow together, so two of each cost two timings."""
     for name in given.keys() - set(signature.free_dims):
         raise InputError(
             f'gate.dims names "{name}", which is not a free dimension of the model. '

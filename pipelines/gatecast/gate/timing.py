@@ -34,7 +34,8 @@ def time_pair(
     renew: Callable[[], object] | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Timing:
-    """`timers` are the baseline's and the candidate's. `renew` gives both a fresh process."""
+    """Times two models in alternating rounds, until their ratio can be judged. `timers` are the
+    baseline's and the candidate's. `renew` gives both a fresh process."""
     calls = _calls_per_block([_warmed_up(timer) for timer in timers], budget)
     least, most = SECONDS_ALLOWED if budget.latency == "enforce" else (MIN_SECONDS, MIN_SECONDS)
     epochs: list[list[latency.Round]] = [[]]
@@ -68,17 +69,16 @@ def time_pair(
 
 
 def _warmed_up(timer: Timer) -> float:
-    """Roughly the seconds of a call. One slow call must not set the length of every block."""
+    """Warms a model up, and gives a call's rough seconds, which one slow call does not set."""
     if (seconds := timer(1)[0]) > TOO_SLOW_TO_REPEAT:
         return seconds
     return min(seconds, *timer(2 if seconds < COLD_CACHES_MATTER_BELOW else 1))
 
 
 def _calls_per_block(seconds: Sequence[float], budget: Budget) -> list[int]:
-    """The best of more calls is a better time, so models that are near each other get as many.
-
-    Not where the candidate is so far within its budget that the bias cannot touch the verdict.
-    """
+    """Chooses how many calls each model gets in a round. The best of more calls is a better time,
+    so models that are near each other get as many. Not where the candidate is so far within its
+    budget that the bias cannot touch the verdict."""
     baseline, candidate = seconds
     far_within = NEAR * candidate < budget.max_ratio * baseline
     if max(seconds) < NEAR * min(seconds) and not far_within:

@@ -10,7 +10,7 @@ GENERATOR = "python:"
 
 
 def listing_for(project: Project, role: str) -> Listing | None:
-    """`role` is `calibration` or `evaluation`."""
+    """Lists the config's `calibration` or `evaluation` data, as `role` says."""
     if not (written := getattr(project.config.data, role)):
         return None
     if written.startswith(GENERATOR):

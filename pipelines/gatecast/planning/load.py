@@ -62,7 +62,7 @@ def load(
 
 
 def names_a_model(written: str) -> bool:
-    """A config may have any name, so a file of an unknown kind counts as one if it is text."""
+    """Tells a model from a config. A file of an unknown kind counts as a config if it is text."""
     path, sources = Path(written), declared(Source)
     if any(source.prefix and written.startswith(source.prefix) for source in sources):
         return True
@@ -108,7 +108,8 @@ def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Doc
 
 
 def _add_data(document: Document, samples: dict[str, str], folder: Path) -> None:
-    """As seen from `folder`, and not absolute, since a manifest records what the config says."""
+    """Adds the command line's data to a config, relative to `folder`, since a manifest records what
+    the config says."""
     here = os.path.relpath(Path.cwd(), folder.resolve())
     for role, written in samples.items():
         prefix = GENERATOR if written.startswith(GENERATOR) else ""

@@ -37,7 +37,7 @@ def reference() -> str:
 
 
 def _stage_options() -> Iterator[str]:
-    """Those of each kind's default stage."""
+    """Yields a section for each kind of stage, with the options of its default stage."""
     stages = sorted(all_stages(), key=lambda stage: (stage.kind, stage.via is not None))
     for kind, (stage, *_) in groupby(stages, key=lambda stage: stage.kind):
         schema = stage.options.model_json_schema()
@@ -49,7 +49,7 @@ def _stage_options() -> Iterator[str]:
 def _tables(
     schema: Schema, path: str = "", root: Schema | None = None, level: int = 3
 ) -> Iterator[str]:
-    """One for these keys, and one for each key that has keys of its own."""
+    """Yields a table for these keys, and one for each key that has keys of its own."""
     root = root or schema
     yield _keys(schema, root)
     for key, value in schema["properties"].items():

@@ -15,8 +15,9 @@ _UNSIGN = "unsign-activations"
 
 
 def _unsigning(steps: Steps, index: int) -> Steps:
-    """An integer kernel rounds otherwise than the float ops that it replaces. So the outputs are
-    checked at `quantize`, against the model from before the rewrite, and not as a float edit's."""
+    """Inserts the rewrite that makes activations unsigned. An integer kernel rounds otherwise than
+    the float ops that it replaces. So the outputs are checked at `quantize`, against the model from
+    before the rewrite, and not as a float edit's."""
     return tuple(
         replace(step, gate=step.gate.model_copy(update={"outputs": "off"}))
         if step.id == _UNSIGN and step.serves

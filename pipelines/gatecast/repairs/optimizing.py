@@ -8,12 +8,14 @@ from gatecast.system.errors import MachineError
 
 
 def _is_dispensable(step: Step) -> bool:
-    """An unchanged model is not timed, so it would get past a budget that asks for a speed-up."""
+    """Whether the step is an `optimize` that may be skipped. An unchanged model is not timed, so it
+    would get past a budget that asks for a speed-up."""
     return step.kind == "optimize" and (step.gate.max_ratio or 1) >= 1
 
 
 def _did_harm(evidence: Evidence) -> bool:
-    """An inconclusive gate or a kill from outside says nothing about the stage."""
+    """Whether the stage broke or was rejected. An inconclusive gate or a kill from outside says
+    nothing about the stage."""
     if evidence.report:
         return bool(evidence.report.failures)
     return evidence.error is not None and not isinstance(evidence.error, MachineError)

@@ -72,7 +72,7 @@ def _print_tables(console: Console, tables: list[list[Row]]) -> None:
 
 
 def _show(console: Console, table: Table) -> None:
-    """Without the spaces with which Rich fills the last column."""
+    """Prints a table without the spaces with which Rich fills the last column."""
     for segments in console.render_lines(table, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()

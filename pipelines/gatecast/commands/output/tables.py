@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Nothing is wrapped or cut, so that a name can be copied and a line can be searched."""
+    """Prints rows unwrapped and uncut, so that a name can be copied and a line searched."""
     lines = [columns, *rows]
     widths = [max(len(line[number]) for line in lines) for number in range(len(columns))]
     for line in lines:
