@@ -46,6 +46,9 @@ class Flatbuffer:
         self.model = model
         self.attachments = dict(attachments or {})
         """The files that the metadata names, such as labels. A zip behind the model holds them."""
+        for code in model.operatorCodes or ():
+            # An older file has only the short code. The quantizer would take each op for an ADD.
+            code.builtinCode = flatbuffer_utils.get_builtin_code_from_operator_code(code)
         signatures = model.signatureDefs = model.signatureDefs or []
         self.signature = next(
             (s for s in signatures if s.signatureKey == b"serving_default"),
