@@ -3,11 +3,13 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import gatecast
 from gatecast.config.project import load
 from gatecast.planning import devices, plan
 from gatecast.planning.plan import make_plan
@@ -326,3 +328,23 @@ def test_hidden_gpus_are_not_found(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script = "from gatecast.planning.devices import has_gpu; print(has_gpu())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "message"),
+    [
+        ("net.onnx", "outputs: [y]", '"outputs" is for PyTorch models, .*frozen graphs'),
+        ("net.pb", "outputs: [y]", None),
+        ("net.pb", "signature: a", '"signature" is for LiteRT files, SavedModels'),
+        ("net.tflite", "signature: a", None),
+        ("timm:x", "architecture: timm:y", '"architecture" is for files of weights'),
+        ("net.pt", "architecture: resnet", "one of timm:NAME, .*python:file.py:function, hf:REPO"),
+        ("net.pt", "architecture: timm:y\nhead: none", '"head" is for Hugging Face models'),
+        ("net.pt", "architecture: hf:y\nhead: none", None),
+    ],
+)
+def test_a_source_takes_only_the_keys_that_it_declares(project, model, keys, message):
+    project.write(model, "")
+    config = project.write("c.yaml", f"model: {model}\ntargets: [onnx]\n{keys}")
+    with pytest.raises(InputError, match=message) if message else nullcontext():
+        assert gatecast.load(config).chains

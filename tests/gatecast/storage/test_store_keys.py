@@ -11,8 +11,8 @@ from gatecast.config.gate_settings import GateSettings
 from gatecast.engine import run_stage
 from gatecast.monitor import Monitor
 from gatecast.steps import Step, all_stages
+from gatecast.storage import code_keys
 from gatecast.storage.store import Store
-from gatecast.system import hashing
 from gatecast.system.hashing import digest_path
 from gatecast.system.home import home
 from gatecast.workers.workspace import Workspace
@@ -89,9 +89,9 @@ def test_an_export_depends_on_the_code_that_builds_its_model_again(monkeypatch):
         return [run_stage._key(Workspace(home(), Monitor()), run_stage.Work(s)) for s in steps]
 
     def edited(name):
-        return ("edited", []) if name.endswith("origins.hf") else read(name)
+        return ("edited", []) if name.endswith("sources.hf") else read(name)
 
     stages = [next(s for s in all_stages() if s.kind == kind) for kind in ("export", "optimize")]
-    before, read = keys(), hashing._read_module
-    monkeypatch.setattr(hashing, "_read_module", edited)
+    before, read = keys(), code_keys._read_module
+    monkeypatch.setattr(code_keys, "_read_module", edited)
     assert [old == new for old, new in zip(before, keys(), strict=True)] == [False, True]
