@@ -1,4 +1,4 @@
-"""Damages each task's model in several ways and degrees, and measures what each copy has lost.
+"""Damages each task's model in several ways and degrees, and counts the gate's wrong verdicts.
 
     python -m benchmarks.confusion TASKS WORK [--only NAME ...]
 
@@ -15,7 +15,8 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 from benchmarks.confusion.making import make_candidates
 from benchmarks.confusion.tasks import read_tasks
 from benchmarks.confusion.text import text_tasks
-from benchmarks.confusion.truth import HALVES, TaskFolder
+from benchmarks.confusion.truth import HALVES, TaskFolder, candidates
+from benchmarks.confusion.verdicts import print_table
 
 
 def main():
@@ -33,6 +34,7 @@ def main():
         folder = TaskFolder(work / task.name)
         if task.name in (arguments.only or [task.name]) and not folder.truth.exists():
             make_candidates(task, load, folder, HALVES[position % len(HALVES)])
+    print_table(c for c in candidates(work) if c.task in (arguments.only or [c.task]))
 
 
 if __name__ == "__main__":

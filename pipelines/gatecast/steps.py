@@ -52,6 +52,11 @@ class Step:
         return getattr(self.options, "mode", self.kind) if self.stage.lossy else None
 
     @property
+    def needs_samples(self) -> bool:
+        """Whether only real samples can show it to be harmless, as for any unknown lossy stage."""
+        return self.stage.lossy and getattr(self.options, "needs_samples", True)
+
+    @property
     def verifies(self) -> bool:
         return isinstance(self.options, VerifyOptions)
 

@@ -139,6 +139,10 @@ class Weights(Frozen):
     """Whether the ops are in the body of a branch, a loop or a function."""
 
 
+Ending = Literal["softmax", "sigmoid", "tanh", "relu", "dense", "pool", "normalisation", "other"]
+"""The last op that gives an output its values. `dense` is a weighted layer with no activation."""
+
+
 class Description(Frozen):
     """What a format reads from a model without running it."""
 
@@ -151,6 +155,8 @@ class Description(Frozen):
     """Whether it has integer weights or computes in under 32 bits. Stored float16 is float."""
     weights: tuple[Weights, ...] | None = None
     """None where the format does not tell."""
+    endings: tuple[Ending, ...] = ()
+    """One for each output, where the format has a graph."""
     session: Session | None = None
     inner_ops: int = 0
     """How many more ops there are in the bodies of loops and branches."""

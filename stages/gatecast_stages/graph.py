@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
-from gatecast_stages.artifact import Description, Signature
+from gatecast_stages.artifact import Description, Ending, Signature
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Array, Runner
@@ -22,6 +22,14 @@ SIGMOID_RESPONDS_TO = (-6.5, 6.5)
 """Past this, a sigmoid rounds to 0 or to 1 in eight bits."""
 
 WEIGHTED = ("conv", "depthwise", "matmul")
+_PASSING = ("reshape", "transpose", "quantize", "dequantize")
+_ENDINGS: dict[str, Ending] = {
+    "softmax": "softmax", "sigmoid": "sigmoid", "hardsigmoid": "sigmoid", "tanh": "tanh",
+    "relu": "relu", "conv": "dense", "matmul": "dense", "pool": "pool", "mean": "pool",
+    "layernormalization": "normalisation", "skiplayernormalization": "normalisation",
+    "lpnormalization": "normalisation", "l2normalization": "normalisation",
+}  # fmt: skip
+"""By an op's kind, or by its type in lower case and without underscores."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,20 @@ class Graph:
             ops=Counter(op.type for op in self.ops),
             kinds=Counter(op.kind for op in self.ops),
             quantized=self.quantized,
+            endings=tuple(map(self._ending, self.outputs)),
         )
+
+    def _ending(self, tensor: str) -> Ending:
+        while op := self.producers.get(tensor):
+            word = op.type.lower().replace("_", "")
+            computed = [name for name in op.inputs if not self.tensors[name].constant]
+            if ending := next((e for sign, e in _ENDINGS.items() if sign in (op.kind, word)), None):
+                return ending
+            passes_on = op.kind in _PASSING or word.startswith(("resize", "upsample", "cast"))
+            if not computed or not (passes_on or (op.kind in ("add", "mul") and not computed[1:])):
+                break
+            tensor = computed[0]
+        return "other"
 
 
 @dataclass(frozen=True)

@@ -137,5 +137,8 @@ def classifier_project(project, format, **options):
     """Write a model and `samples.npy`, and return the start of a config for them."""
     build, name, shape = CLASSIFIERS[format]
     build(project.folder / name, **options)
-    project.samples("samples.npy", 24, *shape)
+    # Noise alone averages out in the pool, and would leave the same scores for every sample.
+    tints = np.random.default_rng(1).standard_normal((24, *(3 if n == 3 else 1 for n in shape)))
+    samples = project.samples("samples.npy", 24, *shape) + tints
+    np.save(project.folder / "samples.npy", samples.astype(np.float32))
     return f"model: {name}\ndata: {{calibration: samples.npy}}\n"

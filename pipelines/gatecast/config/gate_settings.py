@@ -2,10 +2,12 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from gatecast.config.runtime import Runtime
-from gatecast_stages.frozen import Frozen
+from gatecast_stages.errors import suggest
+from gatecast_stages.metrics.kinds import all_kinds
+from gatecast_stages.options.outputs import OutputBudgets
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _ONE_OR_MORE = BeforeValidator(
@@ -19,7 +21,7 @@ Threads = Annotated[
 _ABSOLUTE = ("max_latency_ms", "max_size_mb", "max_memory_mb")
 
 
-class GateSettings(Frozen):
+class GateSettings(OutputBudgets):
     """What a gate measures and allows. Set it for the flow, for a target or for one stage."""
 
     threads: Threads = (1,)
@@ -50,16 +52,23 @@ class GateSettings(Frozen):
     """Loading and the first call. Default: 10 times the input's, and at least 5 seconds."""
     min_sqnr_db: float = 50.0
     """The signal-to-noise ratio that a float conversion must keep in each output."""
-    min_agreement: Share = 0.97
-    """After quantization: a classifier's top-1 agreement, where the float model is confident."""
-    min_cosine: Annotated[float, Field(ge=-1, le=1)] = 0.98
-    """After quantization: the mean cosine of any other output."""
     samples: PositiveInt = 100
     """The most calibration samples on which a quantized model's outputs are compared."""
     reproducer: Literal["on", "with-data", "off"] = "on"
     """Whether a failure leaves a folder for a bug report. `with-data` adds one of your samples."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600
     """Seconds after which a stage is stopped."""
+
+    @model_validator(mode="after")
+    def _names_known_kinds(self) -> Self:
+        for stated in self.kinds.values():
+            if stated.kind not in (known := [kind.name for kind in all_kinds()]):
+                raise ValueError(f'unknown kind "{stated.kind}". {suggest(stated.kind, known)}')
+        return self
+
+    @property
+    def output_budgets(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in OutputBudgets.model_fields}
 
     @property
     def has_absolute_budgets(self) -> bool:

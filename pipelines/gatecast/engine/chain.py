@@ -10,6 +10,7 @@ from gatecast.engine.outcome import Outcome, State
 from gatecast.engine.run_stage import Work, run_stage, stored
 from gatecast.engine.source import LoadedSource
 from gatecast.engine.toolchains import imports_from
+from gatecast.gate.outputs import check_evidence
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.planning.drafts import reads_source
@@ -95,8 +96,10 @@ class ChainRunner:
             if comparison.baseline.digest != self.source.model.digest:
                 raise
             raise InputError(f"the source model does not run: {error.reason}") from None
+        check_evidence(report.fidelity, comparison.budget)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
-        model = comparison.candidate.model_copy(update={"signature": comparison.expected})
+        kept = {"signature": comparison.expected, "endings": comparison.endings}
+        model = comparison.candidate.model_copy(update=kept)
         after = State(
             model,
             outcome.before.baseline if outcome.step.serves else model,

@@ -19,7 +19,9 @@ def comparison_for(source: LoadedSource, outcome: Outcome, earlier: Steps) -> Co
         return None
     asked = outcome.produced.record.product.signature if outcome.produced else None
     evaluation = source.feeds.evaluation if verify else None
-    budget = budget_for(step, earlier, baseline, model, source.traits.classifier)
+    budget = budget_for(step, earlier, baseline, model)
+    if not verify and source.plan.verifies_on_evaluation_data:
+        budget = budget.model_copy(update={"needs_samples": False})
     stands_in = budget.lossy and baseline.digest != source.model.digest
     return Comparison(
         baseline,
@@ -41,7 +43,7 @@ def foreseen_verify(source: LoadedSource) -> Comparison | None:
         return None
     for chain in plan.chains:
         for place, step in enumerate(chain.steps):
-            budget = budget_for(step, chain.steps[:place], model, model, source.traits.classifier)
+            budget = budget_for(step, chain.steps[:place], model, model)
             if budget.verify and budget.lossy and budget.settings.outputs != "off":
                 return Comparison(model, model, model.signature, budget, source.feeds.calibration)
     return None

@@ -67,7 +67,8 @@ class Feeds:
             return None
         # Folders are only classes to a model that may have some.
         labelled = not (listing.by_folder and self._traits.classifier is False)
-        return self._feed(listing, self._data.evaluation, labelled)
+        feed = self._feed(listing, self._data.evaluation, labelled)
+        return feed.model_copy(update={"classifier": self._traits.classifier})
 
     @cached_property
     def image(self) -> ImageSteps:

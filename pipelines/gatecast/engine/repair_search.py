@@ -104,11 +104,7 @@ def _faults(outcome: Outcome) -> tuple[bool, ...]:
 
 
 def _closeness(outcome: Outcome) -> float:
-    """In decibels. Class scores go by divergence, which an offset in the logits does not move."""
+    """Gives the decibels by which the worst output's noise stays under its budget."""
     fidelity = outcome.report.fidelity if outcome.report else None
     outputs = fidelity.outputs.values() if fidelity else ()
-    decibels = (
-        -10 * math.log10(one.divergence) if one.divergence and one.divergence > 0 else one.sqnr_db
-        for one in outputs
-    )
-    return min(decibels, default=0)
+    return -10 * math.log10(max((output.noise for output in outputs), default=1) + 1e-12)

@@ -20,6 +20,7 @@ from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Format, Product, Receipt
 from gatecast_stages.user_code.environment import digest_variable
@@ -87,6 +88,7 @@ def _key(workspace: Workspace, work: Work) -> str:
         options = options.model_copy(update={"model": model, "refresh": False})
     readers = [format_named(stage.gives).describe] if stage.gives else []
     readers += builders_of(stage.from_source or stage.takes)
+    readers += (kind.measure for kind in all_kinds() if stage.lossy)  # A search goes by them.
     return digest_of(
         stage.run,
         options.model_dump_json(),

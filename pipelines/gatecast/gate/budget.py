@@ -27,7 +27,8 @@ class Budget(Frozen):
     slack_ms: float = 0.0
     lossy: bool = False
     """Whether outputs are held to a quantization's standard, and not a float conversion's."""
-    classifier: bool | None = None
+    needs_samples: bool = False
+    """Whether the change is one that only real samples can show to be harmless."""
     verify: VerifyOptions | None = None
 
     def ratio_limit(self, baseline_seconds: float) -> float:
@@ -58,7 +59,6 @@ def budget_for(
     earlier: Sequence[Step],
     baseline: Artifact,
     candidate: Artifact,
-    classifier: bool | None,
 ) -> Budget:
     """Gives the budget of a step's gate."""
     verify = step.options if isinstance(step.options, VerifyOptions) else None
@@ -68,13 +68,14 @@ def budget_for(
     budget = budget_between(baseline, candidate, settings, ratio)
     # A slowdown that the config allowed at its stage is no news at the end.
     allowed = [s.gate.max_ratio or 1 for s in earlier if verify and not settings.max_ratio]
+    judged = earlier if verify else [step]
     return budget.model_copy(
         update={
             "latency": "report" if step.serves and budget.latency != "off" else budget.latency,
             "max_ratio": budget.max_ratio * max([1, *allowed]),
             # Two runtimes round the same integer graph differently.
             "lossy": quantized or (baseline.format != candidate.format and baseline.quantized),
-            "classifier": classifier,
+            "needs_samples": not baseline.quantized and any(step.needs_samples for step in judged),
             "verify": verify,
         }
     )

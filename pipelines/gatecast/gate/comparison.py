@@ -7,7 +7,7 @@ from typing import Self
 from gatecast.gate.budget import Budget
 from gatecast.gate.report import GateReport, Timing
 from gatecast.gate.sizes import sizes_for
-from gatecast_stages.artifact import Artifact, Signature
+from gatecast_stages.artifact import Artifact, Ending, Signature
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.messages.verification import Fidelity
@@ -46,6 +46,11 @@ class Comparison:
     the source's spare the baseline its run."""
     inspect: bool = True
     """Whether a gate that passes also notes what the runtime executes."""
+
+    @property
+    def endings(self) -> tuple[Ending, ...]:
+        """How the outputs are made. The earliest graph shows that best, before any rewrite."""
+        return self.baseline.endings or self.candidate.endings
 
     @property
     def recording(self) -> Recording:

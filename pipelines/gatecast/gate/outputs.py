@@ -4,22 +4,18 @@ import hashlib
 from pathlib import Path
 
 from gatecast.gate.budget import Budget
+from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import (
-    MIN_CONFIDENT,
-    MIN_CONFIDENT_SHARE,
+    MIN_FAINT_COSINE,
+    SCALE_CHANGE,
     Fidelity,
     OutputFidelity,
     Score,
     VerifyOptions,
 )
 
-MAX_GAIN = 1.5
-"""Neither a cosine nor a top class changes when an output is scaled."""
-DIVERGENCE_PER_DISAGREEMENT = 3
-"""On a hundred samples, a model that has lost several points of top-1 can agree by luck. The
-divergence of its probabilities is far steadier."""
-MIN_FAINT_COSINE = 0.9
-"""Sparse scores lose more to honest rounding than a whole tensor does."""
+MIN_SAMPLES = 8
+"""The gate gets every second calibration sample, so twice as many are asked for."""
 
 
 def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
@@ -31,7 +27,7 @@ def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
     problems = [
         f'output "{name}" {problem}'
         for index, (name, output) in enumerate(fidelity.outputs.items())
-        if (problem := _problem(output, fidelity.samples, budget, index, scored=bool(score)))
+        if (problem := _problem(output, budget, scored=bool(score) and index == 0))
     ]
     return failures | ({"outputs": "; ".join(problems)} if problems else {})
 
@@ -81,15 +77,7 @@ def _fall(verify: VerifyOptions, score: Score) -> str:
     return f"{verify.metric} fell from {values}, and may fall by {100 * verify.max_drop:g} points"
 
 
-def scores_classes(output: OutputFidelity, samples: int, known: bool | None) -> bool:
-    """Where the model does not say, an output is taken for class scores if it is often decisive."""
-    needed = MIN_CONFIDENT if known else max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * samples)
-    return known is not False and output.confident >= needed
-
-
-def _problem(
-    output: OutputFidelity, samples: int, budget: Budget, index: int, scored: bool
-) -> str | None:
+def _problem(output: OutputFidelity, budget: Budget, scored: bool) -> str | None:
     settings = budget.settings
     if not output.shapes_match:
         return "has another shape when the model runs"
@@ -98,42 +86,33 @@ def _problem(
     limit = budget.verify.max_error if budget.verify else None
     if limit is not None and output.max_error > limit:
         return f"differs by up to {output.max_error:.3g}, and may by {limit:g}"
-    if (faint := output.faint) and faint.cosine < min(MIN_FAINT_COSINE, settings.min_cosine):
+    floor = 1 if settings.min_cosine is None else settings.min_cosine
+    if (faint := output.faint) and faint.cosine < min(MIN_FAINT_COSINE, floor):
         return (
             f"joins values of up to {faint.loud_peak:.3g} with {faint.count} channels of up to "
             f"{faint.peak:.2g} (axis {faint.axis}, from channel {faint.first}), and those are "
             f"lost: their cosine with the baseline is {faint.cosine:.2f}"
         )
-    if not budget.lossy:
-        if output.sqnr_db >= settings.min_sqnr_db:
-            return None
+    if not budget.lossy and output.sqnr_db < settings.min_sqnr_db:
         return (
             f"differs by up to {output.max_error:.3g}: its signal-to-noise ratio is "
             f"{output.sqnr_db:.0f} dB, and must be {settings.min_sqnr_db:g}"
         )
-    if not 1 / MAX_GAIN <= output.gain <= MAX_GAIN:
-        return f"is {output.gain:.2g} times as large as the baseline's"
-    if scored and index == 0:
-        return None  # The metric says more than closeness does.
-    if scores_classes(output, samples, budget.classifier if index == 0 else None):
-        return _class_problem(output, settings.min_agreement)
-    if output.cosine >= settings.min_cosine:
+    # A metric says more than closeness does, but it may not see a scale either.
+    over = [o for o in output.losses if o.spent > 1 and (not scored or o.name == SCALE_CHANGE)]
+    if not over:
         return None
-    digits = next((n for n in range(3, 12) if round(output.cosine, n) < settings.min_cosine), 12)
-    needs = f"and needs {settings.min_cosine}"
-    return f"has a cosine of {output.cosine:.{digits}f} with the baseline, {needs}"
+    loss = max(over, key=lambda loss: (loss is output.losses[0], loss.spent))
+    kind = f"({output.kind}) " if output.kind else ""
+    return f"{kind}has {loss}, and may have {loss.amount(loss.limit)}"
 
 
-def _class_problem(output: OutputFidelity, min_agreement: float) -> str | None:
-    if (output.agreement or 0) < min_agreement:
-        return (
-            f"has the same top class on {output.agreement:.1%} of {output.confident} confident "
-            f"samples, and needs {min_agreement:.0%}"
+def check_evidence(fidelity: Fidelity | None, budget: Budget) -> None:
+    """Stops a build whose verdict would rest on too few samples."""
+    least = min(MIN_SAMPLES, budget.settings.samples)
+    if fidelity and budget.needs_samples and fidelity.distinct < least:
+        raise InputError(
+            f"the gate had only {fidelity.distinct} different samples, which cannot show what "
+            f"this quantization loses. Give at least {2 * least} in `data.calibration`, and "
+            "better 100 or more. A dynamic or an 8-bit weight-only target needs none"
         )
-    limit = DIVERGENCE_PER_DISAGREEMENT * max(1 - min_agreement, 0.01)
-    if min_agreement and (output.divergence or 0) > limit:
-        return (
-            f"has probabilities that diverge from the baseline's by {output.divergence:.2f}, "
-            f"and min_agreement: {min_agreement:g} allows {limit:.2f}"
-        )
-    return None

@@ -71,4 +71,5 @@ class Ahead:
                 with working(self._workspace.monitor.note):
                     left = subject.continue_outputs(SLICE_SECONDS)
             with working(self._workspace.monitor.note):
-                subject.end_outputs()
+                subject.end_part()
+                subject.discard_part()  # A first part of several is of no use to a gate.

@@ -1,12 +1,13 @@
 """One model, loaded in a disposable process of its own."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import repeat, tee
 from pathlib import Path
 from typing import Any, Self
 
-from gatecast.gate.comparison import Recording
+from gatecast.gate.comparison import Comparison, Recording
 from gatecast.measuring.placement import BENCH, Placement
 from gatecast.system.errors import MachineError
 from gatecast.system.hashing import digest_of
@@ -16,7 +17,11 @@ from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
-from gatecast_stages.messages.verification import Fidelity, VerifyOptions
+from gatecast_stages.messages.verification import Fidelity
+from gatecast_stages.metrics.kinds import all_kinds
+
+Parts = Iterator[tuple[Path, int]]
+"""Files of outputs, each with the number of samples that are left after it."""
 
 
 class SubjectError(StageError):
@@ -85,12 +90,24 @@ class Subject:
     def profile(self) -> list[Layer]:
         return [Layer.model_validate(layer) for layer in self._call(f"{BENCH}:profile")]
 
-    def outputs(self, recording: Recording) -> Path:
-        """A file of outputs. One model is a side of several gates, and is run for the first."""
-        if not self.has_outputs(recording):
-            self.begin_outputs(recording)
-            self.end_outputs()
-        return self._outputs_file(recording)
+    def outputs(self, recording: Recording, until: Iterable[int] | None = None) -> Parts:
+        """Records the outputs in parts. Each ends when it is full, or as `until` says.
+
+        One model is a side of several gates, so outputs that fit into one part are kept.
+        """
+        ends: Iterator[int | None] = repeat(None) if until is None else iter(until)
+        end = next(ends)
+        if self.has_outputs(recording) and not end:
+            yield self._outputs_file(recording), 0
+            return
+        self.begin_outputs(recording)
+        file, left = self.end_part(end)
+        yield file, left
+        while left:
+            file.unlink()
+            left = self._record("record", destination=file, until=next(ends))
+            yield file, left
+        self.discard_part()
 
     def has_outputs(self, recording: Recording) -> bool:
         return self._outputs_file(recording).exists()
@@ -104,22 +121,35 @@ class Subject:
         """For about so long, on one core. Says whether any are left."""
         return bool(self._record("record_for", seconds=seconds, destination=self._unfinished))
 
-    def end_outputs(self) -> None:
-        self._record("record", destination=self._unfinished)
-        self._unfinished.rename(self._finished)
+    def end_part(self, until: int | None = None) -> tuple[Path, int]:
+        """Fills the first part, and keeps it if it is the only one."""
+        left = self._record("record", destination=self._unfinished, until=until)
+        return self._unfinished if left else self._unfinished.replace(self._finished), left
+
+    def discard_part(self) -> None:
+        self._unfinished.unlink(missing_ok=True)
 
     def check_repeatable(self) -> None:
         self._call(f"{BENCH}:check_repeatable")
 
-    def compare(
-        self, baseline: Path, candidate: Path, verify: VerifyOptions | None, probes: int
-    ) -> Fidelity:
-        """The last `probes` outputs are those at each size, and are no samples."""
-        names = [spec.name for spec in self.model.signature.outputs]
-        files = {"baseline": baseline, "candidate": candidate}
-        function = "gatecast_stages.metrics.fidelity:compare"
-        reply = self._call(function, **files, names=names, verify=verify, probes=probes)
-        return Fidelity.model_validate(reply)
+    def compare(self, baseline: Parts, comparison: Comparison) -> Fidelity:
+        """Runs this model on the samples of each of the baseline's parts, and judges it."""
+        budget, recording = comparison.budget, comparison.recording
+        self._call(
+            f"{BENCH}:start_comparing",
+            model=self.model.model_copy(update={"endings": comparison.endings}),
+            feed=recording.feed,
+            budgets=budget.settings.output_budgets,
+            kinds=all_kinds(),
+            lossy=budget.lossy,
+            verify=budget.verify,
+        )
+        theirs, ends = tee(baseline)
+        own = self.outputs(recording, (left for _, left in ends))
+        for (expected, _), (found, _) in zip(theirs, own, strict=True):
+            self._call(f"{BENCH}:compare", baseline=expected, candidate=found)
+        probes = sum(map(bool, recording.sizes))
+        return Fidelity.model_validate(self._call(f"{BENCH}:fidelity", probes=probes))
 
     def _outputs_file(self, recording: Recording) -> Path:
         where = (self.where.identity, self.where.settings.model_dump_json())

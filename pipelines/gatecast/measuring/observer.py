@@ -5,7 +5,6 @@ import random
 from contextlib import suppress
 from functools import partial
 from itertools import starmap
-from pathlib import Path
 
 from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
 from gatecast.gate.outputs import judge_outputs
@@ -13,7 +12,6 @@ from gatecast.gate.report import Timing
 from gatecast.gate.timing import time_pair
 from gatecast.measuring.model_process import Subject, SubjectError
 from gatecast.system.quiet_lock import quietly, working
-from gatecast_stages.messages.verification import Fidelity
 
 GRACE_SECONDS = 1.5
 """How long after its budget a model is still waited for, so that a near miss gets a figure."""
@@ -160,20 +158,16 @@ class Observer:
         """A candidate that is close enough to the source spares the baseline its run. One that is
         not is compared with the baseline, so that the right stage gets the blame."""
         (baseline, candidate), comparison, budget = self._both, self._comparison, self._budget
-        recording, probes = comparison.recording, sum(map(bool, comparison.sizes))
-
-        def against(expected: Path) -> Fidelity:
-            return candidate.compare(expected, candidate.outputs(recording), budget.verify, probes)
-
+        recording = comparison.recording
         fidelity = None
         if reference := self._reference:
             with reference:
                 if not reference.has_outputs(recording):
                     reference.spawn()
                     reference.load(budget.settings.threads[0], recording.feed, recording.sizes[0])
-                fidelity = against(reference.outputs(recording))
+                fidelity = candidate.compare(reference.outputs(recording), comparison)
         if not fidelity or judge_outputs(fidelity, budget):
-            fidelity = against(baseline.outputs(recording))
+            fidelity = candidate.compare(baseline.outputs(recording), comparison)
         self._seen.fidelity = fidelity
 
     def _look_inside(self) -> None:

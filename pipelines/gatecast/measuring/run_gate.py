@@ -17,6 +17,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
+from gatecast_stages.metrics.kinds import all_kinds
 
 
 class BaselineError(StageError):
@@ -33,13 +34,14 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     models = filter(None, (comparison.baseline, expected, comparison.reference))
     subjects = [subject_of(workspace, model, comparison.budget.settings, log) for model in models]
     baseline, candidate, *_ = subjects
+    builders = builders_of((comparison.reference or baseline.model).format)
     key = digest_of(
         [(side.model.identity, side.where.identity) for side in subjects],
         comparison.budget.model_dump_json(),
         comparison.feed.identity,
         comparison.evaluation,
         comparison.inspect,
-        digest_code([__name__, *builders_of((comparison.reference or baseline.model).format)]),
+        digest_code([__name__, *builders, *(kind.measure for kind in all_kinds())]),
     )
     fingerprint = fingerprint_of([baseline.where, candidate.where])
     shelf, reuse = f"measurements/{fingerprint}", workspace.reuse_timings and fingerprint

@@ -18,13 +18,14 @@ from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.messages.verification import VerifyOptions
 from gatecast_stages.options.calibrate import CalibrateOptions
+from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.options.package import Labelled
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.samples.listing import Listing
 
 _FROM_THE_CONFIG = ("hardware", "goal")
 """Top-level keys that are the default of a stage's option of the same name."""
-_KEPT_BY_VERIFY = {"latency", "outputs", "min_agreement", "min_cosine", "max_cold_start_s"}
+_KEPT_BY_VERIFY = {"latency", "outputs", "max_cold_start_s", *OutputBudgets.model_fields}
 """What a config allows `quantize`, `verify` must not then refuse."""
 
 
@@ -35,6 +36,11 @@ class Plan:
     chains: tuple[Chain, ...]
     calibration: Listing | None
     evaluation: Listing | None
+
+    @property
+    def verifies_on_evaluation_data(self) -> bool:
+        verified = (any(step.verifies for step in chain.steps) for chain in self.chains)
+        return bool(self.evaluation) and all(verified)
 
     @property
     def has_pictures(self) -> bool:
@@ -117,6 +123,12 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
         return (
             "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
             "`--data FOLDER`, or quantize dynamically, which needs none"
+        )
+    has_data = project.config.data.calibration or project.config.data.evaluation
+    if step.needs_samples and step.gate.outputs != "off" and not has_data:
+        return (
+            "only real samples can show what this quantization loses. Add "
+            "`data: {calibration: FOLDER}` or `--data FOLDER`. 8-bit weights need none"
         )
     if isinstance(options, CalibrateOptions) and options.device == "cuda" and not has_gpu():
         return "device: cuda needs an NVIDIA GPU, and none was found. Use `device: auto`, or `cpu`"

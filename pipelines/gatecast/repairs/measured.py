@@ -14,9 +14,8 @@ from gatecast.steps import Step
 from gatecast_stages.inference.islands import BETWEEN
 from gatecast_stages.options.quantize import Recovery
 
-CLOSE_ENOUGH_DB = 25
-CLOSE_ENOUGH_DIVERGENCE = 0.015
-"""Within these, a model is closer than a search aims for. Class scores go by the second."""
+CLOSE_ENOUGH = 1 / 6
+"""With so little of the noise that the gate allows, a model is closer than a search aims for."""
 _CLASS_SCORES_DB = 20
 """Under this, scores are clipped or shrunk, however little they diverge."""
 _NOTICEABLE = 0.15
@@ -27,8 +26,8 @@ def _lost_accuracy(evidence: Evidence) -> bool:
     fidelity = evidence.report.fidelity if evidence.report else None
     return evidence.failed("outputs") or any(
         evidence.goal == "accuracy"
-        or output.sqnr_db < (CLOSE_ENOUGH_DB if output.divergence is None else _CLASS_SCORES_DB)
-        or (output.divergence or 0) > CLOSE_ENOUGH_DIVERGENCE
+        or output.noise > CLOSE_ENOUGH
+        or (output.divergence is not None and output.sqnr_db < _CLASS_SCORES_DB)
         for output in (fidelity.outputs.values() if fidelity else ())
     )
 
@@ -41,9 +40,7 @@ def _can_recover(step: Step) -> bool:
 def _recovering(step: Step) -> Step:
     gate = step.gate
     limit = (gate.max_ratio or STATIC) if gate.latency == "enforce" else None
-    budgets = Recovery(
-        min_agreement=gate.min_agreement, min_cosine=gate.min_cosine, max_ratio=limit
-    )
+    budgets = Recovery.model_validate(gate.output_budgets | {"max_ratio": limit})
     return step.with_options(recover=budgets)
 
 

@@ -43,14 +43,13 @@ def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
             [_noise(s, None if s.id in lossy else by_id.get(s.id)) for s in stages if s.fidelity],
         ),
         *_rows(
-            "Closeness after quantization",
-            "With 95% intervals. Ticks are the config's floors, of which the gate applies the "
-            "one that suits the output.",
+            "Loss after quantization",
+            "As a share of its budget, which is the tick. Lines are 95% intervals.",
             [
                 row
                 for s in stages
                 if s.id in lossy and s.fidelity
-                for row in _closeness(s, by_id[s.id])
+                for row in _losses(s, by_id[s.id])
             ],
             bars=False,
         ),
@@ -178,22 +177,24 @@ def _noise(stage: StageResult, exact: Step | None) -> Row:
     )
 
 
-def _closeness(stage: StageResult, step: Step) -> Iterator[Row]:
-    fidelity, gate = _fidelity(stage), step.gate
+def _losses(stage: StageResult, step: Step) -> Iterator[Row]:
+    fidelity, verify = _fidelity(stage), step.options
 
-    def row(name: str, value: float, interval: tuple[float, float] | None, floor: float) -> Row:
-        tone = _tone(stage, "outputs", "metric") if value < floor else "plain"
-        return Row(f"{stage.id}: {name}", value, f"{value:.3f}", tone, interval, floor)
+    def row(label: str, text: str, value: float, error: float, limit: float) -> Row:
+        tone = _tone(stage, "outputs", "metric") if value > limit else "plain"
+        spent, error = (min(number / (limit or 1e-9), 10) for number in (value, error))
+        return Row(f"{stage.id}: {label}", spent, text, tone, _around(spent, error), 1)
 
-    worst = min(fidelity.outputs.values(), key=lambda output: output.cosine)
-    yield row("cosine", worst.cosine, _around(worst.cosine, worst.cosine_error), gate.min_cosine)
-    first = next(iter(fidelity.outputs.values()))
-    if first.agreement is not None:
-        yield row("agreement", first.agreement, first.agreement_interval, gate.min_agreement)
-    verify = step.options
+    for name, output in fidelity.outputs.items():
+        if loss := output.worst:
+            label = f"{short_name(name)}, as {output.kind}" if output.kind else short_name(name)
+            yield row(label, str(loss), loss.value, loss.error, loss.limit)
     if isinstance(verify, VerifyOptions) and (score := fidelity.scores.get(verify.metric)):
-        interval = _around(score.candidate, score.error)
-        yield row(verify.metric, score.candidate, interval, score.baseline - verify.max_drop)
+        text, drop = (
+            f"{score.baseline:.3f} to {score.candidate:.3f}",
+            score.baseline - score.candidate,
+        )
+        yield row(verify.metric, text, drop, score.error, verify.max_drop)
 
 
 def _pairs(pairs: Sequence[Pair]) -> list[Row]:

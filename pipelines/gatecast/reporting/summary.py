@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Cost, Diagnosis, Pair
 from gatecast.result import STATUS_OF, BuildResult, StageResult
+from gatecast_stages.messages.verification import OutputFidelity
 
 Row = tuple[str, ...]
 
@@ -40,8 +41,8 @@ def remarks(build: BuildResult) -> list[str]:
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
     if "outputs" in last.failed_checks and last.id.startswith("quantize"):
         lines.append(
-            "A float16 target loses less. To accept this loss, lower gate.min_cosine or "
-            "gate.min_agreement."
+            "A float16 target loses less. To accept this loss, raise gate.tolerance. If an "
+            "output is of another kind, say so in gate.kinds."
         )
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
@@ -149,5 +150,10 @@ def _fidelity(stage: StageResult) -> str:
     worst = min(stage.fidelity["outputs"].values(), key=lambda output: output["sqnr_db"])
     if worst["sqnr_db"] >= 50:
         return f"{worst['sqnr_db']:.0f} dB" if worst["max_error"] else "equal"
-    agreement = "" if worst["agreement"] is None else f", {worst['agreement']:.0%} agree"
-    return f"cos {worst['cosine']:.3f}{agreement}"
+    outputs = map(OutputFidelity.model_validate, stage.fidelity["outputs"].values())
+    if judged := [
+        (output.worst.spent, output) for output in outputs if output.kind and output.worst
+    ]:
+        spent, output = max(judged, key=lambda pair: pair[0])
+        return f"{output.kind}: {output.worst if spent > 1 else output.losses[0]}"
+    return f"cos {min(one['cosine'] for one in stage.fidelity['outputs'].values()):.3f}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gatecast_stages.artifact import Signature
+from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.runner import Array
 
 _MASK = "attention_mask"
@@ -30,3 +30,15 @@ def without_padding(
         else output
         for output in outputs
     ]
+
+
+def has_mask(inputs: Sequence[TensorSpec]) -> bool:
+    return any(spec.name == _MASK for spec in inputs)
+
+
+def real_tokens(output: Array, expected: Array) -> Array:
+    """Leaves out the positions that `without_padding` has set to zero in the expected output."""
+    if output.ndim != 3 or output.shape != expected.shape or expected[..., 0].all():
+        return output
+    real = expected.any(axis=-1)
+    return output[real][None] if real.any() else output

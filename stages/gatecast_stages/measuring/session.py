@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +17,18 @@ from gatecast_stages.inference.text_padding import without_padding
 from gatecast_stages.measuring import repeatability
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
-from gatecast_stages.metrics.fidelity import write_outputs
+from gatecast_stages.messages.verification import Fidelity, VerifyOptions
+from gatecast_stages.metrics.fidelity import Comparer
+from gatecast_stages.metrics.judges import Standard
+from gatecast_stages.metrics.kinds import OutputKind
+from gatecast_stages.metrics.recordings import Record, checksum_of, read_records
+from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry, Samples
 from gatecast_stages.worker.server import report_progress
+
+PART_BYTES = 1 << 27
+"""Outputs are recorded and compared in parts of about this size, so the disk holds no more."""
 
 
 @dataclass(init=False)
@@ -29,6 +38,8 @@ class _Held:
     runner: Runner
     bytes_before: int
     pending: deque[Entry]
+    chosen: int
+    comparer: Comparer
 
 
 _held = _Held()
@@ -82,29 +93,56 @@ def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -
     samples = Samples(feed)
     _held.pending = deque(samples if limit is None else samples.held_aside(limit))
     _held.pending += [samples.sized(dims) for dims in sizes if dims]
+    _held.chosen = len(_held.pending)
 
 
 def record_for(seconds: float, destination: Path) -> bool:
-    """Append outputs for a while, in one thread. Says whether samples are left."""
+    """Append outputs for a while, in one thread. Says whether this part has room for more."""
     deadline, pending = time.monotonic() + seconds, _held.pending
     with destination.open("ab") as file:
-        while pending and time.monotonic() < deadline:
-            entry = pending.popleft()
-            write_outputs(file, _outputs(_held.runner, entry), entry.label)
-    return bool(pending)
+        while (more := bool(pending) and file.tell() < PART_BYTES) and time.monotonic() < deadline:
+            _record(_held.runner, pending.popleft()).write(file)
+    return more
 
 
-def record(destination: Path) -> None:
-    """Append the outputs on all the samples that are left."""
-    entries, _held.pending = _held.pending, deque()
+def record(destination: Path, until: int | None) -> int:
+    """Append outputs until so many samples are left, or else until the file is a whole part.
+
+    Gives the number of samples that are left.
+    """
+    pending = _held.pending
     with destination.open("ab") as file:
-        results = map_with_runners(_outputs, _held.runner, entries)
-        for done, (entry, arrays) in enumerate(zip(entries, results, strict=True), 1):
-            write_outputs(file, arrays, entry.label)
-            report_progress(done, len(entries))
+
+        def wanted() -> Iterator[Entry]:
+            while len(pending) > (until or 0) and (until is not None or file.tell() < PART_BYTES):
+                yield pending.popleft()
+
+        for one in map_with_runners(_record, _held.runner, wanted()):
+            one.write(file)
+            report_progress(_held.chosen - len(pending), _held.chosen)
+    return len(pending)
 
 
-def _outputs(runner: Runner, entry: Entry) -> list[Array]:
+def start_comparing(
+    model: Artifact,
+    feed: Feed,
+    budgets: OutputBudgets,
+    kinds: list[OutputKind],
+    lossy: bool,
+    verify: VerifyOptions | None,
+) -> None:
+    _held.comparer = Comparer(Standard(model, feed, budgets, kinds, lossy), verify)
+
+
+def compare(baseline: Path, candidate: Path) -> None:
+    _held.comparer.add(read_records(baseline), read_records(candidate))
+
+
+def fidelity(probes: int) -> Fidelity:
+    return _held.comparer.result(probes)
+
+
+def _record(runner: Runner, entry: Entry) -> Record:
     signature, inputs = _held.model.signature, entry.load()
     outputs = decode(runner.run(encode(inputs, signature.inputs)), signature.outputs)
-    return without_padding(outputs, inputs, signature)
+    return Record(without_padding(outputs, inputs, signature), entry.label, checksum_of(inputs))

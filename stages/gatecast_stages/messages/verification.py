@@ -1,5 +1,6 @@
 """What a comparison of outputs is asked, and what it finds."""
 
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
@@ -8,9 +9,9 @@ from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
 
-MIN_CONFIDENT_SHARE = 0.2
-MIN_CONFIDENT = 5
-"""With fewer confident samples than these, an output is not judged as class scores."""
+MIN_FAINT_COSINE = 0.9
+"""Sparse scores lose more to honest rounding than a whole tensor does."""
+SCALE_CHANGE = "of change in its scale"
 METRICS = ("top1", "top5", "agreement", "cosine")
 _METRIC_SCHEMA: dict[str, Any] = {"anyOf": [{"enum": list(METRICS)}, {"pattern": r"^.+:\w+$"}]}
 
@@ -57,9 +58,40 @@ class FaintChannels(Frozen):
     """Of these channels alone, over all samples."""
 
 
+class Loss(Frozen):
+    """One figure of what an output's users would lose, with its budget."""
+
+    name: str
+    """Words that follow the number, such as "of the boxes lost"."""
+    value: float
+    error: float = 0.0
+    """Its standard error."""
+    limit: float
+    unit: str = "%"
+    """With "%", the three numbers are shares."""
+    power: int = 1
+    """Twice the noise makes it 2 ** power times as large. 0 marks a count of rare events."""
+
+    @property
+    def spent(self) -> float:
+        """The share of its budget that it uses."""
+        return self.value / (self.limit + 1e-9)
+
+    def __str__(self) -> str:
+        error = f" (±{self.amount(float(f'{self.error:.1g}'))})" if self.error else ""
+        return f"{self.amount(self.value)}{error} {self.name}"
+
+    def amount(self, number: float) -> str:
+        return f"{100 * number:.3g}%" if self.unit == "%" else f"{number:.3g} {self.unit}".strip()
+
+
 class OutputFidelity(Frozen):
     """How close one output of a candidate is to the baseline's."""
 
+    kind: str | None = None
+    """What it was judged as. None after a float conversion, and where only its cosine counts."""
+    losses: tuple[Loss, ...] = ()
+    """Outputs that are judged together have them on the first."""
     shapes_match: bool = True
     finite: bool = True
     """False where the candidate gives NaN or infinity and the baseline does not."""
@@ -84,6 +116,17 @@ class OutputFidelity(Frozen):
     """For class scores: the mean Kullback-Leibler divergence of the probabilities."""
     faint: FaintChannels | None = None
 
+    @property
+    def worst(self) -> Loss | None:
+        return max(self.losses, key=lambda loss: loss.spent, default=None)
+
+    @property
+    def noise(self) -> float:
+        """The energy of its noise, over the energy that would use up its steadiest budget."""
+        steady = [loss.spent ** (2 / loss.power) for loss in self.losses if loss.power]
+        faint = (1 - self.faint.cosine) / (1 - MIN_FAINT_COSINE) if self.faint else 0
+        return max([faint, *steady]) if self.shapes_match and self.finite else math.inf
+
 
 class Score(Frozen):
     """A metric of both models on the same samples."""
@@ -96,6 +139,8 @@ class Score(Frozen):
 
 class Fidelity(Frozen):
     samples: int
+    distinct: int = 0
+    """How many of the samples differ from each other."""
     outputs: dict[str, OutputFidelity]
     scores: dict[str, Score] = Field(default_factory=dict)
     chance: float | None = None

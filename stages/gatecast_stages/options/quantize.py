@@ -7,15 +7,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
 from gatecast_stages.options.calibrate import RangeMethod
+from gatecast_stages.options.outputs import OutputBudgets
 
 
-class Recovery(Frozen):
+class Recovery(OutputBudgets):
     """The budgets that the search for accuracy works to."""
 
-    min_agreement: Annotated[float, Field(ge=0, le=1)] = 0.97
-    """For class scores."""
-    min_cosine: Annotated[float, Field(ge=-1, le=1)] = 0.98
-    """For any other output."""
     max_ratio: PositiveFloat | None = None
     """The latency, against float, past which a candidate is a last resort."""
 
@@ -66,6 +63,11 @@ class QuantizeOptions(Options):
     @property
     def reads_data(self) -> bool:
         return self.mode == "static"
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether its harm depends on the data. Weights in 8 or 16 bits are safe on any."""
+        return self.mode == "static" or self.weights == "int4" or self.activations == "float16"
 
     @property
     def recovers(self) -> bool:

@@ -69,7 +69,9 @@ def test_each_depthwise_channel_has_a_scale_of_its_own(project, format):
         y = net.op("DEPTHWISE_CONV_2D", net.input, weights, bias, options=options)
     source = net.save(project.folder / name, y)
     # The loud channel's input is silent, so that it does not set the output's range.
-    samples = np.moveaxis(net.normal(8, 8, 8, 16, fan_in=2) * (gains == 1), -1, shape.index(16) + 1)
+    samples = np.moveaxis(
+        net.normal(16, 8, 8, 16, fan_in=2) * (gains == 1), -1, shape.index(16) + 1
+    )
     np.save(project.folder / "samples.npy", samples := np.ascontiguousarray(samples))
     config = f"model: {name}\n{DATA}stages: [calibrate, quantize]\n"
     build = passed(project.run(f"{config}gate: {{latency: off, repair: false}}"))
@@ -207,7 +209,7 @@ def test_pictures_are_not_scaled_for_a_model_that_scales_them_itself(project, ki
     x = net.op(kind, net.input, np.float32([by]), options=options)
     net.save(project.folder / "net.tflite", net.conv(x, 4))
     (project.folder / "photos").mkdir()
-    for number, picture in enumerate(pixels(4, 8, 8, 3).astype(np.uint8)):
+    for number, picture in enumerate(pixels(16, 8, 8, 3).astype(np.uint8)):
         Image.fromarray(picture).save(project.folder / "photos" / f"{number}.png")
     config = "model: net.tflite\ndata: {calibration: photos}\nstages: [calibrate, quantize]\n"
     result = project.run(f"{config}gate: {{latency: off, repair: false}}", image="0..1")

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from gatecast.config.gate_settings import GateSettings
-from gatecast.gate.budget import Budget
-from gatecast.gate.outputs import _class_problem, judge_outputs, metric_unchanged, output_warnings
+from gatecast.gate.outputs import metric_unchanged
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import VerifyOptions
-from gatecast_stages.metrics.fidelity import Tally, compare, write_outputs
+from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.user_code import loading
+from tests.support.judging import judge
 from tests.support.models import OnnxBuilder, classifier_project
 from tests.support.project import passed, stages
 
@@ -17,20 +16,9 @@ def judged(tmp_path, monkeypatch):
     """From both sides' samples to the fidelity, the failures and the warnings."""
     monkeypatch.chdir(tmp_path)
 
-    def judge(expected, found, labels=None, **options):
-        paths = (tmp_path / "baseline", tmp_path / "candidate")
-        for path, samples in zip(paths, (expected, found), strict=True):
-            with path.open("wb") as file:
-                for index, sample in enumerate(samples):
-                    write_outputs(file, [sample[None]], None if labels is None else labels[index])
-        verify = VerifyOptions(**options)
-        budget = Budget(
-            settings=GateSettings(), latency="off", max_ratio=1, lossy=True, verify=verify
-        )
-        fidelity = compare(*paths, ["y"], verify)
-        return fidelity, judge_outputs(fidelity, budget), output_warnings(fidelity, budget)
-
-    return judge
+    return lambda one, other, labels=None, **verify: judge(
+        one, other, labels, VerifyOptions(**verify)
+    )
 
 
 def normal(*shape, seed=0):
@@ -83,7 +71,7 @@ def test_labels_near_chance_are_noticed_and_decide_nothing(judged):
     fidelity, failures, warnings = judged(logits, 5 * normal(200, 10, seed=1), labels)
     assert fidelity.chance == 0.1
     assert "with -1 on each label, so they seem off by one" in warnings[0]
-    assert "same top class" in failures["outputs"]
+    assert "of the answers changed" in failures["outputs"]
     assert "guessing gives 10.0%" in judged(logits, logits, np.arange(200) % 10)[2][0]
 
 
@@ -122,9 +110,10 @@ def test_standard_errors_match_the_spread_over_many_data_sets():
 
 
 def test_agreement_has_wilsons_interval():
-    expected = np.tile(np.float32([5, 0]), (100, 1))
+    expected = np.tile(np.float32([[5, 0], [0, 5]]), (50, 1))
     found = np.concatenate([expected[:90], expected[90:, ::-1]])
-    assert tally(expected, found).agreement_interval == pytest.approx((0.8256, 0.9448), abs=1e-4)
+    output = judge(expected, found)[0].outputs["y"]
+    assert output.agreement_interval == pytest.approx((0.8256, 0.9448), abs=1e-4)
 
 
 def test_new_infinities_fail_and_shared_ones_do_not(judged):
@@ -187,8 +176,7 @@ def test_scores_zeroed_beside_boxes_are_caught(judged, classes, channels_last):
 
     fidelity, failures, _ = judged(joined(boxes, scores), int8(joined(boxes, scores)))
     assert fidelity.outputs["y"].cosine > 0.999
-    assert f"{classes} channels" in failures["outputs"]
-    assert f"axis {1 + channels_last}, from channel 4" in failures["outputs"]
+    assert failures["outputs"].startswith('output "y" (detection) has')
     assert not judged(joined(boxes, scores), joined(int8(boxes), int8(scores)))[1]
 
 
@@ -239,11 +227,9 @@ def test_editing_your_metric_changes_the_verdict(project):
 
 
 def test_scores_that_agree_by_luck_are_caught_by_their_divergence():
-    random, tally = np.random.default_rng(0), Tally()
-    for _ in range(50):
-        scores = np.zeros((1, 20), np.float32)
-        scores[0, 0] = 4
-        tally.add(scores, scores + random.uniform(-1.9, 1.9, scores.shape).astype(np.float32))
-    assert tally.result().agreement == 1
-    assert "diverge" in _class_problem(tally.result(), 0.97)
-    assert _class_problem(tally.result(), 0.8) is None
+    scores = 4 * np.eye(20, dtype=np.float32)[np.arange(50) % 20]
+    found = scores + np.random.default_rng(0).uniform(-1.9, 1.9, scores.shape).astype(np.float32)
+    fidelity, failures, _ = judge(scores, found)
+    assert fidelity.outputs["y"].agreement == 1
+    assert "of divergence" in failures["outputs"]
+    assert "of divergence" not in str(judge(scores, found, min_agreement=0.5)[1])

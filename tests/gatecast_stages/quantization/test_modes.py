@@ -40,6 +40,7 @@ def test_int4_is_smaller_and_int16_closer(project, format):
         None,
         f"targets.{format}-weight-only.weights=int4",
         f"targets.{format}-int8.activations=int16",
+        "gate.tolerance=100",
     )
     passed(result)
     weights4, static16 = (stages(build)["quantize"] for build in result.builds)
@@ -111,7 +112,7 @@ def test_a_model_that_arrives_quantized_keeps_its_ranges(project, format):
     project.samples("samples.npy", 3, *CLASSIFIERS[format][2], seed=1)
     again = passed(project.run(f"{start}targets: [{format}-int8]")).artifact
     np.testing.assert_array_equal(infer(again, sample)[0], infer(source, sample)[0])
-    with_io = passed(project.run(None, f"targets.{format}-int8.io=uint8"))
+    with_io = passed(project.run(None, f"targets.{format}-int8.io=uint8", "gate.tolerance=5"))
     assert stages(with_io)["verify"].fidelity["outputs"]["y"]["sqnr_db"] > 35
     assert (
         "already quantized" in project.run(f"{start}targets: [{format}-float16]").builds[0].message

@@ -9,19 +9,19 @@ from gatecast_stages.artifact import Signature
 from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.inference.encoding import decode, encode
 from gatecast_stages.inference.parallel import map_with_runners
+from gatecast_stages.inference.text_padding import without_padding
 from gatecast_stages.messages.measurements import RuntimeSettings
-from gatecast_stages.messages.verification import MIN_CONFIDENT, MIN_CONFIDENT_SHARE
-from gatecast_stages.metrics.fidelity import Tally
-from gatecast_stages.options.quantize import Recovery
+from gatecast_stages.metrics import judges
+from gatecast_stages.metrics.closeness import Tally
+from gatecast_stages.metrics.judges import Judging, Standard
 from gatecast_stages.quantization.recovery.survey import Studied
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry
 
 MAX_BYTES = 1 << 29
 """Of samples and float outputs held in memory."""
-_DIVERGENCE_PER_DISAGREEMENT = 1.5
-"""Agreement moves in whole samples, so the search follows the mean KL divergence. On image
-classifiers, this much of it leaves the gate's agreement some room."""
+_ROOM = 2
+"""The search aims for half the noise that the gate allows, since the gate has other samples."""
 _ROUNDS = 7
 
 
@@ -30,11 +30,10 @@ class Judge:
         self,
         runner: type[Runner],
         model: Path,
-        ends: Signature,
+        standard: Standard,
         entries: Sequence[Entry],
-        budget: Recovery,
     ) -> None:
-        self._runner, self._ends, self._budget = runner, ends, budget
+        self._runner, self._ends, self._standard = runner, standard.model.signature, standard
         self._model, self._entries = model, entries
         self._samples: list[list[Array]] = []
         self._expected: list[list[Array]] = []
@@ -60,7 +59,11 @@ class Judge:
             sample = self._entries[number].load()
             arrays = runner.run(encode(sample, self._ends.inputs))
             outputs = decode([arrays[places[probe]] for probe in wanted], self._ends.outputs)
-            return sample, outputs, study(number, arrays[: len(probes)])
+            return (
+                sample,
+                without_padding(outputs, sample, self._ends),
+                study(number, arrays[: len(probes)]),
+            )
 
         for sample, outputs, studied in map_with_runners(one, probed, numbers):
             self._samples.append(sample)
@@ -85,9 +88,11 @@ class Judge:
         The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
         """
         runner = self._open(model)
-        found = list(map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples))
-        columns = zip(zip(*self._expected, strict=True), zip(*found, strict=True), strict=True)
-        loss = max(self._loss(expected, outputs) for expected, outputs in columns)
+        judging = Judging(self._judges)
+        found = map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples)
+        for expected, outputs in zip(self._expected, found, strict=True):
+            judging.add(expected, outputs)
+        loss = _ROOM * max(output.noise for output in judging.result())
         theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
         rounds = range(_ROUNDS if has_rivals(loss) else 1)
         ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
@@ -101,21 +106,13 @@ class Judge:
     def _open(self, model: Path) -> Runner:
         return self._runner(model, RuntimeSettings())
 
-    def _loss(self, expected: Sequence[Array], found: Sequence[Array]) -> float:
-        tally, tiny = Tally(), 1e-9
-        for one, other in zip(expected, found, strict=True):
-            tally.add(one, other)
-        result = tally.result()
-        if not (result.shapes_match and result.finite):
-            return float("inf")
-        # Half of the budget, since the gate will measure on other samples.
-        worst = min(result.cosine, result.faint.cosine if result.faint else 1)
-        loss = (1 - worst) / ((1 - self._budget.min_cosine) / 2 + tiny)
-        if result.confident < max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(expected)):
-            return loss
-        allowed = _DIVERGENCE_PER_DISAGREEMENT * (1 - self._budget.min_agreement) + tiny
-        return (result.divergence or 0) / allowed
+    @cached_property
+    def _judges(self) -> list[judges.Judge]:
+        samples = self._expected
+        count = next((n for n in range(len(samples)) if judges.are_enough(samples[:n])), None)
+        return self._standard.judges(samples[:count])
 
 
 def _outputs(runner: Runner, ends: Signature, sample: Sequence[Array]) -> list[Array]:
-    return decode(runner.run(encode(sample, ends.inputs)), ends.outputs)
+    outputs = decode(runner.run(encode(sample, ends.inputs)), ends.outputs)
+    return without_padding(outputs, sample, ends)

@@ -13,6 +13,8 @@ from pydantic import JsonValue
 from gatecast_stages.artifact import Signature
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Editor, Graph, Quantized, Recipe
+from gatecast_stages.metrics.judges import Standard
+from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.quantize import QuantizeOptions, Recovery, Remedies
 from gatecast_stages.quantization.recovery import suspects
 from gatecast_stages.quantization.recovery.candidate import Maker
@@ -37,7 +39,8 @@ def recover(
     deadline, budget = time.monotonic() + options.search_seconds, options.recover or Recovery()
     runner = resolve(format_named(job.model.format).runner)
     entries = Samples(job.feed).for_search(SAMPLES)
-    judge = Judge(runner, job.model.path, job.model.signature, entries, budget)
+    standard = Standard(job.model, job.feed, budget, all_kinds())
+    judge = Judge(runner, job.model.path, standard, entries)
     observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
     maker = Maker(editor, network_of(editor, observe, options), recipe)
     maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")

@@ -116,7 +116,7 @@ def test_uneven_channels_are_caught_and_recovered(project, format, activation):
     build = passed(project.run(f"{start}targets: [{format}-int8]"))
     quantize = stages(build)["quantize"]
     assert quantize.verdict == "repaired"
-    assert "cosine" in quantize.cause
+    assert quantize.attempts[0].failed_checks == ("outputs",)
     assert quantize.fidelity["outputs"]["y"]["cosine"] > 0.99
     (chosen,) = (one for one in quantize.facts["trade_offs"] if one["chosen"])
     assert ("gates" in chosen["label"]) == (activation == "silu")
@@ -241,7 +241,7 @@ def test_a_layer_that_never_fires_leaves_a_model_that_runs(project, format):
     dead = [op for op in editor.graph.ops if editor.layer(op)][1]
     layer = editor.layer(dead)
     editor.edited({dead.name: Layer(layer.weights / 1000, layer.bias - 1)}, []).write(path)
-    project.samples("samples.npy", 12, *SHAPES[format])
+    project.samples("samples.npy", 16, *SHAPES[format])
     start = f"model: {path.name}\ndata: {{calibration: samples.npy}}\ngate: {{latency: off}}\n"
     for options in ("{}", "{remedies: {}}"):
         passed(project.run(f"{start}targets: [{format}-int8: {options}]"))

@@ -1,0 +1,66 @@
+"""Points of a figure, such as a face, a hand or a body."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gatecast_stages.errors import InputError
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Output
+from gatecast_stages.runner import Array
+
+_LEAST_POINTS = 4
+_LEAST_SAMPLES = 6
+
+
+class Landmarks(Measure):
+    """Each point starts with its two coordinates. A depth or a score may follow them."""
+
+    figures = {  # noqa: RUF012
+        "of the figure's diagonal moved": Figure(0.01),
+        "of error in the points' other values": Figure(0.2),
+    }
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        if not (widths := _widths(output)):
+            raise InputError("landmarks need four or more points of 2 to 5 values each")
+        self._width = max(widths, key=lambda width: _togetherness(output, width))
+
+    @classmethod
+    def suits(cls, output: Output) -> bool:
+        enough = output.is_float and len(output.values) >= _LEAST_SAMPLES and not output.classifies
+        if not (enough and output.sees_pictures and output.ending != "softmax"):
+            return False
+        return any(_togetherness(output, width) > 1 for width in _widths(output))
+
+    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
+        one, other = (side[0].reshape(-1, self._width).astype(float) for side in (expected, found))
+        moved = np.linalg.norm((one - other)[:, :2], axis=1).mean()
+        diagonal = np.linalg.norm(np.ptp(one[:, :2], axis=0))
+        rest = np.abs(one - other)[:, 2:].sum(), np.abs(one[:, 2:]).sum()
+        return np.array([moved / diagonal if diagonal else 0, 1, *rest])
+
+
+def _widths(output: Output) -> list[int]:
+    """Lists how many values a point may have."""
+    sizes = output.sizes
+    if any(array.shape != output.shape for array in output.values) or not 0 < len(sizes) < 3:
+        return []
+    fitting = [w for w in (2, 3, 4, 5) if (sizes[1] == w if sizes[1:] else sizes[0] % w == 0)]
+    return [width for width in fitting if np.prod(sizes) >= _LEAST_POINTS * width]
+
+
+def _togetherness(output: Output, width: int) -> float:
+    """Measures how far the points move as one figure. Above 1, that is no chance.
+
+    A figure moves sideways and up by different amounts. In a vector of features or of logits, the
+    even and the odd values have no such common movements.
+    """
+    figures = np.stack([a.ravel()[: np.prod(output.sizes)] for a in output.values]).astype(float)
+    points = figures.reshape(len(figures), -1, width)[..., :2]
+    moves = points - points.mean(axis=0)
+    if not (variation := np.mean(moves**2)) or np.mean(points < 0) > 0.6:
+        return 0
+    shifts = moves.mean(axis=1)
+    common = np.linalg.eigvalsh(shifts.T @ shifts / len(shifts))[0] / variation
+    return float(common / max(0.03, 1.6 / points.shape[1]))

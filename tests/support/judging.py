@@ -1,0 +1,47 @@
+"""Judges arrays as the gate would judge a model that gives them."""
+
+import numpy as np
+
+from gatecast.config.gate_settings import GateSettings
+from gatecast.gate.budget import Budget
+from gatecast.gate.outputs import judge_outputs, output_warnings
+from gatecast_stages.artifact import Description, Signature, TensorSpec
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.metrics.fidelity import Comparer
+from gatecast_stages.metrics.judges import Standard
+from gatecast_stages.metrics.kinds import all_kinds
+from gatecast_stages.metrics.recordings import Record
+
+PICTURE = (TensorSpec(name="x", dtype="float32", shape=(1, 3, 64, 64)),)
+
+
+def judge(
+    expected, found, labels=None, verify=None, inputs=PICTURE, lossy=True, endings=(), **gate
+):
+    """Gives the fidelity, the failures and the warnings.
+
+    Each side maps an output's name to its samples, or is the samples of the one output "y".
+    A sample has no batch.
+    """
+    sides = [side if isinstance(side, dict) else {"y": side} for side in (expected, found)]
+    specs = [_spec(name, samples) for name, samples in sides[0].items()]
+    model = Description(signature=Signature(inputs=inputs, outputs=specs), endings=endings)
+    settings = GateSettings(**gate)
+    budget = Budget(settings=settings, latency="off", max_ratio=1, lossy=lossy, verify=verify)
+    standard = Standard(model, Feed(inputs=inputs, path="samples"), settings, all_kinds(), lossy)
+    comparer = Comparer(standard, verify)
+    comparer.add(*(_records(side, labels) for side in sides))
+    fidelity = comparer.result()
+    return fidelity, judge_outputs(fidelity, budget), output_warnings(fidelity, budget)
+
+
+def _records(side, labels):
+    for number, arrays in enumerate(zip(*side.values(), strict=True)):
+        label = None if labels is None else labels[number]
+        yield Record([np.asarray(array)[None] for array in arrays], label, number)
+
+
+def _spec(name, samples):
+    sizes = zip(*(np.shape(sample) for sample in samples), strict=True)
+    shape = (1, *(size[0] if len(set(size)) == 1 else f"free{n}" for n, size in enumerate(sizes)))
+    return TensorSpec(name=name, dtype=np.asarray(samples[0]).dtype.name, shape=shape)
