@@ -12,7 +12,7 @@ from gatecast.planning.scaling import rests_on_scaling, takes_float_pictures, un
 from gatecast.steps import Chain, Step
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.workspace import Workspace
-from gatecast_stages.artifact import Artifact, ImageSteps, Traits
+from gatecast_stages.artifact import Artifact, ImageSteps, PictureProcessor, Traits
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, reading
 from gatecast_stages.messages.feed import Feed
@@ -76,6 +76,11 @@ class Feeds:
         if given.fit:  # A hub model's `resize` leaves a margin for its own way of cropping.
             given = ImageSteps(resize=None).overlaid(given)
         return (self._traits.image or ImageSteps()).overlaid(given)
+
+    @property
+    def picture_processor(self) -> PictureProcessor | None:
+        """The model's own processor, where our steps differ from it and the config gives none."""
+        return None if self._data.image else self._traits.picture_processor
 
     @property
     def lacks_scaling(self) -> bool:
@@ -147,6 +152,14 @@ class Feeds:
             image=self.image,
             labelled=labelled,
         )
+        if listing.kind == "images" and (pictures := self.picture_processor):
+            config = self._plan.project.config
+            trust = config.trusts(config.architecture or config.model)
+            own = ProcessOptions(kind="images", processor=None, trust=trust, pictures=pictures)
+            record = self._prepare(
+                _PROCESS, self._plan.load.stage.toolchain, own, feed, self._source
+            )
+            return self._stored(feed, record, set(labels), listing)
         if listing.kind in ("text", "audio"):
             return self._stored(feed, self._process(feed, listing), set(labels), listing)
         return feed.model_copy(update={"classes": self._classes(set(labels), listing)})

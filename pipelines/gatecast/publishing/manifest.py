@@ -29,7 +29,8 @@ _LOCAL: Any = {
 
 def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dict[str, Any]:
     plan, config = source.plan, source.plan.project.config
-    has_steps = plan.has_pictures and not source.feeds.lacks_scaling
+    processor = source.feeds.picture_processor
+    has_steps = plan.has_pictures and not (source.feeds.lacks_scaling or processor)
     stages = [
         {
             **row.model_dump(mode="json", exclude=_LOCAL),
@@ -52,6 +53,7 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
             **built.model.model_dump(mode="json", exclude={"path"}),
         },
         "image": source.feeds.image.model_dump(mode="json") if has_steps else None,
+        "picture_processor": processor and processor.model_dump(mode="json"),
         "machine": Machine(cpu=machine.cpu(), runtimes=built.runtimes).model_dump(),
         "stages": stages,
         "provenance": _provenance(built, source, workspace).model_dump(mode="json"),

@@ -103,7 +103,9 @@ class Package:
         """A shape alone does not tell a picture from a spectrogram."""
         steps, inputs = self.source.feeds.image, self.built.model.signature.inputs
         stated = self.source.plan.project.config.data.image or steps != ImageSteps()
-        if not (self.manifest["image"] or self._task or stated):
+        if self.manifest["picture_processor"] or not (
+            self.manifest["image"] or self._task or stated
+        ):
             return None
         return preprocessing(self.source.model.signature.inputs, inputs, steps)
 

@@ -65,7 +65,9 @@ def _data(kind: str | None, traits: Traits, inputs: Sequence[TensorSpec]) -> Ite
     yield "  evaluation: labelled.csv     # optional: the same with labels, or class folders"
     if kind and not traits.processor:
         yield "  processor: hf:OWNER/MODEL    # or a folder: where that tokenizer is"
-    if traits.image:
+    if traits.picture_processor:
+        yield f"  # Pictures go through the model's own {traits.picture_processor.name}."
+    elif traits.image:
         steps = traits.image.model_dump(mode="json", exclude_defaults=True)
         yield f"  image: {_flow(steps)}   # the model's own"
     elif any(len(spec.shape) == 4 and spec.dtype.startswith("float") for spec in inputs):

@@ -98,6 +98,11 @@ def hub_folders():
     transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained("vit")
     expect("vit", lambda x: vit(x).logits, x=torch.randn(1, 3, 32, 32))
 
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    transformers.ResNetForImageClassification(config).save_pretrained("limited")
+    size = {"shortest_edge": 48, "longest_edge": 64}
+    transformers.DetrImageProcessor(size=size).save_pretrained("limited")
+
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     sizes = {f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()}
     config = transformers.WhisperConfig(d_model=16, max_source_positions=50, **sizes)

@@ -1,8 +1,10 @@
-"""Text and audio, through the model's own tokenizer and feature extractor."""
+"""Text, audio and pictures, through the model's own processor."""
 
+import json
 import wave
 
 import numpy as np
+from PIL import Image
 
 from gatecast.config.project import load
 from gatecast.engine.source import load_source
@@ -53,3 +55,24 @@ def test_one_sound_gives_one_input_at_any_rate_and_depth(project):
     spectra = np.array([arrays[0][0, :, 50] for arrays, _ in samples])
     assert len(set(spectra.argmax(axis=1))) == 1
     np.testing.assert_allclose(spectra.max(axis=1), spectra.max(), atol=0.01)
+
+
+def test_pictures_that_no_steps_can_frame_go_through_the_processor(project):
+    (project.folder / "photos").mkdir()
+    for name, size in (("a", (200, 100)), ("b", (90, 100))):
+        Image.new("RGB", size, "white").save(project.folder / f"photos/{name}.png")
+    config = "model: limited\ndata: {evaluation: photos}"
+    wide, tall = (arrays[0] for arrays, _ in evaluation_samples(project, config))
+    assert (wide.shape, tall.shape) == ((1, 3, 32, 64), (1, 3, 53, 48))
+    np.testing.assert_allclose(wide[0, 0], (1 - 0.485) / 0.229, rtol=1e-5)
+
+    def published(*overrides):
+        chain = "stages: [{export: {to: onnx}}, verify, package]\ngate: {latency: off}"
+        folder = passed(project.run(f"{config}\n{chain}", *overrides)).artifact.parent
+        manifest = json.loads((folder / "manifest.json").read_text())
+        said = "DetrImageProcessor" in (folder / "README.md").read_text()
+        assert bool(manifest["image"]) == (folder / "preprocessing.json").exists() != said
+        return manifest["picture_processor"]
+
+    assert published()["settings"]["size"] == {"shortest_edge": 48, "longest_edge": 64}
+    assert published("data.image.crop=32") is None
