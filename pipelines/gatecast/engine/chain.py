@@ -11,6 +11,8 @@ from gatecast.engine.run_stage import Work, run_stage, stored
 from gatecast.engine.source import LoadedSource
 from gatecast.engine.toolchains import imports_from
 from gatecast.gate.outputs import check_evidence
+from gatecast.gate.report import GateReport
+from gatecast.gate.weights import judge_weights
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.planning.drafts import reads_source
@@ -60,7 +62,8 @@ class ChainRunner:
         try:
             if outcome.step.stage.run:
                 outcome = monitor.perform(name, partial(self._stage, outcome, origin))
-            return monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
+            outcome = monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
+            return _with_weights_judged(outcome) if outcome.step.kind == "quantize" else outcome
         except GatecastError as error:
             return replace(outcome, error=error)
         except OSError as error:
@@ -114,3 +117,9 @@ class ChainRunner:
             timing_cached=cached,
             gate_seconds=0 if cached else time.monotonic() - began,
         )
+
+
+def _with_weights_judged(outcome: Outcome) -> Outcome:
+    """A step that changed nothing has no gate, so this check stands apart from it."""
+    report = judge_weights(outcome.report or GateReport(), outcome.after.model, outcome.step.mode)
+    return replace(outcome, report=report)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gatecast.config.gate_settings import GateSettings
+from gatecast.gate.weights import differ_in_precision
 from gatecast.steps import Step
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.frozen import Frozen
@@ -50,7 +51,7 @@ def budget_between(
         latency=settings.latency,
         max_ratio=settings.max_ratio or (OTHER_RUNTIME if converted else ratio),
         slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,
-        lossy=baseline.quantized or candidate.quantized,
+        lossy=differ_in_precision(baseline, candidate, converted),
     )
 
 

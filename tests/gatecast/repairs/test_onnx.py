@@ -55,9 +55,10 @@ def test_a_batch_normalisation_behind_a_concatenation_runs_on_integers(project):
 
 
 def test_dynamic_quantization_leaves_convolutions_in_float(project, mobile):
-    assert "ConvInteger" not in executed(
-        passed(project.run(f"{mobile}targets: [onnx-dynamic]")).artifact
-    )
+    """This model has next to no other weights, so it is then no quantized model."""
+    (build,) = project.run(f"{mobile}targets: [onnx-dynamic]").builds
+    assert "ConvInteger" not in executed(build.candidate)
+    assert "98% are float32 in Conv ops" in build.message
     assert "ConvInteger" in executed(passed(project.run(None, "gate.repair=false")).artifact)
 
 
