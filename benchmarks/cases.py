@@ -19,7 +19,7 @@ from pathlib import Path
 
 import gatecast
 from gatecast.commands.output.result import print_result
-from gatecast.config.runtime import Runtime
+from gatecast.config.runtime import RuntimeChoices
 from gatecast.measuring.placement import place
 from gatecast.monitor import Monitor
 from gatecast.system import telemetry
@@ -182,7 +182,9 @@ def in_mediapipe(model, pictures):
     if subprocess.run(" ".join([*OFFLINE, "true"]), shell=True, capture_output=True).returncode:
         return None
     with Workspace(model.parent, Monitor()) as workspace:
-        toolchain = place(workspace, "litert", Runtime(mediapipe="image-classifier")).toolchain
+        toolchain = place(
+            workspace, "litert", RuntimeChoices(mediapipe="image-classifier")
+        ).toolchain
     toolchain.install(Monitor().note)
     script = model.with_name("usage_mediapipe.py")
     return output_of(*OFFLINE, toolchain.python, script, *pictures).splitlines()

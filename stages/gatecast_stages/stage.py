@@ -91,7 +91,11 @@ class Stage:
     """From its options to the upstream tool that a reproducer reruns, in `rerun_stage.TOOLS`."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "lossy", self.lossy or self.kind == "quantize")
+        object.__setattr__(self, "lossy", self.lossy or self.quantizes)
+
+    @property
+    def quantizes(self) -> bool:
+        return self.kind == "quantize"
 
     @property
     def converts(self) -> bool:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from gatecast.config.parsing import MAX_BYTES, parse_yaml
-from gatecast.config.runtime import Runtime, runtime_keys
+from gatecast.config.runtime import RuntimeChoices, runtime_keys
 from gatecast_stages.errors import InputError, suggest
 
 Keys = tuple[str | int, ...]
@@ -131,7 +131,7 @@ def _explain(fields: Fields, error: ErrorDetails, value: Any) -> str:
 
 def _fields(annotation: Any) -> dict[str, Any]:
     """Gives the fields of a model, or of the models inside a union or a container."""
-    annotation = runtime_keys() if annotation is Runtime else annotation
+    annotation = runtime_keys() if annotation is RuntimeChoices else annotation
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return {name: field.annotation for name, field in annotation.model_fields.items()}
     return {k: v for part in typing.get_args(annotation) for k, v in _fields(part).items()}

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from gatecast.config.runtime import Runtime
+from gatecast.config.runtime import RuntimeChoices
 from gatecast_stages.errors import suggest
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.outputs import OutputBudgets
@@ -26,7 +26,7 @@ class GateSettings(OutputBudgets):
 
     threads: Threads = (1,)
     """Threads for each of the two models. With a list, every count has to pass."""
-    runtime: Runtime = Field(default_factory=Runtime)
+    runtime: RuntimeChoices = Field(default_factory=RuntimeChoices)
     """Where models are measured, if not on the runtimes that gatecast brings."""
     latency: Literal["enforce", "warn", "off"] = "enforce"
     """`warn` measures but never rejects. `off` does not measure."""

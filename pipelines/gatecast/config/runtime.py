@@ -9,34 +9,26 @@ from pydantic_core import CoreSchema, core_schema
 
 from gatecast_stages.catalog import by_name
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.options import runtime
+from gatecast_stages.options.runtime import Runtime
 
 
-class Runtime(dict[str, Any]):
+class RuntimeChoices(dict[str, Any]):
     """The checked values of the keys that a config gives, in the order of their declaration."""
 
-    def for_format(self, format: str) -> list[runtime.Runtime]:
+    def for_format(self, format: str) -> list[Runtime]:
         """Lists the declarations of the given keys that concern one format."""
-        declared = by_name(runtime.Runtime)
+        declared = by_name(Runtime)
         return [declared[name] for name in self if format in declared[name].formats]
-
-    @property
-    def provider(self) -> object:
-        return self.get("provider")
-
-    @property
-    def android(self) -> object:
-        return self.get("android")
 
     @property
     def public(self) -> dict[str, Any]:
         """The values that a bug report may quote, with their defaults."""
-        declared = by_name(runtime.Runtime).values()
+        declared = by_name(Runtime).values()
         return {one.name: self.get(one.name, one.default) for one in declared if one.public}
 
     @classmethod
     def checked(cls, written: object) -> Self:
-        declared, values = by_name(runtime.Runtime), runtime_keys().model_validate(written)
+        declared, values = by_name(Runtime), runtime_keys().model_validate(written)
         given = cls((name, value) for name, value in values if value != declared[name].default)
         for one, other in combinations((declared[name] for name in given), 2):
             fit = one.name in other.beside or other.name in one.beside
@@ -57,11 +49,11 @@ class Runtime(dict[str, Any]):
 
 def runtime_keys() -> type[Frozen]:
     """Gives a model with one field for each runtime that is declared now."""
-    return _model_of(*by_name(runtime.Runtime).values())
+    return _model_of(*by_name(Runtime).values())
 
 
 @cache
-def _model_of(*declared: runtime.Runtime) -> type[Frozen]:
+def _model_of(*declared: Runtime) -> type[Frozen]:
     fields: dict[str, Any] = {
         one.name: (
             one.value | None if one.default is None else one.value,

@@ -15,7 +15,6 @@ from gatecast.gate.report import GateReport
 from gatecast.gate.weights import judge_weights
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.run_gate import BaselineError, run_gate
-from gatecast.planning.drafts import reads_source
 from gatecast.steps import Steps
 from gatecast.system.errors import storage_error
 from gatecast.system.hashing import digest_of
@@ -63,7 +62,7 @@ class ChainRunner:
             if outcome.step.stage.run:
                 outcome = monitor.perform(name, partial(self._stage, outcome, origin))
             outcome = monitor.perform(f"{name} gate", partial(self._gate, outcome, earlier))
-            return _with_weights_judged(outcome) if outcome.step.kind == "quantize" else outcome
+            return _with_weights_judged(outcome) if outcome.step.stage.quantizes else outcome
         except GatecastError as error:
             return replace(outcome, error=error)
         except OSError as error:
@@ -71,7 +70,7 @@ class ChainRunner:
 
     def _stage(self, outcome: Outcome, origin: Artifact) -> Outcome:
         step, state, workspace = outcome.step, outcome.before, self.workspace
-        source = {"source": origin.digest} if reads_source(step.stage) else {}
+        source = {"source": origin.digest} if step.stage.from_source else {}
         work = Work(step, state.model, self.source.feeds.read_by(step), {**state.sides, **source})
         if not (produced := stored(workspace, work)):
             self._ahead.start()

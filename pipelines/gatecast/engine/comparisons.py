@@ -11,7 +11,7 @@ from gatecast.steps import Steps
 def comparison_for(source: LoadedSource, outcome: Outcome, earlier: Steps) -> Comparison | None:
     """Gives None for a step that has left nothing to check."""
     step, before, model = outcome.step, outcome.before, outcome.after.model
-    verify = step.kind == "verify"
+    verify = step.verifies
     baseline = source.model if verify else before.model if step.serves else before.baseline
     changed = model.digest != baseline.digest
     bound = step.gate.has_absolute_budgets and not step.serves

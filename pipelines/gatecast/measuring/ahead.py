@@ -32,8 +32,8 @@ class Ahead:
         if self._running or not (comparison := self._foresee()):
             return
         settings, model = comparison.budget.settings, comparison.baseline
-        elsewhere = settings.runtime.provider or settings.runtime.android
-        if 2 * max(settings.threads) <= CORES and not elsewhere and model.size_bytes < LARGE_BYTES:
+        chosen = settings.runtime.for_format(model.format)  # It may be short of memory, or remote.
+        if 2 * max(settings.threads) <= CORES and not chosen and model.size_bytes < LARGE_BYTES:
             subject = subject_of(self._workspace, model, settings, self._workspace.log("load"))
             thread = threading.Thread(target=self._work, args=(subject, comparison), daemon=True)
             self._running = subject, thread

@@ -38,7 +38,7 @@ class Observer:
         self._seen = Observations(
             Side(baseline.model),
             Side(candidate.model),
-            same_machine=baseline.where.on_device == candidate.where.on_device,
+            same_machine=baseline.where.setup.location == candidate.where.setup.location,
         )
 
     def observe(self) -> Observations:
@@ -62,8 +62,8 @@ class Observer:
 
     def time(self, threads: int, dims: dict[str, int]) -> Timing:
         self._move_to(threads, dims)
-        # On a device, every block of calls is a process of its own already.
-        local = not any(side.where.on_device for side in self._both)
+        # A new process here would give the model no new one on another machine.
+        local = not any(side.where.remote for side in self._both)
         renewing = local and self._budget.latency == "enforce"
         renew = partial(self._renew, threads, dims) if renewing else None
         self._share_a_core(threads)
@@ -78,7 +78,7 @@ class Observer:
             with working(*self._waiting):
                 self._move_to(threads, dims)
             return known
-        remote = any(side.where.on_device for side in self._both)
+        remote = any(side.where.remote for side in self._both)
         return quietly(partial(self.time, threads, dims), *self._waiting, remote)
 
     def _recall(self) -> bool:
@@ -142,7 +142,7 @@ class Observer:
         candidate = self._both[1]
         if self._budget.latency == "enforce":
             allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
-            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.on_device
+            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.remote
 
     def _compare_outputs(self) -> None:
         budget, slowest = self._budget, self._seen.slowest

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from gatecast.config.runtime import Runtime
+from gatecast.config.runtime import RuntimeChoices
 from gatecast.storage.code_keys import digest_code
 from gatecast.system import machine
 from gatecast.system.hashing import digest_files, digest_of
@@ -52,7 +52,7 @@ class Placement:
         return (BENCH, self.runner, *self.setup.preload)
 
     @property
-    def on_device(self) -> bool:
+    def remote(self) -> bool:
         return bool(self.setup.location)
 
     @property
@@ -61,7 +61,7 @@ class Placement:
         return digest_of(self.toolchain.digest, digest_code(self.modules), files)
 
 
-def place(workspace: Workspace, format: str, runtime: Runtime) -> Placement:
+def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placement:
     own, files, options = format_named(format), list[Path](), {}
     setup = Setup(own.runner, own.toolchain, own.preload)
     for one in runtime.for_format(format):

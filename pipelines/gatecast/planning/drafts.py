@@ -84,10 +84,6 @@ def stages_of(target: Target) -> list[Item]:
     return items_of(Document(f"the target {target.name}", {"stages": target.stages}), "stages")
 
 
-def reads_source(stage: Stage) -> bool:
-    return bool(stage.from_source)
-
-
 def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
     if item.name not in (*options_by_kind(), *CONVERSIONS):
         message = f'unknown stage "{item.name}". {suggest(item.name, options_by_kind())}'

@@ -10,7 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import gatecast
-from gatecast.config.runtime import Runtime
+from gatecast.config.runtime import RuntimeChoices
 from gatecast.measuring.placement import place
 from gatecast.monitor import Monitor
 from gatecast.workers.toolchains import Toolchain
@@ -98,14 +98,18 @@ def test_litert_runs_without_its_delegate(project):
 
 
 def test_each_key_moves_its_own_format_alone(tmp_path):
-    runtime = Runtime.checked({"onnxruntime": "1.17", "provider": "CUDAExecutionProvider"})
+    runtime = RuntimeChoices.checked({"onnxruntime": "1.17", "provider": "CUDAExecutionProvider"})
     with Workspace(tmp_path, Monitor()) as workspace:
         wanted = ("onnxruntime-gpu[cuda,cudnn]==1.17.*", "onnx", "numpy<2")
         assert place(workspace, "onnx", runtime).toolchain.requirements == wanted
-        assert place(workspace, "litert", runtime) == place(workspace, "litert", Runtime())
-        assert "mediapipe" not in str(place(workspace, "litert", Runtime()))
+        assert place(workspace, "litert", runtime) == place(workspace, "litert", RuntimeChoices())
+        assert "mediapipe" not in str(place(workspace, "litert", RuntimeChoices()))
         with pytest.raises(InputError, match="is not a file"):
-            place(workspace, "saved-model", Runtime.checked({"libtensorflow": "libtensorflow.so"}))
+            place(
+                workspace,
+                "saved-model",
+                RuntimeChoices.checked({"libtensorflow": "libtensorflow.so"}),
+            )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +178,7 @@ def test_mediapipe_times_a_task_with_the_network_cut_off(project, task):
         pytest.skip("MediaPipe sends usage metrics, and the network cannot be cut off here")
     Toolchain("runtimes").install(print)
     with Workspace(project.folder, Monitor()) as workspace:
-        place(workspace, "litert", Runtime(mediapipe=task)).toolchain.install(print)
+        place(workspace, "litert", RuntimeChoices(mediapipe=task)).toolchain.install(print)
     paths = []
     for depth in (1, 30):
         net = LiteRtBuilder(1, 32, 32, 3)
