@@ -13,6 +13,7 @@ from gatecast_stages.catalog import by_name, declared
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.verification import VerifyOptions
 from gatecast_stages.options import Options
+from gatecast_stages.options.package import PackageOptions
 from gatecast_stages.stage import Format, Stage, Target
 
 
@@ -83,11 +84,16 @@ class Chain:
 
 
 def all_stages() -> tuple[Stage, ...]:
-    """Lists the declared stages, and `verify`, which is only a gate and so suits every format."""
-    verify = (
-        Stage("verify", f.name, None, f.toolchain, "", VerifyOptions) for f in declared(Format)
+    """Lists the declared stages, and the two that no worker runs: `verify` is only a gate, and
+    `package` reports on the whole build, so it is written at publishing."""
+    formats = declared(Format)
+    package = (
+        Stage("package", f.name, None, f.toolchain, "", PackageOptions, ends_chain=True)
+        for f in formats
+        if f.usage
     )
-    return (*declared(Stage), *verify)
+    verify = (Stage("verify", f.name, None, f.toolchain, "", VerifyOptions) for f in formats)
+    return (*declared(Stage), *package, *verify)
 
 
 def all_targets() -> dict[str, Target]:

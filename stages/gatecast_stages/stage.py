@@ -31,6 +31,17 @@ class Lock:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """How the script in a package runs a model without gatecast."""
+
+    requirement: str
+    imports: str
+    run: str
+    """Code from `path`, `inputs` by name and the outputs' `names` to a list `outputs`. It is a
+    Jinja template, which is given the `model`."""
+
+
+@dataclass(frozen=True)
 class Format:
     """A kind of model file. Functions are named as `module:attribute` and run in `toolchain`."""
 
@@ -47,6 +58,8 @@ class Format:
     """Slow imports that the functions above make only when called."""
     title: str = ""
     """What messages call it. Default: its name."""
+    usage: Usage | None = None
+    """With it, the format has the `package` stage."""
     port_scales: str | None = None
     """A function from a path to the `Scales` of integer inputs and outputs, for `compare`."""
     from_code: bool = False

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 import tomllib
 
@@ -90,11 +92,13 @@ def test_a_format_with_its_quantizer_its_target_and_a_remote_runtime(project, in
     runtime = f"{{board: {{url: 'http://127.0.0.1:{board.server_address[1]}'}}}}"
     config = f"targets: [ort-small]\ngate: {{latency: warn, runtime: {runtime}}}"
     stages, latest = run(config)["stages"], project.out / "model/ort-small/latest"
-    assert list(stages) == ["convert", "shrink", "verify"]
+    assert list(stages) == ["convert", "shrink", "verify", "package"]
     assert stages["convert"]["fidelity"]["outputs"]["y"]["sqnr_db"] > 80
     # Only a lossy stage may be this far from its input.
     assert stages["shrink"]["fidelity"]["outputs"]["y"]["sqnr_db"] < 50
     assert len(set(board.timed)) == 2 and (latest / "model.ort").read_bytes() in board.timed
+    usage = subprocess.run([sys.executable, latest / "usage.py"], capture_output=True, text=True)
+    assert usage.stdout.startswith("y "), usage.stderr
 
     board.timed.clear()
     run(config)

@@ -18,6 +18,7 @@ from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
 from gatecast.reporting import summary
 from gatecast.system.hashing import digest_of, files_in
 from gatecast_stages.artifact import ImageSteps
+from gatecast_stages.catalog import format_named
 from gatecast_stages.options.package import Labelled, MetadataOptions, PackageOptions
 from gatecast_stages.packaging import labels
 from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
@@ -110,6 +111,8 @@ class Package:
         return preprocessing(self.source.model.signature.inputs, inputs, steps)
 
     def _render(self, name: str) -> str:
+        usage = format_named(self.built.model.format).usage
+        assert usage
         return (
             _templates()
             .get_template(f"{name}.jinja")
@@ -122,6 +125,8 @@ class Package:
                 task=self._task,
                 sizes=next((s.timings[0].dims for s in self.built.result.stages if s.timings), {}),
                 summary=summary,
+                usage=usage,
+                run=_templates().from_string(usage.run),
             )
         )
 

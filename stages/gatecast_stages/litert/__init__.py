@@ -4,9 +4,19 @@ from gatecast_stages.artifact import Artifact
 from gatecast_stages.litert.runtimes import RUNTIMES
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
-from gatecast_stages.stage import Format, Source, Stage
+from gatecast_stages.stage import Format, Source, Stage, Usage
 
 _HERE = __name__
+_USAGE = """\
+interpreter = Interpreter(path)
+slots = [detail["index"] for detail in interpreter.get_input_details()]
+for slot, x in zip(slots, inputs.values()):
+    interpreter.resize_tensor_input(slot, x.shape)
+interpreter.allocate_tensors()
+for slot, x in zip(slots, inputs.values()):
+    interpreter.set_tensor(slot, x)
+interpreter.invoke()
+outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]"""
 _REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
 _TOOLS = {"static": "litert static", "dynamic": "litert dynamic"}
 
@@ -24,6 +34,7 @@ FORMAT = Format(
     runner=f"{_HERE}.runner:LiteRtRunner",
     editor=f"{_HERE}.editor:LiteRtEditor",
     title="LiteRT",
+    usage=Usage("ai-edge-litert", "from ai_edge_litert.interpreter import Interpreter", _USAGE),
     port_scales=f"{_HERE}.model:port_scales",
     obstacle=_flex_needed,
 )

@@ -3,9 +3,12 @@
 from gatecast_stages.onnx.runtimes import RUNTIMES
 from gatecast_stages.options import OptimizeOptions, RewriteOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
-from gatecast_stages.stage import Format, Lock, Source, Stage
+from gatecast_stages.stage import Format, Lock, Source, Stage, Usage
 
 _HERE = __name__
+_USAGE = """\
+session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+outputs = session.run(names, inputs)"""
 _REWRITES = {
     "mean-as-pool": "rewrites.mean_as_pool",
     "vectorise-elu": "rewrites.elu",
@@ -23,6 +26,7 @@ FORMAT = Format(
     runner=f"{_HERE}.runner:OnnxRunner",
     editor=f"{_HERE}.editor:OnnxEditor",
     title="ONNX",
+    usage=Usage("onnxruntime", "import onnxruntime", _USAGE),
     port_scales=f"{_HERE}.model:port_scales",
 )
 

@@ -1,6 +1,6 @@
 """Makes a model ready for its clients."""
 
-from gatecast_stages.options.package import MetadataOptions, PackageOptions
+from gatecast_stages.options.package import MetadataOptions
 from gatecast_stages.stage import Stage, Target
 
 _FOR_PIXELS = ("optimize", {"adapt": {"layout": "nhwc", "fold_normalisation": True}})
@@ -11,11 +11,6 @@ DECLARATIONS = (
     Stage(
         "metadata", "litert", "litert", "runtimes", f"{__name__}.metadata:run", MetadataOptions,
         embeds="labels",
-    ),
-    # A package reports on the whole build, so it is written at publishing, and by no worker.
-    *(
-        Stage("package", format, None, "runtimes", "", PackageOptions, ends_chain=True)
-        for format in ("onnx", "litert", "saved-model")
     ),
     Target(
         "mediapipe",

@@ -3,12 +3,17 @@
 from typing import Any
 
 from gatecast_stages.options import OptimizeOptions, PythonOptions
-from gatecast_stages.stage import Format, Lock, Source, Stage, Target
+from gatecast_stages.stage import Format, Lock, Source, Stage, Target, Usage
 from gatecast_stages.tensorflow.options import ConvertOptions
 from gatecast_stages.tensorflow.runtimes import RUNTIMES
 
 _HERE = __name__
 _NAME = "saved-model"
+_USAGE = """\
+model = tf.saved_model.load(path, tags={{ model.session.tags | list | py }})
+call = model.signatures[{{ model.session.signature | py }}]
+results = call(**{name: tf.constant(x) for name, x in inputs.items()})
+outputs = [results[name].numpy() for name in names]"""
 _PYTHON = "gatecast_stages.user_code.stage:run"
 
 
@@ -31,6 +36,7 @@ DECLARATIONS = (
         toolchain="tensorflow",
         describe=f"{_HERE}.saved_model:describe",
         runner=f"{_HERE}.runner:TensorFlowRunner",
+        usage=Usage("tensorflow", "import tensorflow as tf", _USAGE),
     ),
     *RUNTIMES,
     _source(_NAME, "saved_model", "signature", marker="saved_model.pb", title="SavedModels"),
