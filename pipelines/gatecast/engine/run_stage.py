@@ -24,7 +24,7 @@ from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Format, Product, Receipt
 from gatecast_stages.user_code.environment import digest_variable
-from gatecast_stages.user_code.loading import names_in
+from gatecast_stages.user_code.reads import digest_read
 
 SMALL_BYTES = 200_000_000
 """Up to this size of its input, a stage may use more memory to save time."""
@@ -108,15 +108,6 @@ def _source_at(path: Path, workspace: Workspace) -> str:
         raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from None
 
 
-def _digest_read(path: Path) -> str:
-    """A folder was only listed. The files that were opened in it have entries of their own."""
-    if not path.exists():
-        return "absent"
-    if path.is_dir():
-        return digest_of(names_in(path))
-    return digest_path(path)
-
-
 def own_reads(folder: Path, record: StageRecord) -> list[Path]:
     """The project's own files. Others, such as a hub's, are often fetched by the stage."""
     own = (folder / name for name in record.reads if not name.startswith(("/", "../")))
@@ -130,7 +121,7 @@ def _edited_since(time_ns: int, folder: Path, record: StageRecord) -> bool:
 def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
     reads = ((workspace.folder / name, digest) for name, digest in record.reads.items())
     return (
-        all(_digest_read(path) == digest for path, digest in reads)
+        all(digest_read(path, digest_path) == digest for path, digest in reads)
         and all(digest_variable(name) == digest for name, digest in record.variables.items())
         and (not record.digest or workspace.store.holds(record.digest))
     )
@@ -180,7 +171,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
         description=description,
         size_bytes=sum(file.stat().st_size for file in files_in(output)),
         digest=workspace.store.add(output) if wrote else None,
-        reads={_portable(path, workspace.folder): _digest_read(path) for path in receipt.reads},
+        reads={_portable(p, workspace.folder): digest_read(p, digest_path) for p in receipt.reads},
         variables={name: digest_variable(name) for name in receipt.variables},
     )
     if record.size_bytes >= SMALL_BYTES:  # As after a small graph with its weights in a side file.

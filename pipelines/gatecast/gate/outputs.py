@@ -1,8 +1,5 @@
 """Whether a model's outputs are close enough to the baseline's."""
 
-import hashlib
-from pathlib import Path
-
 from gatecast.gate.budget import Budget
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import (
@@ -50,17 +47,6 @@ def output_warnings(fidelity: Fidelity, budget: Budget) -> list[str]:
     if "metric" in verify.model_fields_set and verify.metric not in fidelity.scores:
         return [f"{verify.metric} was not scored. It needs labels in `data.evaluation`"]
     return []
-
-
-def metric_unchanged(fidelity: Fidelity | None, folder: Path) -> bool:
-    """Whether all that the user's metric read is known to be as it was."""
-    if not fidelity:
-        return True
-    reads = ((folder / name, digest) for name, digest in fidelity.reads.items())
-    return fidelity.reusable and all(
-        path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest
-        for path, digest in reads
-    )
 
 
 def _score(fidelity: Fidelity, budget: Budget) -> Score | None:

@@ -6,7 +6,6 @@ from gatecast.config.gate_settings import GateSettings
 from gatecast.gate import signature
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.judging import judge
-from gatecast.gate.outputs import metric_unchanged
 from gatecast.gate.report import GateReport
 from gatecast.measuring.model_process import Subject, SubjectError
 from gatecast.measuring.observer import Observer
@@ -17,7 +16,9 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
+from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
+from gatecast_stages.user_code.reads import digest_read
 
 
 class BaselineError(StageError):
@@ -46,7 +47,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     fingerprint = fingerprint_of([baseline.where, candidate.where])
     shelf, reuse = f"measurements/{fingerprint}", workspace.reuse_timings and fingerprint
     stored = workspace.store.read(shelf, key, GateReport) if reuse else None
-    if stored and metric_unchanged(stored.fidelity, workspace.folder):
+    if stored and (not stored.fidelity or metric_unchanged(stored.fidelity, workspace.folder)):
         return stored, True
     for side in subjects:
         workspace.ready_worker(side.where.toolchain, side.where.modules)
@@ -63,6 +64,12 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     if fingerprint and report.decision != "inconclusive":
         workspace.remember(shelf, key, report)
     return report, False
+
+
+def metric_unchanged(fidelity: Fidelity, folder: Path) -> bool:
+    """Whether all that the user's metric read is known to be as it was."""
+    same = (digest_read(folder / name) == digest for name, digest in fidelity.reads.items())
+    return fidelity.reusable and all(same)
 
 
 def subject_of(workspace: Workspace, model: Artifact, settings: GateSettings, log: Path) -> Subject:

@@ -148,6 +148,6 @@ class Fidelity(Frozen):
     label_shift: int = 0
     """What to add to every label, 1 or -1, where the baseline scores far better with that."""
     reads: dict[str, str] = Field(default_factory=dict)
-    """The SHA-256 of each file that the user's metric read, by its path from the config."""
+    """The digest of each path that the user's metric read or sought, from the config's folder."""
     reusable: bool = True
-    """False where it also read a variable, listed a folder or looked for a file in vain."""
+    """False where it also read an environment variable, whose digest is not to be published."""

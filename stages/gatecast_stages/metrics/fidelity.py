@@ -1,6 +1,5 @@
 """Compares two models' recorded outputs, one sample at a time."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,7 +9,7 @@ from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 from gatecast_stages.metrics.judges import Judging, Standard, are_enough
 from gatecast_stages.metrics.recordings import Record
 from gatecast_stages.metrics.scores import Scorer
-from gatecast_stages.user_code.loading import files_missed, recording_reads, variables_read
+from gatecast_stages.user_code.reads import digest_read, recording_reads, variables_read
 
 
 class Comparer:
@@ -38,7 +37,6 @@ class Comparer:
         """The last `probes` records were one sample again, at other sizes."""
         outputs, scorer = self._judge_waiting().result(), self._scorer
         samples = self._checksums[: len(self._checksums) - probes]
-        unseen = variables_read or files_missed or any(map(Path.is_dir, self._reads))
         return Fidelity(
             samples=len(samples),
             distinct=len(set(samples)),
@@ -46,11 +44,8 @@ class Comparer:
             scores=scorer.scores(),
             chance=scorer.chance(),
             label_shift=scorer.label_shift(),
-            reads={
-                os.path.relpath(path): hashlib.sha256(path.read_bytes()).hexdigest()
-                for path in filter(Path.is_file, self._reads)
-            },
-            reusable=not (self._own_metric and unseen),
+            reads={os.path.relpath(path): digest_read(path) for path in self._reads},
+            reusable=not (self._own_metric and variables_read),
         )
 
     def _judge_waiting(self) -> Judging:

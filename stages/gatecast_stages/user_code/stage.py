@@ -6,7 +6,8 @@ from pathlib import Path
 from gatecast_stages.errors import StageError
 from gatecast_stages.options import PythonOptions
 from gatecast_stages.stage import Job
-from gatecast_stages.user_code.loading import load_function, recording_reads
+from gatecast_stages.user_code.loading import load_function
+from gatecast_stages.user_code.reads import recording_reads
 
 
 def run(job: Job[PythonOptions]) -> None:

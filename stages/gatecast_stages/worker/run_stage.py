@@ -9,7 +9,7 @@ from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import resolve
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.stage import Job, Product, Receipt
-from gatecast_stages.user_code.loading import files_missed, variables_read
+from gatecast_stages.user_code.reads import variables_read
 from gatecast_stages.worker.server import report_progress
 
 
@@ -30,7 +30,7 @@ def run_stage(
     product = function(job) or Product()
     seconds = time.perf_counter() - start
     _copy_links(destination.parent)
-    reads, variables = sorted(job.reads | files_missed), sorted(variables_read)
+    reads, variables = sorted(job.reads), sorted(variables_read)
     return Receipt(product=product, seconds=seconds, reads=reads, variables=variables)
 
 

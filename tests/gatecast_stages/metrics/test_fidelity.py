@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from gatecast.gate.outputs import metric_unchanged
+from gatecast.measuring.run_gate import metric_unchanged
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import VerifyOptions
 from gatecast_stages.metrics.closeness import Tally
-from gatecast_stages.user_code import loading
+from gatecast_stages.user_code import reads
 from tests.support.judging import judge
 from tests.support.models import OnnxBuilder, classifier_project
 from tests.support.project import passed, stages
@@ -125,15 +125,16 @@ def test_new_infinities_fail_and_shared_ones_do_not(judged):
 
 @pytest.fixture
 def fresh_process():
-    loading.variables_read.clear()
-    loading.files_missed.clear()
+    reads.variables_read.clear()
 
 
 @pytest.mark.usefixtures("fresh_process")
 @pytest.mark.parametrize("look", ["getenv('IOU')", "path.exists('strict')", "listdir('.')"])
-def test_a_verdict_is_not_reused_if_the_metric_looked_at_more_than_files(judged, tmp_path, look):
+def test_a_verdict_is_not_reused_once_what_the_metric_looked_at_may_differ(judged, tmp_path, look):
     (tmp_path / "own.py").write_text(f"import os\ndef f(*_):\n    return bool(os.{look})")
     fidelity, _, _ = judged(normal(6, 50), normal(6, 50), metric="own.py:f")
+    assert metric_unchanged(fidelity, tmp_path) == ("getenv" not in look)
+    (tmp_path / "strict").touch()
     assert not metric_unchanged(fidelity, tmp_path)
 
 

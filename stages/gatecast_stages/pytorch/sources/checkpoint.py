@@ -19,7 +19,7 @@ from gatecast_stages.pytorch.inputs import declared_inputs
 from gatecast_stages.pytorch.sources import program, torchscript
 from gatecast_stages.pytorch.sources.screening import members
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.user_code.loading import digests_of, recording_reads
+from gatecast_stages.user_code.reads import digests_of, recording_reads
 
 PICKLE = "module.pt"
 

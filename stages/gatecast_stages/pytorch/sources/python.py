@@ -12,7 +12,8 @@ from gatecast_stages.pytorch.examples import example_inputs, example_sizes
 from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.inputs import declared_inputs
 from gatecast_stages.stage import Job, Product
-from gatecast_stages.user_code.loading import digests_of, load_function, recording_reads
+from gatecast_stages.user_code.loading import load_function
+from gatecast_stages.user_code.reads import digests_of, recording_reads
 
 
 def load(job: Job[LoadOptions]) -> Product:
