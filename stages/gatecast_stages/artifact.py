@@ -1,6 +1,6 @@
 """A model as it passes from stage to stage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,6 +34,21 @@ class TensorSpec(Frozen):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def is_one_integer(self) -> bool:
+        return not self.dtype.startswith("float") and set(self.shape) <= {1}
+
+    def axis_name(self, axis: int) -> str:
+        """Names one free axis, where others have the same name and another size."""
+        return f"{self.name}[{axis}]"
+
+    def shape_at(self, dims: Mapping[str, int]) -> list[Dim]:
+        """Gives the shape with these sizes of its free axes. One that has none keeps its name."""
+        return [
+            dim if isinstance(dim, int) else dims.get(self.axis_name(axis), dims.get(dim, dim))
+            for axis, dim in enumerate(self.shape)
+        ]
 
 
 class Signature(Frozen):

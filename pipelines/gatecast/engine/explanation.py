@@ -15,6 +15,7 @@ from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.repairs.repair import works_on_graph
 from gatecast.steps import Steps
 from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.messages.feed import Survey
 from gatecast_stages.options.load import InputOverride
 
 _SPEED = {"latency", "cold_start"}
@@ -69,9 +70,7 @@ def _with_dimensions_fixed(
     slow = (timing.dims for timing in report.timings if timing.decision == "fail")
     dims = next(slow, failed.comparison.sizes[0])
     inputs = {
-        spec.name: InputOverride.model_validate(
-            {"shape": [dims.get(str(dim), dim) for dim in spec.shape], "dtype": spec.dtype}
-        )
+        spec.name: InputOverride.model_validate({"shape": spec.shape_at(dims), "dtype": spec.dtype})
         for spec in signature.inputs
     }
     fixed = tuple(replace(s, gate=s.gate.model_copy(update={"dims": {}})) for s in steps)
@@ -108,8 +107,11 @@ def _counterfactual(
 
 
 def _failure(runner: ChainRunner, target: str, failed: Outcome) -> Failure:
-    step = failed.step
+    step, survey = failed.step, Survey()
+    with suppress(GatecastError):  # The data may be what broke the stage.
+        survey = runner.source.feeds.calibration.survey
     return Failure(
+        survey=survey,
         title=f"{target}: {step.id} {'broke' if failed.error else 'was rejected'}",
         cause=str(failed.row().cause),
         before=failed.comparison.baseline if failed.comparison else failed.before.model,

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
 from gatecast.engine.toolchains import processing_toolchain
+from gatecast.measuring.surveying import survey_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
 from gatecast.planning.scaling import rests_on_scaling, takes_float_pictures, unstated_scaling
@@ -15,7 +16,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, ImageSteps, PictureProcessor, Traits
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, reading
-from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
 from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions
@@ -58,17 +59,34 @@ class Feeds:
     @cached_property
     def calibration(self) -> Feed:
         """Generated inputs, where the config has no calibration data."""
-        feed = self._feed(self._plan.calibration, self._data.calibration)
-        return feed.model_copy(update={"classifier": self._traits.classifier})
+        return self._surveyed(self._calibration)
 
     @cached_property
     def evaluation(self) -> Feed | None:
+        return self._evaluation and self._surveyed(self._evaluation)
+
+    @cached_property
+    def _calibration(self) -> Feed:
+        return self._feed(self._plan.calibration, self._data.calibration)
+
+    @cached_property
+    def _evaluation(self) -> Feed | None:
         if not (listing := self._plan.evaluation):
             return None
         # Folders are only classes to a model that may have some.
         labelled = not (listing.by_folder and self._traits.classifier is False)
-        feed = self._feed(listing, self._data.evaluation, labelled)
-        return feed.model_copy(update={"classifier": self._traits.classifier})
+        return self._feed(listing, self._data.evaluation, labelled)
+
+    @cached_property
+    def _survey(self) -> tuple[Feed, Survey]:
+        """One set of samples gives the sizes for every gate."""
+        feed = (not self._calibration.path and self._evaluation) or self._calibration
+        return feed, survey_of(self._workspace, self._source, feed, self._plan.project.config.gate)
+
+    def _surveyed(self, feed: Feed) -> Feed:
+        surveyed, survey = self._survey
+        survey = survey if feed is surveyed else survey.model_copy(update={"example": 0})
+        return feed.model_copy(update={"classifier": self._traits.classifier, "survey": survey})
 
     @cached_property
     def image(self) -> ImageSteps:

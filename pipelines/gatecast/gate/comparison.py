@@ -93,7 +93,8 @@ class Comparison:
     @property
     def sizes(self) -> list[dict[str, int]]:
         inputs = (*self.baseline.signature.inputs, *self.expected.inputs)
-        return sizes_for(Signature(inputs=inputs, outputs=()), self.budget.settings.dims)
+        signature = Signature(inputs=inputs, outputs=())
+        return sizes_for(signature, self.budget.settings.dims, self.feed.survey.sizes)
 
     def feeds(self, dims: dict[str, int]) -> tuple[Feed, Feed]:
         """The baseline's and the candidate's."""

@@ -15,7 +15,7 @@ from gatecast.workers.child import Child, TimeLimitError
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
-from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
@@ -77,6 +77,12 @@ class Subject:
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         return self._loaded("first_call")
+
+    def survey(self, feed: Feed) -> Survey:
+        return Survey.model_validate(self._call("gatecast_stages.samples.survey:survey", feed=feed))
+
+    def gives_values(self) -> bool:
+        return bool(self._call(f"{BENCH}:gives_values"))
 
     def pin(self, cores: Collection[int]) -> None:
         self._call("gatecast_stages.meters:pin", cores=sorted(cores))

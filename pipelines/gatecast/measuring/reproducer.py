@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import gatecast_stages
@@ -25,6 +25,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Signature
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError
+from gatecast_stages.messages.feed import Survey
 
 SCRIPT = Path(gatecast_stages.__file__).parent / "reproducer" / "reproduce.py"
 RERUN = SCRIPT.with_name("rerun_stage.py")
@@ -69,6 +70,7 @@ class Failure:
     wanted: str
     """The value of `gate.reproducer`."""
     toolchain: Toolchain | None = None
+    survey: Survey = field(default_factory=Survey)
 
     @property
     def with_data(self) -> bool:
@@ -111,7 +113,9 @@ def _fill(
     for role, model in models.items():
         shutil.copytree(model.path.parent, folder / role)
     timing = report.worst
-    dims = timing.dims if timing else sizes_for(failure.before.signature, settings.dims)[0]
+    survey = comparison.feed.survey if comparison else failure.survey
+    sizes = sizes_for(failure.before.signature, settings.dims, survey.sizes)
+    dims = timing.dims if timing else sizes[0]
     case = {
         "cause": failure.cause,
         "stage": dict(failure.stage),
@@ -120,6 +124,7 @@ def _fill(
         "threads": timing.threads if timing else settings.threads[0],
         **settings.runtime.public,
         "dims": dims,
+        "constants": survey.constants,
         "models": {role: _described(role, model, comparison) for role, model in models.items()},
         "measured": report.model_dump(mode="json", include={"timings", "checks", "diagnosis"}),
     }

@@ -113,6 +113,8 @@ class Package:
     def _render(self, name: str) -> str:
         usage = format_named(self.built.model.format).usage
         assert usage
+        survey = self.source.feeds.calibration.survey
+        timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
         return (
             _templates()
             .get_template(f"{name}.jinja")
@@ -123,7 +125,8 @@ class Package:
                 pixels=self._pixels,
                 labels=self._labels,
                 task=self._task,
-                sizes=next((s.timings[0].dims for s in self.built.result.stages if s.timings), {}),
+                sizes=next(timed, next(iter(survey.sizes), {})),
+                constants=survey.constants,
                 summary=summary,
                 usage=usage,
                 run=_templates().from_string(usage.run),

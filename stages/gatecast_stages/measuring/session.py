@@ -72,6 +72,11 @@ def first_call(load_seconds: float = 0.0) -> Loaded:
     return loaded.model_copy(update={"peak_bytes": meters.peak_bytes() - _held.bytes_before})
 
 
+def gives_values() -> bool:
+    """Whether the outputs mean anything. A runtime may answer a wrong size with none, or NaN."""
+    return all(y.size and not np.isnan(y).any() for y in _held.runner.run(_held.inputs))
+
+
 def time_calls(calls: int) -> list[float]:
     return _held.runner.time(_held.inputs, calls)
 

@@ -8,6 +8,17 @@ from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.frozen import Frozen
 
 
+class Survey(Frozen):
+    """What the samples show of the inputs, where the model leaves that open."""
+
+    sizes: tuple[dict[str, int], ...] = ()
+    """Of the free dimensions: a typical sample's, and then others that the source accepts."""
+    example: int = 0
+    """The place of that sample."""
+    constants: dict[str, int] = Field(default_factory=dict)
+    """The inputs that are one integer, the same in every sample, such as a sample rate."""
+
+
 class Feed(Frozen):
     inputs: tuple[TensorSpec, ...]
     """The source model's inputs. Every sample is in their terms."""
@@ -25,6 +36,7 @@ class Feed(Frozen):
     """Whether `path` is a folder of arrays in the store, and not the user's data."""
     dims: dict[str, int] = Field(default_factory=dict)
     """The size of each free dimension in generated inputs."""
+    survey: Survey = Field(default_factory=Survey)
 
     @property
     def identity(self) -> str:

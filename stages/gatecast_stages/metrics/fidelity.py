@@ -35,7 +35,7 @@ class Comparer:
 
     def result(self, probes: int = 0) -> Fidelity:
         """The last `probes` records were one sample again, at other sizes."""
-        outputs, scorer = self._judge_waiting().result(), self._scorer
+        outputs, scorer = self._judge_waiting(probes).result(), self._scorer
         samples = self._checksums[: len(self._checksums) - probes]
         return Fidelity(
             samples=len(samples),
@@ -48,10 +48,11 @@ class Comparer:
             reusable=not (self._own_metric and variables_read),
         )
 
-    def _judge_waiting(self) -> Judging:
+    def _judge_waiting(self, probes: int = 0) -> Judging:
         pairs, self._waiting = self._waiting, []
         if not self._judging:
-            self._judging = Judging(self._standard.judges([one.outputs for one, _ in pairs]))
+            real = pairs[: max(1, len(pairs) - probes)]
+            self._judging = Judging(self._standard.judges([one.outputs for one, _ in real]))
         for expected, found in pairs:
             self._judging.add(expected.outputs, found.outputs)
             if self._judging.is_sound:

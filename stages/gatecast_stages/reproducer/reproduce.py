@@ -74,7 +74,11 @@ OPENERS = {"onnx": open_onnx, "litert": open_litert, "saved-model": open_saved_m
 
 
 def shape_of(spec: Json, case: Json) -> list[int]:
-    return [dim if isinstance(dim, int) else case["dims"].get(dim, 1) for dim in spec["shape"]]
+    dims = case["dims"]
+    return [
+        dim if isinstance(dim, int) else dims.get(f"{spec['name']}[{axis}]", dims.get(dim, 1))
+        for axis, dim in enumerate(spec["shape"])
+    ]
 
 
 def inputs_for(role: str, case: Json) -> list[Any]:
@@ -85,7 +89,7 @@ def inputs_for(role: str, case: Json) -> list[Any]:
         shape, real = shape_of(spec, case), spec["dtype"].startswith("float")
         limit = 256 if spec["dtype"].endswith("int8") else 2  # A wider integer may be an index.
         values = random.standard_normal(shape) if real else random.integers(0, limit, shape)
-        arrays.append(np.asarray(values).astype(spec["dtype"]))
+        arrays.append(np.full(shape, case["constants"].get(spec["name"], values), spec["dtype"]))
     return arrays
 
 

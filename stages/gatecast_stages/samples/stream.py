@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -83,17 +84,17 @@ class Samples:
         return lowest[1::2] or lowest
 
     def sized(self, dims: dict[str, int]) -> Entry:
-        """The first sample, cut or repeated along its free dimensions to the given sizes."""
+        """A typical sample, cut or repeated along its free dimensions to the given sizes."""
 
         def load() -> list[Array]:
-            arrays = next(iter(self)).load()
+            arrays = next(islice(self, self._feed.survey.example, None)).load()
             for index, spec in enumerate(self._feed.inputs):
-                own = zip(spec.shape, arrays[index].shape, strict=True)
-                shape = [dims.get(str(dim), size) for dim, size in own]
+                own = zip(spec.shape_at(dims), arrays[index].shape, strict=True)
+                shape = [dim if isinstance(dim, int) else size for dim, size in own]
                 check_tensor(f'the input "{spec.name}"', shape, spec.dtype)
-                for axis, dim in enumerate(spec.shape):
-                    if isinstance(dim, str) and dim in dims:
-                        arrays[index] = arrays[index].take(range(dims[dim]), axis, mode="wrap")
+                for axis, size in enumerate(shape):
+                    if size != arrays[index].shape[axis]:
+                        arrays[index] = arrays[index].take(range(size), axis, mode="wrap")
             return arrays
 
         return Entry(load)
@@ -122,7 +123,7 @@ class Samples:
 
     def _generate(self, seed: int) -> list[Array]:
         random = np.random.default_rng(seed)
-        return [_generated(random, spec, self._feed.dims) for spec in self._feed.inputs]
+        return [_generated(random, spec, self._feed) for spec in self._feed.inputs]
 
 
 def _class_of(label: Array, path: Path) -> int:
@@ -139,10 +140,12 @@ def _hash_of_start(path: str) -> int:
         return zlib.crc32(file.read(1 << 16))
 
 
-def _generated(random: np.random.Generator, spec: TensorSpec, dims: dict[str, int]) -> Array:
-    shape = [dim if isinstance(dim, int) else dims[dim] for dim in spec.shape]
+def _generated(random: np.random.Generator, spec: TensorSpec, feed: Feed) -> Array:
+    shape = list(map(int, spec.shape_at(feed.dims)))
     check_tensor(f'the input "{spec.name}"', shape, spec.dtype)
     dtype = np.dtype(spec.dtype)
+    if spec.name in feed.survey.constants:
+        return np.full(shape, feed.survey.constants[spec.name], dtype)
     if "mask" in spec.name.lower():
         mask = np.ones(shape, dtype)
         if len(shape) == 2 and random.integers(2):  # A model that has lost its mask must differ.

@@ -82,6 +82,7 @@ def _measure(job: Job[SmoothingOptions], model: ir.Model, values: list[ir.Value]
         model.graph.outputs.pop()
     runner = OnnxRunner(path, RuntimeSettings())
     sizes = dict.fromkeys(job.model.signature.free_dims, 32) | {"batch": 1}
+    sizes |= next(iter(job.feed.survey.sizes), {})
     entries = Samples(job.feed.model_copy(update={"dims": sizes})).for_search(SAMPLES)
     found: list[list[tuple[Array, Array]]] = [[] for _ in values]
     for done, entry in enumerate(entries, 1):
