@@ -1,5 +1,6 @@
 """The README's demo, and its configs without their repairs."""
 
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -9,8 +10,8 @@ import pytest
 import gatecast
 from tests.support.project import passed, stages
 
-pytestmark = pytest.mark.long
 CONFIGS = Path(__file__).parents[2] / "configs"
+MAKEFILE = CONFIGS.with_name("Makefile").read_text()
 
 
 @pytest.fixture
@@ -27,10 +28,21 @@ def run(project):
     return run
 
 
+@pytest.mark.parametrize("name", re.findall(r"gatecast run configs/(.+)\.yaml", MAKEFILE))
+def test_each_model_of_the_demo_is_built(run, name):
+    """A busy machine may time it differently, so here the speed only warns."""
+    result = run(name, "gate.latency=warn")
+    if result.builds[0].stopped_at == "load" and "resnet18" not in name:
+        pytest.skip(f"the hub did not serve it: {result.builds[0].message}")
+    assert stages(passed(result))["quantize"].quantized_share > 0.5
+
+
+@pytest.mark.long
 def test_resnet_reaches_static_int8(run):
     assert stages(passed(run("resnet18")))["calibrate"].facts["samples"] == 128
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "op", "repair"),
     [

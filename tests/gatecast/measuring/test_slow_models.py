@@ -1,4 +1,7 @@
-"""The ways in which converters and quantizers slow a model down, each by a wide margin."""
+"""The ways in which converters and quantizers slow a model down.
+
+The long tests take real timings. The others are told that the second model is the slower one.
+"""
 
 import json
 import re
@@ -16,12 +19,19 @@ from gatecast_stages.litert.model import describe
 from gatecast_stages.litert.runner import LiteRtRunner
 from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.onnx.runner import OnnxRunner
+from tests.support.clock import time_every_pair_at
 from tests.support.faulty_models import litert_model
 from tests.support.models import LiteRtBuilder, OnnxBuilder
 from tests.support.project import passed, stages
 
 SPEED_ALONE = {"outputs": "off", "reproducer": "off", "max_ratio": 1.5}
 STEPS, STATE = 100, 8
+
+
+@pytest.fixture(autouse=True)
+def slower(request, monkeypatch):
+    if not request.node.get_closest_marker("long"):
+        time_every_pair_at(monkeypatch, 5)
 
 
 def rejected(before, after):
@@ -112,6 +122,7 @@ def test_a_model_that_xnnpack_takes_no_part_of_is_caught_as_such():
     assert "runs outside XNNPACK, which takes no part of the graph" in cause
 
 
+@pytest.mark.long
 def test_the_casts_that_float16_adds_on_a_cpu_are_caught(project):
     """The runtime has a float16 kernel for the ops that move values, and none for Softsign."""
     net = OnnxBuilder(1, 512)
@@ -136,9 +147,11 @@ def residual_network(path):
 
 def test_activations_are_unsigned_so_that_every_pair_is_fused(project):
     residual_network(project.folder / "net.onnx")
-    project.samples("samples.npy", 8, 32, 32, 32)
+    project.samples("samples.npy", 16, 32, 32, 32)
     config = "model: net.onnx\ndata: {calibration: samples.npy}\nstages: [calibrate, quantize]\n"
-    ours = passed(project.run(f"{config}gate: {{latency: off, repair: false}}")).artifact
+    ours = passed(
+        project.run(f"{config}gate: {{latency: off, repair: false, outputs: off}}")
+    ).artifact
     assert execution(ours).unfused_pairs == 0
 
     model = ir.load(ours)
@@ -153,6 +166,7 @@ def test_activations_are_unsigned_so_that_every_pair_is_fused(project):
     assert any("pairs that stay unfused" in finding for finding in findings)
 
 
+@pytest.mark.long
 def test_the_cheaper_side_of_float_islands_wins(project):
     """Between the Softsigns, each sum in int8 needs two conversions to save next to nothing."""
     net = OnnxBuilder(1, 16, 64, 64)

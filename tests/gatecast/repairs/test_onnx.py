@@ -21,7 +21,7 @@ def mobile(project):
     x = net.conv(net.op("Mul", x, net.op("HardSigmoid", net.conv(pooled, 32, 32, size=1))), 32, 32)
     x = net.conv(net.op("Mul", x, net.op("Sigmoid", x)), 32, 32)
     net.save(project.folder / "net.onnx", net.head(x, 32), 1, 10)
-    project.samples("samples.npy", 12, *SHAPE)
+    project.samples("samples.npy", 16, *SHAPE)
     return "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
 
 
@@ -47,7 +47,7 @@ def test_a_batch_normalisation_behind_a_concatenation_runs_on_integers(project):
     gain, shift, mean, variance = np.abs(net.normal(4, 32, fan_in=4)) + 0.5
     x = net.op("Relu", net.op("BatchNormalization", x, gain, shift, mean, variance))
     net.save(project.folder / "net.onnx", net.head(x, 32), 1, 10)
-    project.samples("samples.npy", 12, *SHAPE)
+    project.samples("samples.npy", 16, *SHAPE)
     config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
     quantize = stages(passed(project.run(f"{config}targets: [onnx-int8]")))["quantize"]
     assert "fold-channel-scales" in quantize.repairs
@@ -59,7 +59,9 @@ def test_dynamic_quantization_leaves_convolutions_in_float(project, mobile):
     (build,) = project.run(f"{mobile}targets: [onnx-dynamic]").builds
     assert "ConvInteger" not in executed(build.candidate)
     assert "98% are float32 in Conv ops" in build.message
-    assert "ConvInteger" in executed(passed(project.run(None, "gate.repair=false")).artifact)
+    assert "ConvInteger" in executed(
+        passed(project.run(None, "gate.repair=false", "gate.outputs=off")).artifact
+    )
 
 
 def test_an_op_that_is_measured_to_be_slower_stays_float(project):
@@ -89,7 +91,7 @@ def test_the_runtime_does_not_quantize_an_excluded_layer_by_itself(project):
     net = OnnxBuilder(1, 4, 8, 8)
     x = net.conv(net.op("Relu", net.conv(net.conv(net.input, 4, 16), 16, 16)), 16, 16)
     net.save(project.folder / "net.onnx", x, 1, 16, 8, 8)
-    project.samples("samples.npy", 8, 4, 8, 8)
+    project.samples("samples.npy", 16, 4, 8, 8)
     config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
     build = passed(project.run(f"{config}targets: [onnx-int8: {{exclude: [conv1]}}]"))
     assert executed(build.artifact)["QLinearConv"] == 2

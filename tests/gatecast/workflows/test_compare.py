@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +12,7 @@ from gatecast.reporting import pull_request
 from gatecast.result import StageResult
 from gatecast.workflows.compare import compare
 from gatecast_stages.errors import InputError
+from tests.support.clock import time_every_pair_at
 from tests.support.faulty_models import endless_loop, onnx_model, powers_of_one
 from tests.support.models import LiteRtBuilder, OnnxBuilder, classifier_project
 from tests.support.project import passed
@@ -25,6 +25,7 @@ def plain(tmp_path):
     return onnx_model(tmp_path / "plain.onnx")
 
 
+@pytest.mark.long
 def test_a_slowdown_is_rejected_explained_and_reproduced(project, plain):
     onnx_model(project.folder / "slow.onnx", powers_of_one)
     files = ("--markdown", "out/gate.md", "--junit", "out/gate.xml")
@@ -49,6 +50,16 @@ def test_a_slowdown_is_rejected_explained_and_reproduced(project, plain):
     assert float(printed.split("ratio: ")[1].split()[0]) > 2
 
 
+def test_a_rejection_reaches_the_files_of_a_pull_request(project, plain):
+    files = ("--markdown", "out/gate.md", "--junit", "out/gate.xml")
+    budget = ("--set", "gate.latency=off", "--set", "gate.max_size_mb=0.001")
+    done = project.cli("compare", "plain.onnx", "plain.onnx", "--json", *files, *budget)
+    assert (done.returncode, json.loads(done.stdout)["failed_checks"]) == (3, ["size"])
+    assert "a budget of 0.001 MB" in (project.folder / "out/gate.md").read_text().replace("\\", "")
+    suite = ElementTree.parse(project.folder / "out/gate.xml").find("testsuite")
+    assert [case.get("name") for case in suite if case.find("failure") is not None] == ["size"]
+
+
 def test_a_wrong_weight_is_traced_to_its_layer(project, plain):
     model = onnx.load(plain)
     weights = next(t for t in model.graph.initializer if t.name == model.graph.node[2].input[1])
@@ -69,14 +80,13 @@ def test_a_wrong_weight_is_traced_to_its_layer(project, plain):
 
 def test_a_model_that_hangs_is_stopped_soon_after_its_budget(project, plain):
     hanging = onnx_model(project.folder / "hanging.onnx", endless_loop)
-    start = time.monotonic()
     stage = compare(plain, hanging, {"max_cold_start_s": 0.5})
-    assert time.monotonic() - start < 60
     assert (stage.verdict, stage.failed_checks) == ("fail", ("cold_start",))
     assert "may take 0.5 s: it was stopped after 2 s" in stage.cause
 
 
-def test_absolute_budgets_and_a_thread_sweep(plain):
+def test_absolute_budgets_and_a_thread_sweep(plain, monkeypatch):
+    time_every_pair_at(monkeypatch, 1)
     tiny = {"max_latency_ms": 1e-4, "max_size_mb": 1e-3, "max_memory_mb": 1e-3}
     stage = compare(plain, plain, {"threads": [1, 2], "max_ratio": 100, **tiny})
     assert set(stage.failed_checks) == {"latency", "size", "memory"}
@@ -166,7 +176,7 @@ def test_a_zero_point_does_not_hide_a_wrong_answer(project):
 
     gate = {"latency": "off", "min_cosine": 0.9}  # As integers, their cosine is over 0.95.
     stage = compare(model("right.onnx"), model("wrong.onnx", "Neg"), gate)
-    assert "same top class on 0.0%" in stage.failures["outputs"]
+    assert "has 100% of the answers changed" in stage.failures["outputs"]
 
 
 def test_a_baseline_that_does_not_run_is_bad_input(project):

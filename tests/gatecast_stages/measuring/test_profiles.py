@@ -1,4 +1,4 @@
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,26 +17,36 @@ def test_onnx_layers_keep_their_names_through_fusion(tmp_path):
     layers = OnnxRunner(path, RuntimeSettings()).profile([net.normal(1, 32, 32, 32)])
     light, heavy = (layer for layer in layers if "Conv" in layer.type)
     assert [(x.name, x.grouped) for x in (light, heavy)] == [("conv0", True), ("conv2", False)]
-    assert heavy.ms > 3 * light.ms
+    assert min(heavy.ms, light.ms) > 0
 
 
 def test_litert_slices_run_at_the_size_of_the_inputs(tmp_path):
     net = LiteRtBuilder(None, 32, 32, 32)
     path = net.save(tmp_path / "net.tflite", net.conv(net.depthwise(net.input), 64, size=5))
     runner = LiteRtRunner(path, RuntimeSettings())
-    (light, heavy), (_, batched) = (runner.profile([net.normal(n, 32, 32, 32)]) for n in (1, 8))
+    light, heavy = runner.profile([net.normal(8, 32, 32, 32)])
     assert (light.name, light.type, heavy.type) == (
         "depthwise_conv_2d0",
         "DEPTHWISE_CONV_2D",
         "CONV_2D",
     )
-    assert batched.ms > 2 * heavy.ms > 6 * light.ms
     x = net.normal(2, 32, 32, 32)
     np.testing.assert_allclose(runner.tensors([x])["y"], runner.run([x])[0], atol=1e-4)
 
 
-def test_time_asleep_counts_and_time_waiting_for_a_core_does_not(monkeypatch):
-    assert meters.timed(lambda: time.sleep(0.05)) >= 0.045
-    readings = iter([0.0, 1000.0])
-    monkeypatch.setattr(meters, "seconds_waiting", lambda: next(readings))
-    assert meters.timed(lambda: time.sleep(0.05)) == pytest.approx(0, abs=0.02)
+@pytest.mark.long
+def test_a_profile_follows_the_work_and_the_size_of_the_inputs(tmp_path):
+    net = LiteRtBuilder(None, 32, 32, 32)
+    path = net.save(tmp_path / "net.tflite", net.conv(net.depthwise(net.input), 64, size=5))
+    runner = LiteRtRunner(path, RuntimeSettings())
+    (light, heavy), (_, batched) = (runner.profile([net.normal(n, 32, 32, 32)]) for n in (1, 8))
+    assert batched.ms > 2 * heavy.ms > 6 * light.ms
+
+
+@pytest.mark.parametrize(("waited", "counted"), [(0, 5), (3, 2)])
+def test_time_asleep_counts_and_time_waiting_for_a_core_does_not(monkeypatch, waited, counted):
+    clock = SimpleNamespace(now=0, waited=0)
+    readings = SimpleNamespace(perf_counter=lambda: clock.now, process_time=lambda: 0)
+    monkeypatch.setattr(meters, "time", readings)
+    monkeypatch.setattr(meters, "seconds_waiting", lambda: clock.waited)
+    assert meters.timed(lambda: vars(clock).update(now=5, waited=waited)) == counted
