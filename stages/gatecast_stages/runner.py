@@ -29,6 +29,14 @@ class Runner(ABC):
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
+    def resume(self, inputs: Sequence[Array]) -> list[Array]:
+        """Runs on from the state that the last call left inside the model, if `run` resets it."""
+        return self.run(inputs)
+
+    def restarted(self) -> Self:
+        """Loads the model again, so that any state inside it is the first one."""
+        return type(self)(self.path, self.settings)
+
     def execution(self) -> Execution:
         """What the runtime really executes, after its own rewrites."""
         return Execution()

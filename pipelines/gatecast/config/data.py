@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PositiveInt
 
 from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.options.samples import WaveformOptions
 from gatecast_stages.options.scalings import SCALINGS, ScalingName
 
 
@@ -32,6 +33,12 @@ def as_image_keys(value: object) -> object:
 _ByName = BeforeValidator(as_image_keys, json_schema_input_type=ScalingName | ImageKeys | None)
 
 
+_ByRate = BeforeValidator(
+    lambda value: {"rate": value} if isinstance(value, int) else value,
+    json_schema_input_type=PositiveInt | WaveformOptions | None,
+)
+
+
 class Data(Frozen):
     calibration: str | None = None
     """A folder, a manifest, a text file, `.npy`, `.npz`, or `python:file.py:function`."""
@@ -41,5 +48,7 @@ class Data(Frozen):
     """A file with one class's name on each line, where labels are names the model does not know."""
     image: Annotated[ImageKeys | None, _ByName] = None
     """The name of a scaling of pixels, or keys. Each replaces what a hub model brings."""
+    audio: Annotated[WaveformOptions | None, _ByRate] = None
+    """For WAV files and a model that takes a waveform: its sample rate in Hz, or keys."""
     processor: str | None = None
     """`hf:REPO` or a folder with the tokenizer or feature extractor, where the model has none."""

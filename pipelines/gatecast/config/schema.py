@@ -22,6 +22,9 @@ class Config(NightlyKeys, SourceKeys):
     """Which sources may run code that they hold, each as this config writes it. True: `model`."""
     data: Data = Field(default_factory=Data)
     """The samples for calibration and for the verdict."""
+    state: dict[str, str] | Literal["internal"] = Field(default_factory=dict)
+    """Each output that is fed back on the next call, with its input. `internal`: the model keeps
+    its state itself. Either makes the samples consecutive frames."""
     targets: Annotated[list[Any], Field(min_length=1)] | None = None
     """Built-in flows, each as a name or as `name: {options}`."""
     stages: Annotated[list[Any], Field(min_length=1)] | None = None

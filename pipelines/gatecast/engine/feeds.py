@@ -3,9 +3,11 @@
 import os
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 
 from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
-from gatecast.engine.toolchains import processing_toolchain
+from gatecast.engine.state import keeps_state, state_places
+from gatecast.engine.toolchains import WAVEFORM_TOOLCHAIN, processing_toolchain
 from gatecast.measuring.surveying import survey_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
@@ -27,6 +29,8 @@ from gatecast_stages.stage import Stage
 
 _GENERATE = "gatecast_stages.samples.generator:run"
 _TRY_SCALINGS = "gatecast_stages.calibration.likely_scaling:run"
+_UNROLL = "gatecast_stages.calibration.unrolling:run"
+_WAVEFORMS = "gatecast_stages.samples.waveforms:run"
 _PROCESS = "gatecast_stages.pytorch.processing:run"
 
 
@@ -67,7 +71,24 @@ class Feeds:
 
     @cached_property
     def _calibration(self) -> Feed:
-        return self._feed(self._plan.calibration, self._data.calibration)
+        feed = self._feed(self._plan.calibration, self._data.calibration)
+        if not (feed.state and feed.path and self._plan.calibration):
+            return feed
+        toolchain = format_named(self._source.format).toolchain
+        record = self._prepare(_UNROLL, toolchain, Options(), feed, self._source)
+        return self._stored(feed, record, set(), self._plan.calibration)
+
+    @cached_property
+    def state(self) -> dict[int, int]:
+        """The places of the outputs that are fed back, each with the place of its input."""
+        project = self._plan.project
+        pairs = project.config.state if isinstance(project.config.state, dict) else {}
+        with project.at("state"):
+            return state_places(self._source.signature, pairs)
+
+    @property
+    def streams(self) -> bool:
+        return bool(self._plan.project.config.state) or keeps_state(self._source)
 
     @cached_property
     def _evaluation(self) -> Feed | None:
@@ -147,29 +168,35 @@ class Feeds:
 
     def _feed(self, listing: Listing | None, written: str | None, labelled: bool = False) -> Feed:
         inputs = self._source.signature.inputs
+        feed = Feed(inputs=inputs, image=self.image, streams=self.streams, state=self.state)
         if not listing or not written:
-            return Feed(inputs=inputs, image=self.image)
+            return feed
+        feed = feed.model_copy(update={"labelled": labelled})
         if listing.kind == "generator":
             call = written.removeprefix(GENERATOR).strip()
-            options = GeneratorOptions(call=call, inputs=inputs, labelled=labelled)
+            options = GeneratorOptions(
+                call=call,
+                inputs=inputs,
+                labelled=labelled,
+                streams=feed.streams,
+                state=tuple(feed.state_names),
+            )
             record = self._prepare(_GENERATE, self._plan.load.stage.toolchain, options)
             names = record.product.facts["labels"]
             assert isinstance(names, list)
-            feed = Feed(inputs=inputs, labelled=labelled)
             return self._stored(feed, record, {str(name) for name in names}, listing)
         labels = [row.label for row in listing.rows if labelled and row.label is not None]
         path, paths = self._plan.project.path(written), _files_of(listing)
+        # Each folder of pictures is a stream of its own.
+        cuts = [a != b for a, b in pairwise(map(os.path.dirname, paths))] if feed.streams else ()
         folders = set(map(os.path.dirname, paths)) if listing.by_folder else ()
         self._workspace.watch([str(path), *paths, *folders])
         with reading(path):
             contents = digest_files(paths)
-        feed = Feed(
-            inputs=inputs,
-            path=path,
-            digest=digest_of(contents, labels),
-            image=self.image,
-            labelled=labelled,
-        )
+        feed = feed.model_copy(update={"path": path, "digest": digest_of(contents, labels, *cuts)})
+        if listing.kind == "audio" and (audio := self._data.audio):
+            record = self._prepare(_WAVEFORMS, WAVEFORM_TOOLCHAIN, audio, feed)
+            return self._stored(feed, record, set(labels), listing)
         if listing.kind == "images" and (pictures := self.picture_processor):
             config = self._plan.project.config
             trust = config.trusts(config.architecture or config.model)
@@ -190,9 +217,14 @@ class Feeds:
                 "text": ("names no pictures, so it is taken for text", "tokenizer"),
                 "audio": ("holds audio", "feature extractor"),
             }[listing.kind]
+            raw = (
+                ". If the model takes a waveform, add `audio: RATE` there instead, with the sample "
+                "rate in Hz that it was trained at"
+            )
             raise InputError(
                 f"{feed.path} {found}, but the model brings no {tool}. "
                 "To name one, add `processor: hf:REPO` or `processor: FOLDER` under `data`"
+                + (raw if listing.kind == "audio" else "")
             )
         config = self._plan.project.config
         trust = config.trusts(processor or config.model)
@@ -216,15 +248,9 @@ class Feeds:
         return (stored(workspace, work) or run_stage(workspace, work, log, {})).record
 
     def _stored(self, feed: Feed, record: StageRecord, labels: set[str], listing: Listing) -> Feed:
-        return Feed(
-            inputs=feed.inputs,
-            path=self._workspace.store.folder(str(record.digest)),
-            digest=str(record.digest),
-            labelled=feed.labelled,
-            classes=self._classes(labels, listing),
-            image=self.image,
-            prepared=True,
-        )
+        digest = str(record.digest)
+        place = {"path": self._workspace.store.folder(digest), "digest": digest, "prepared": True}
+        return feed.model_copy(update={**place, "classes": self._classes(labels, listing)})
 
     def _classes(self, labels: set[str], listing: Listing) -> dict[str, int]:
         if not labels:

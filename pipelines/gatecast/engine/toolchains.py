@@ -12,6 +12,7 @@ from gatecast_stages.catalog import format_named
 from gatecast_stages.options import RewriteOptions
 
 EXECUTE = "gatecast_stages.worker.run_stage"
+WAVEFORM_TOOLCHAIN = "runtimes"
 
 Imports = dict[Toolchain, list[str]]
 
@@ -32,7 +33,10 @@ def open_workspace(
 def toolchains_for(plan: Plan) -> list[Toolchain]:
     """Lists them in the order of first use."""
     workspace, names = open_workspace(plan, Monitor()), [plan.load.stage.toolchain]
-    if any(data and data.kind in ("text", "audio") for data in (plan.calibration, plan.evaluation)):
+    kinds = {data.kind for data in (plan.calibration, plan.evaluation) if data}
+    if "audio" in kinds and plan.project.config.data.audio:
+        names.append(WAVEFORM_TOOLCHAIN)
+    elif kinds & {"text", "audio"}:
         names.append(processing_toolchain(plan))
     return list(dict.fromkeys([*map(workspace.toolchain, names), *imports_from(plan, workspace)]))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.engine.build import Built
+from gatecast.engine.feeds import Feeds
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.source import LoadedSource
 from gatecast.publishing.provenance import Origin, Provenance
@@ -17,6 +18,7 @@ from gatecast.system.hashing import digest_of
 from gatecast.system.redaction import redacted
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
+from gatecast_stages.artifact import Signature
 
 MANIFEST_VERSION = 1
 _LOCAL: Any = {
@@ -54,10 +56,17 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
         },
         "image": source.feeds.image.model_dump(mode="json") if has_steps else None,
         "picture_processor": processor and processor.model_dump(mode="json"),
+        "audio": config.data.audio and config.data.audio.model_dump(mode="json"),
+        "state": _state(built.model.signature, source.feeds),
         "machine": Machine(cpu=machine.cpu(), runtimes=built.runtimes).model_dump(),
         "stages": stages,
         "provenance": _provenance(built, source, workspace).model_dump(mode="json"),
     }
+
+
+def _state(signature: Signature, feeds: Feeds) -> dict[str, str] | str | None:
+    pairs = {signature.outputs[o].name: signature.inputs[i].name for o, i in feeds.state.items()}
+    return pairs or ("internal" if feeds.streams else None)
 
 
 def _provenance(built: Built, source: LoadedSource, workspace: Workspace) -> Provenance:

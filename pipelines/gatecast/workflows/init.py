@@ -10,21 +10,26 @@ from ruamel.yaml import YAML
 from gatecast.config.document import Document
 from gatecast.config.project import project_of
 from gatecast.engine.source import load_source
+from gatecast.engine.state import likely_state
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.load import stem_of
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
 from gatecast.steps import all_targets
-from gatecast_stages.artifact import TensorSpec, Traits
+from gatecast_stages.artifact import Signature, TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
 from gatecast_stages.options.scalings import SCALINGS
 
 _DEFAULT_TARGET = "onnx"
+_LONG_AXIS = 4000
+"""An input with one axis of this length, or a free one, is more likely sound than features."""
 _SAMPLES = {
     None: "samples/        # pictures, a list file, .npy, .npz or python:file.py:function",
     "text": "sentences.txt   # or CSV or JSON Lines. The model's tokenizer reads it",
     "audio": "clips/          # WAV files. The model's feature extractor reads them",
+    "pairs": "pairs.csv       # with the columns query and passage, as the model will get them",
+    "waveform": "clips/          # WAV files, or .npz",
 }
 
 
@@ -33,7 +38,7 @@ def starter_config(model: str, monitor: Monitor) -> str:
     keys: dict[str, Any] = {"model": model, "targets": [_DEFAULT_TARGET]}
     plan, traits = _plan(keys, name), Traits()
     lines = [f"name: {_flow(plan.project.config.name)}", f"model: {_flow(model)}"]
-    inputs: Sequence[TensorSpec] = ()
+    signature = Signature(inputs=(), outputs=())
     with open_workspace(plan, monitor) as workspace:
         try:
             try:
@@ -49,21 +54,41 @@ def starter_config(model: str, monitor: Monitor) -> str:
             lines += ["# The model does not say all that is needed. Correct these:", error.lines]
         else:
             signature, traits = source.model.signature, source.traits
-            lines += ["inputs:", *map(_input, inputs := signature.inputs)]
+            lines += ["inputs:", *map(_input, signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
+            if pairs := likely_state(signature):
+                lines.append("# These outputs look like a state. If they are fed back, say so:")
+                lines.append(f"# state: {_flow(pairs)}")
     own = plan.load.stage.gives
     format = own if {f"{own}-int8", f"{own}-dynamic"} <= all_targets().keys() else _DEFAULT_TARGET
-    kind = traits.processor or ("text" if any(s.name == "input_ids" for s in inputs) else None)
-    smaller = f"{format}-dynamic" if kind else f"{format}-int8   # needs data.calibration"
-    lines += (f"# {line}" for line in _data(kind, traits, inputs))
+    kind = _kind_of_data(signature, traits)
+    smaller = (
+        f"{format}-dynamic"
+        if kind not in (None, "waveform")
+        else f"{format}-int8   # needs data.calibration"
+    )
+    lines += (f"# {line}" for line in _data(kind, traits, signature.inputs))
     return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}"])
+
+
+def _kind_of_data(signature: Signature, traits: Traits) -> str | None:
+    inputs, outputs = signature.inputs, signature.outputs
+    if traits.processor == "text" or any(spec.name == "input_ids" for spec in inputs):
+        return "pairs" if [spec.shape[1:] for spec in outputs] == [(1,)] else "text"
+    if traits.processor or not inputs or not inputs[0].dtype.startswith("float"):
+        return traits.processor
+    axes = [dim for dim in inputs[0].shape[len(inputs[0].shape) > 1 :] if dim not in (1, 2)]
+    long = len(axes) == 1 and (isinstance(axes[0], str) or axes[0] >= _LONG_AXIS)
+    return "waveform" if long else None
 
 
 def _data(kind: str | None, traits: Traits, inputs: Sequence[TensorSpec]) -> Iterator[str]:
     yield "data:"
     yield f"  calibration: {_SAMPLES[kind]}"
     yield "  evaluation: labelled.csv     # optional: the same with labels, or class folders"
-    if kind and not traits.processor:
+    if kind == "waveform":
+        yield "  audio: {rate: HZ}            # as in training. A stream may need `frame: SAMPLES`"
+    elif kind and not traits.processor:
         yield "  processor: hf:OWNER/MODEL    # or a folder: where that tokenizer is"
     if traits.picture_processor:
         yield f"  # Pictures go through the model's own {traits.picture_processor.name}."

@@ -1,7 +1,7 @@
 """The `calibrate` stage, on the model's own runtime."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.calibration import input_check
@@ -31,13 +31,22 @@ def run(job: Job[CalibrateOptions]) -> Product:
     runner = editor.probed(probes, resolve(format.runner), job.scratch / format.filename)
     del editor
 
+    inside = job.feed and job.feed.state_inside
+
     def observe(runner: Runner, entry: Entry) -> Observation:
-        outputs = runner.run(encode(entry.load(), job.model.signature.inputs))
+        run = runner.resume if inside else runner.run
+        outputs = run(encode(entry.load(), job.model.signature.inputs))
         count = len(plan.probes)
         binned = values.binned(outputs[count:], strided) if values else ()
         return plan.extremes(outputs[:count]), binned
 
-    return gather(job, graph, map_with_runners(observe, runner, samples), len(samples))
+    def in_turn(runner: Runner) -> Iterator[Observation]:
+        for entry in samples:
+            runner = runner if entry.follows else runner.restarted()
+            yield observe(runner, entry)
+
+    observations = in_turn(runner) if inside else map_with_runners(observe, runner, samples)
+    return gather(job, graph, observations, len(samples))
 
 
 def samples_of(job: Job[CalibrateOptions]) -> Samples:

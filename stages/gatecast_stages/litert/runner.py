@@ -31,16 +31,22 @@ class LiteRtRunner(Runner):
         return f"litert{plain} {version('ai-edge-litert')}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(inputs, reset=True)
+
+    def resume(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(inputs, reset=False)
+
+    def _run(self, inputs: Sequence[Array], reset: bool) -> list[Array]:
         interpreter = self._interpreter
         # Not at load: the placeholder size of a free dimension may be too small for the graph.
         if (shapes := [array.shape for array in inputs]) != self._shapes:
             _allocate(interpreter, self._inputs, inputs)
             self._shapes = shapes
-        _invoke(interpreter, self._inputs, inputs)
+        _invoke(interpreter, self._inputs, inputs, reset)
         return [interpreter.get_tensor(index) for index in self._outputs]
 
     def for_another_thread(self) -> Self:
-        return type(self)(self.path, self.settings)
+        return self.restarted()
 
     def execution(self) -> Execution:
         if self._shapes is None:  # The delegate is applied when tensors are first allocated.
@@ -129,8 +135,11 @@ def _allocate(interpreter: Any, indices: Sequence[int], inputs: Sequence[Array])
     interpreter.allocate_tensors()
 
 
-def _invoke(interpreter: Any, indices: Sequence[int], inputs: Sequence[Array]) -> None:
+def _invoke(
+    interpreter: Any, indices: Sequence[int], inputs: Sequence[Array], reset: bool = True
+) -> None:
     for index, array in zip(indices, inputs, strict=True):
         interpreter.set_tensor(index, array)
-    interpreter.reset_all_variables()  # A fused LSTM starts from where the last call ended.
+    if reset:  # A fused LSTM starts from where the last call ended.
+        interpreter.reset_all_variables()
     interpreter.invoke()

@@ -11,9 +11,8 @@ import numpy as np
 from gatecast_stages import meters
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import resolve
-from gatecast_stages.inference.encoding import decode, encode
-from gatecast_stages.inference.parallel import map_with_runners
-from gatecast_stages.inference.text_padding import without_padding
+from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.player import Call, Player
 from gatecast_stages.measuring import repeatability
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
@@ -39,6 +38,8 @@ class _Held:
     bytes_before: int
     pending: deque[Entry]
     chosen: int
+    feed: Feed
+    player: Player
     comparer: Comparer
 
 
@@ -47,7 +48,7 @@ _held = _Held()
 
 def choose_inputs(model: Artifact, feed: Feed, dims: dict[str, int]) -> None:
     """Set what is timed: a real sample, stretched to these free dimensions."""
-    _held.model = model
+    _held.model, _held.feed = model, feed
     _held.inputs = encode(Samples(feed).sized(dims).load(), model.signature.inputs)
 
 
@@ -82,7 +83,7 @@ def time_calls(calls: int) -> list[float]:
 
 
 def check_repeatable() -> None:
-    repeatability.check_repeatable(_held.model, _held.runner, _held.inputs)
+    repeatability.check_repeatable(_held.model, _held.runner, _held.inputs, _held.feed.state_inside)
 
 
 def execution() -> Execution:
@@ -99,6 +100,7 @@ def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -
     _held.pending = deque(samples if limit is None else samples.held_aside(limit))
     _held.pending += [samples.sized(dims) for dims in sizes if dims]
     _held.chosen = len(_held.pending)
+    _held.player = Player(_held.runner, _held.model.signature, feed)
 
 
 def record_for(seconds: float, destination: Path) -> bool:
@@ -106,7 +108,7 @@ def record_for(seconds: float, destination: Path) -> bool:
     deadline, pending = time.monotonic() + seconds, _held.pending
     with destination.open("ab") as file:
         while (more := bool(pending) and file.tell() < PART_BYTES) and time.monotonic() < deadline:
-            _record(_held.runner, pending.popleft()).write(file)
+            _record(_held.player.call(pending.popleft())).write(file)
     return more
 
 
@@ -122,8 +124,8 @@ def record(destination: Path, until: int | None) -> int:
             while len(pending) > (until or 0) and (until is not None or file.tell() < PART_BYTES):
                 yield pending.popleft()
 
-        for one in map_with_runners(_record, _held.runner, wanted()):
-            one.write(file)
+        for call in _held.player.play(wanted()):
+            _record(call).write(file)
             report_progress(_held.chosen - len(pending), _held.chosen)
     return len(pending)
 
@@ -147,7 +149,5 @@ def fidelity(probes: int) -> Fidelity:
     return _held.comparer.result(probes)
 
 
-def _record(runner: Runner, entry: Entry) -> Record:
-    signature, inputs = _held.model.signature, entry.load()
-    outputs = decode(runner.run(encode(inputs, signature.inputs)), signature.outputs)
-    return Record(without_padding(outputs, inputs, signature), entry.label, checksum_of(inputs))
+def _record(call: Call) -> Record:
+    return Record(call.outputs, call.entry.label, checksum_of(call.sample))

@@ -37,6 +37,27 @@ class Feed(Frozen):
     dims: dict[str, int] = Field(default_factory=dict)
     """The size of each free dimension in generated inputs."""
     survey: Survey = Field(default_factory=Survey)
+    streams: bool = False
+    """Whether the samples are consecutive frames, for a model that has a state."""
+    state: dict[int, int] = Field(default_factory=dict)
+    """The places of the outputs that are fed back, each with the place of its input."""
+
+    @property
+    def state_inside(self) -> bool:
+        return self.streams and not self.state
+
+    @property
+    def state_names(self) -> list[str]:
+        """The inputs that the data need not hold."""
+        return [self.inputs[place].name for place in self.state.values()]
+
+    @property
+    def data_inputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.inputs if spec.name not in self.state_names)
+
+    def judged_by_effect(self, outputs: int) -> list[int]:
+        """The places of the state outputs, unless the model has no other outputs to judge."""
+        return list(self.state) if len(self.state) < outputs else []
 
     @property
     def identity(self) -> str:

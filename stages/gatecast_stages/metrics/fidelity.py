@@ -36,6 +36,8 @@ class Comparer:
     def result(self, probes: int = 0) -> Fidelity:
         """The last `probes` records were one sample again, at other sizes."""
         outputs, scorer = self._judge_waiting(probes).result(), self._scorer
+        for place in self._standard.feed.judged_by_effect(len(outputs)):
+            outputs[place] = outputs[place].model_copy(update={"kind": "state", "losses": ()})
         samples = self._checksums[: len(self._checksums) - probes]
         return Fidelity(
             samples=len(samples),

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import transformers
 from PIL import Image
-from scipy.io import wavfile
-from scipy.signal import resample_poly
 
 from gatecast_stages.artifact import ImageSteps, PictureProcessor, TensorSpec
 from gatecast_stages.errors import InputError
@@ -21,6 +19,7 @@ from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
 from gatecast_stages.samples.images import ImageReader
 from gatecast_stages.samples.listing import Row, list_data
+from gatecast_stages.samples.waveforms import read_wav
 from gatecast_stages.stage import Job
 
 PAD_TO_MULTIPLE = 8
@@ -48,10 +47,10 @@ def run(job: Job[ProcessOptions]) -> None:
         encode = partial(_features, repo.load(transformers.AutoFeatureExtractor.from_pretrained))
     rows = list_data(feed.path, feed.labelled).rows
 
-    def samples() -> Iterator[tuple[list[Array], str | None]]:
+    def samples() -> Iterator[prepared.Sample]:
         for done, row in enumerate(rows, 1):
             arrays = _by_input(encode(row, feed.inputs[0]), feed.inputs)
-            yield fit(arrays, feed.inputs, row.path), row.label
+            yield prepared.Sample(fit(arrays, feed.inputs, row.path), row.label, done)
             job.progress(done, len(rows))
 
     prepared.write(job.destination.parent, samples())
@@ -105,23 +104,7 @@ def _tokens(tokenizer: Any, row: Row, spec: TensorSpec) -> Any:
 
 
 def _features(extractor: Any, row: Row, spec: TensorSpec) -> Any:
-    sound = _read_wav(row.path, extractor.sampling_rate)
+    sound = read_wav(row.path, extractor.sampling_rate).mean(axis=1)
     if len(spec.shape) == 2 and isinstance(length := spec.shape[1], int):  # It takes raw audio.
         sound = np.pad(sound[:length], (0, max(0, length - len(sound))))
     return extractor(sound, sampling_rate=extractor.sampling_rate, return_tensors="np")
-
-
-def _read_wav(path: str, rate: int) -> Array:
-    """One channel, between -1 and 1, at the given rate."""
-    try:
-        own_rate, data = wavfile.read(path)
-    except Exception as error:  # SciPy reports a damaged file in many ways.
-        raise InputError(f"{path} is not a readable WAV file: {error}") from None
-    if not data.size:
-        raise InputError(f"{path} holds no sound")
-    sound = data.astype(np.float32)
-    if data.dtype.kind != "f":
-        half = 2.0 ** (8 * data.dtype.itemsize - 1)
-        sound = sound / half - (data.dtype.kind == "u")
-    mono = sound.reshape(len(sound), -1).mean(axis=1)
-    return np.asarray(resample_poly(mono, rate, own_rate), np.float32)

@@ -19,6 +19,8 @@ from gatecast_stages.samples.label_columns import LABEL_COLUMNS, label_key
 from gatecast_stages.samples.limits import check_tensor
 
 LABELS = "labels"
+STREAM = "stream"
+"""The array or key whose value changes where a new stream of frames begins."""
 
 _DAMAGE = (
     ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error,
@@ -62,9 +64,12 @@ class ArrayRows:
 
 @contextmanager
 def open_arrays(
-    path: Path, names: Sequence[str], labelled: bool = False
+    path: Path, names: Sequence[str], labelled: bool = False, optional: Sequence[str] = ()
 ) -> Iterator[dict[str, ArrayRows]]:
-    """The array of each named input, and the labels if they are wanted and there are any."""
+    """The array of each named input, and the labels if they are wanted and there are any.
+
+    The `optional` arrays are given too, where the file has them.
+    """
     try:
         with reading(path), ExitStack() as stack:
             files: dict[str, tuple[IO[bytes], int]]
@@ -76,7 +81,8 @@ def open_arrays(
                     member.filename.removesuffix(".npy"): (archive.open(member), member.file_size)
                     for member in archive.infolist()
                 }
-            members = _members(path, list(files), names, labelled)
+            members = _members(path, [m for m in files if m not in optional], names, labelled)
+            members += [(name, name) for name in optional if name in files]
             arrays = {name: ArrayRows(*files[m], f"{path} {m}".strip()) for name, m in members}
             if len({array.shape[0] for array in arrays.values()}) > 1:
                 counts = ", ".join(f"{name} has {a.shape[0]}" for name, a in arrays.items())

@@ -1,7 +1,7 @@
 """Gives a sample the shapes and types of a model's inputs, or says why it cannot have them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,27 @@ from gatecast_stages.runner import Array
 def fit(arrays: Sequence[Array], inputs: Sequence[TensorSpec], where: object) -> list[Array]:
     """A sample may come with its batch axis or without."""
     return [_fit(array, spec, where) for array, spec in zip(arrays, inputs, strict=True)]
+
+
+def with_zero_state(arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> list[Array]:
+    """Gives an array for every input. A state that the sample lacks is zeros, for its batch."""
+    first = next(iter(arrays.values()), np.zeros(1))
+    batch = len(first) if first.ndim > 1 else 1
+    leading = {spec.shape[0] for spec in inputs if spec.name in arrays and spec.shape}
+
+    def zeros(spec: TensorSpec) -> Array:
+        shape = [d if isinstance(d, int) else batch if d in leading else 1 for d in spec.shape]
+        return np.zeros(shape, spec.dtype)
+
+    return [arrays[spec.name] if spec.name in arrays else zeros(spec) for spec in inputs]
+
+
+def fit_frame(
+    arrays: Sequence[Array], held: Sequence[TensorSpec], inputs: Sequence[TensorSpec], where: object
+) -> list[Array]:
+    """Fits the arrays of the inputs that the data has `held`, and adds the state to them."""
+    named = zip((spec.name for spec in held), fit(arrays, held, where), strict=True)
+    return with_zero_state(dict(named), inputs)
 
 
 def _fit(sample: Array, spec: TensorSpec, where: object) -> Array:

@@ -2,16 +2,19 @@
 
 import inspect
 import random
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.samples import GeneratorOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
-from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.arrays import STREAM
+from gatecast_stages.samples.fitting import fit_frame
 from gatecast_stages.samples.label_columns import label_key
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.user_code.loading import load_function
@@ -31,7 +34,7 @@ def run(job: Job[GeneratorOptions]) -> Product:
     return Product(facts={"labels": [*sorted(labels)]})
 
 
-def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | None]]:
+def _samples(options: GeneratorOptions) -> Iterator[prepared.Sample]:
     function = load_function(options.call)
     try:
         inspect.signature(function).bind()
@@ -43,19 +46,29 @@ def _samples(options: GeneratorOptions) -> Iterator[tuple[list[Array], str | Non
     written, labelled = 0, set()
     for number, item in enumerate(items, 1):
         where = f"{options.call}, in item {number},"
-        arrays, labels = _parts(
-            item, [spec.name for spec in options.inputs], where, options.labelled
-        )
+        stream = 0
+        if options.streams and isinstance(item, Mapping):
+            item = dict(item)
+            stream = zlib.crc32(str(item.pop(STREAM, "")).encode())
+        held = _held_by(item, options)
+        arrays, labels = _parts(item, [spec.name for spec in held], where, options.labelled)
         labels = labels if options.labelled else None
         labelled.add(labels is None)
         if len(labelled) > 1:
             raise InputError(f"{where} differs from the first: give every sample a label, or none")
-        for sample, label in _unbatched(arrays, labels, options, where):
-            yield fit(sample, options.inputs, where), label
+        for sample, label in _unbatched(arrays, labels, held, options.streams, where):
+            yield prepared.Sample(fit_frame(sample, held, options.inputs, where), label, stream)
         if (written := written + sum(array.nbytes for array in arrays)) > MAX_BYTES:
             raise InputError(
                 f"{options.call} has yielded {MAX_BYTES >> 30} GiB. Make it stop sooner"
             )
+
+
+def _held_by(item: Any, options: GeneratorOptions) -> list[TensorSpec]:
+    """The inputs that an item has values for. It may leave the state out."""
+    whole = isinstance(item, list | tuple) and len(item) >= len(options.inputs)
+    named = item if isinstance(item, Mapping) else ()
+    return [s for s in options.inputs if whole or s.name in named or s.name not in options.state]
 
 
 def _parts(
@@ -83,15 +96,18 @@ def _parts(
 
 
 def _unbatched(
-    arrays: Sequence[Array], labels: Array | None, options: GeneratorOptions, where: str
+    arrays: Sequence[Array],
+    labels: Array | None,
+    inputs: Sequence[TensorSpec],
+    streams: bool,
+    where: str,
 ) -> Iterator[tuple[Sequence[Array], str | None]]:
     """A data loader's batch is so many samples, unless it is the very batch the model takes."""
-    batched = all(
-        array.ndim == len(spec.shape) > 1
-        for array, spec in zip(arrays, options.inputs, strict=True)
+    batched = not streams and all(  # The rows of a frame are streams that run side by side.
+        array.ndim == len(spec.shape) > 1 for array, spec in zip(arrays, inputs, strict=True)
     )
     sizes = {len(array) for array in arrays} if batched else set()
-    first = options.inputs[0].shape[0] if batched else None
+    first = inputs[0].shape[0] if batched else None
     split = len(sizes) == 1 and (labels is not None or sizes != {first})
     count = min(sizes) if split else 1
     if labels is not None and labels.size != count:

@@ -6,6 +6,7 @@ They lie one after another in one file, since they may differ in shape.
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,18 +21,25 @@ class Place(Frozen):
     offset: int
     checksum: int
     label: str | None
+    stream: int = 0
 
 
 class Index(Frozen):
     places: list[Place]
 
 
-def write(folder: Path, samples: Iterable[tuple[Sequence[Array], str | None]]) -> list[Place]:
+class Sample(NamedTuple):
+    arrays: Sequence[Array]
+    label: str | None = None
+    stream: int = 0
+
+
+def write(folder: Path, samples: Iterable[Sample]) -> list[Place]:
     places = []
     with (folder / _ARRAYS).open("wb") as file:
-        for arrays, label in samples:
+        for arrays, label, stream in samples:
             checksum = zlib.crc32(arrays[0].tobytes())
-            places.append(Place(offset=file.tell(), checksum=checksum, label=label))
+            places.append(Place(offset=file.tell(), checksum=checksum, label=label, stream=stream))
             for array in arrays:
                 np.save(file, array)
     (folder / _INDEX).write_text(Index(places=places).model_dump_json(), "utf-8")

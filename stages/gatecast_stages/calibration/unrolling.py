@@ -1,0 +1,41 @@
+"""Gives each frame the state that the source has there, so that a stage can read it alone."""
+
+from collections.abc import Iterator
+
+from gatecast_stages.catalog import format_named, resolve
+from gatecast_stages.errors import InputError
+from gatecast_stages.inference.player import Player
+from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.options import Options
+from gatecast_stages.samples import prepared
+from gatecast_stages.samples.fitting import fit
+from gatecast_stages.samples.stream import Samples
+from gatecast_stages.stage import Job
+
+
+def run(job: Job[Options]) -> None:
+    feed, signature = job.feed, job.model.signature
+    assert feed
+    settings = RuntimeSettings(signature=signature)
+    runner = resolve(format_named(job.model.format).runner)(job.model.path, settings)
+    samples, player = Samples(feed), Player(runner, signature, feed)
+    total = len(samples)
+
+    def frames() -> Iterator[prepared.Sample]:
+        stream = 0
+        for done, entry in enumerate(samples, 1):
+            stream += not entry.follows
+            try:
+                inputs = player.call(entry).inputs
+            except InputError:
+                raise
+            except Exception as error:  # The runtimes' errors have no narrower base in common.
+                raise InputError(
+                    f"the source model does not run on frame {done} of the data. Check `state` "
+                    f"and the length of a frame. Its runtime says: {error}"
+                ) from None
+            where = f"frame {done} of the data, with the state that the source gave it,"
+            yield prepared.Sample(fit(inputs, feed.inputs, where), None, stream)
+            job.progress(done, total)
+
+    prepared.write(job.destination.parent, frames())
