@@ -1,7 +1,8 @@
 """Turns a picture into a model's input."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -27,33 +28,27 @@ class ImageReader:
             )
         self._spec, self._steps = inputs[0], steps
         first, middle, last = self._spec.shape[-3:]
-        self._channels_last = last in _MODES and first != 3 and (first != 4 or last == 3)
-        channels = last if self._channels_last else first
+        self.channels_last = last in _MODES and first != 3 and (first != 4 or last == 3)
+        channels = last if self.channels_last else first
         if channels not in _MODES:
             raise InputError(f"the input {self._spec} has no axis of 1, 3 or 4 colour channels")
         self._mode = _MODES[channels]
-        height, width = (first, middle) if self._channels_last else (middle, last)
-        self._framing = framing(steps, height, width, int(channels))
-        if steps.crop and self._framing.crop != as_pair(steps.crop):
+        height, width = (first, middle) if self.channels_last else (middle, last)
+        self.framing = framing(steps, height, width, int(channels))
+        if steps.crop and self.framing.crop != as_pair(steps.crop):
             size = " x ".join(map(str, as_pair(steps.crop)))
             raise InputError(f"data.image crops to {size}, but the input is {self._spec}")
         self._table = self._pixel_table(int(channels))
 
     def read(self, path: str) -> Array:
         """One picture, without the batch axis."""
-        try:
-            # Pillow goes by content, and would hand PostScript named a.jpg to Ghostscript to run.
-            with Image.open(path, formats=tuple(IMAGE_FORMATS)) as file:
-                check_pixels(f"{path} has", *file.size)
-                ImageOps.exif_transpose(file, in_place=True)
-                picture = self._resized(self._in_mode(file), path)
-                bands = [np.asarray(band) for band in picture.split()]
-        except (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error) as error:
-            raise InputError(f"{path} is not a readable picture: {error}") from None
+        with opened(path) as file:
+            picture = self._resized(in_mode(file, self._mode), path)
+            bands = [np.asarray(band) for band in picture.split()]
         if self._steps.channels == "bgr":
             bands[:3] = bands[2::-1]
         planes = [table.take(band) for table, band in zip(self._table, bands, strict=True)]
-        return np.stack(planes, axis=-1 if self._channels_last else 0)
+        return np.stack(planes, axis=-1 if self.channels_last else 0)
 
     def _pixel_table(self, channels: int) -> Array:
         """The input's value for each channel and each of the 256 pixel values."""
@@ -69,18 +64,8 @@ class ImageReader:
                 raise InputError(f"data.image gives values that do not fit the input {self._spec}")
         return table.astype(dtype)
 
-    def _in_mode(self, picture: Image.Image) -> Image.Image:
-        if picture.mode.startswith("I"):  # Pillow clips 16-bit values, where they need scaling.
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        elif picture.mode == "F" and (values := np.asarray(picture)).max() <= 1:
-            picture = Image.fromarray(np.rint(values.clip(0) * 255).astype(np.uint8))
-        if picture.has_transparency_data and self._mode != "RGBA":
-            white = Image.new("RGBA", picture.size, "white")
-            picture = Image.alpha_composite(white, picture.convert("RGBA"))
-        return picture if picture.mode == self._mode else picture.convert(self._mode)
-
     def _resized(self, picture: Image.Image, path: str) -> Image.Image:
-        frame = self._framing
+        frame = self.framing
         if frame.resize:
             height, width = frame.resized(picture.height, picture.width)
             check_pixels(f"{path} would be resized to", width, height)
@@ -95,3 +80,27 @@ class ImageReader:
             picture, (frame.offset(width - picture.width), frame.offset(height - picture.height))
         )
         return canvas
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Image.Image]:
+    """Opens a picture upright. Whatever fails as it is decoded is bad input."""
+    try:
+        # Pillow goes by content, and would hand PostScript named a.jpg to Ghostscript to run.
+        with Image.open(path, formats=tuple(IMAGE_FORMATS)) as file:
+            check_pixels(f"{path} has", *file.size)
+            ImageOps.exif_transpose(file, in_place=True)
+            yield file
+    except (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error) as error:
+        raise InputError(f"{path} is not a readable picture: {error}") from None
+
+
+def in_mode(picture: Image.Image, mode: str) -> Image.Image:
+    if picture.mode.startswith("I"):  # Pillow clips 16-bit values, where they need scaling.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    elif picture.mode == "F" and (values := np.asarray(picture)).max() <= 1:
+        picture = Image.fromarray(np.rint(values.clip(0) * 255).astype(np.uint8))
+    if picture.has_transparency_data and mode != "RGBA":
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture if picture.mode == mode else picture.convert(mode)

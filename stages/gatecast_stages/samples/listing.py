@@ -14,8 +14,10 @@ from gatecast_stages.samples.rows import (
     Listing,
     Row,
 )
+from gatecast_stages.samples.truth.coco import Coco
+from gatecast_stages.samples.truth.folders import paired_folders
 
-__all__ = ["Listing", "Row", "list_data"]
+__all__ = ["Listing", "Row", "is_manifest", "list_data"]
 
 _DEBRIS = (".", "__MACOSX", "@eaDir")
 _PACKED = {
@@ -31,11 +33,17 @@ def list_data(path: Path, labels: bool = False) -> Listing:
         return _listing(path, labels)
 
 
+def is_manifest(path: Path) -> bool:
+    others = (*ARRAY_SUFFIXES, *_PACKED, *MEDIA_SUFFIXES)
+    return path.is_file() and not path.name.lower().endswith(others)
+
+
 def _listing(path: Path, labels: bool) -> Listing:
     if not path.exists():
         raise InputError(f"{path} does not exist. Paths are relative to the config file")
     if path.is_dir():
-        rows = _folder(path, labels)
+        pair = paired_folders(path)  # Masks and target pictures are no samples.
+        rows = _folder(pair[0], False) if pair else _folder(path, labels)
     elif not path.is_file():
         raise InputError(f"{path} is neither a file nor a folder. Data is read more than once")
     elif path.suffix.lower() in ARRAY_SUFFIXES:
@@ -44,6 +52,8 @@ def _listing(path: Path, labels: bool) -> Listing:
         raise InputError(f"{path} is not read as it is. {_PACKED[path.suffix.lower()]}")
     elif path.name.lower().endswith(MEDIA_SUFFIXES):
         rows = [Row(str(path))]
+    elif coco := Coco.read(path):
+        rows = coco.rows(path)
     else:
         rows = read_manifest(path, labels)
     if not rows:

@@ -31,20 +31,24 @@ _TEXT_WITH_LABEL = re.compile(r"\t|^\d+[,;|]|[,;|] ?\d+$|^__label__")
 _DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 
 
+def read_lines(path: Path) -> list[Line]:
+    """Splits a manifest into cells, by whichever delimiter it has."""
+    text = read_text(path, _OTHER_DATA)
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return _json_lines(path, text)
+    tables = [*(delimited(path, text, d) for d in DELIMITERS if d in text), _spaced(text)]
+    lines = max(tables, key=lambda table: _plausibility(path, table))
+    return [(n, cells) for n, cells in lines if not _RULE.fullmatch("".join(cells))]
+
+
 def read_manifest(path: Path, labels: bool) -> list[Row]:
-    text, suffix = read_text(path, _OTHER_DATA), path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        lines = _json_lines(path, text)
-    else:
-        tables = [*(delimited(path, text, d) for d in DELIMITERS if d in text), _spaced(text)]
-        lines = max(tables, key=lambda table: _plausibility(path, table))
-        lines = [(n, cells) for n, cells in lines if not _RULE.fullmatch("".join(cells))]
+    lines, suffix = read_lines(path), path.suffix.lower()
     if not lines or (not lines[1:] and column(lines[0][1][1:], LABEL_COLUMNS) is not None):
         return []  # Nothing, or only a header.
     if _names_files(path, lines):
         numbered = list(_files(path, lines, labels))
     elif suffix in (".txt", ".text", "") and not _heads_labelled_text(lines):
-        numbered = _plain_texts(path, text, labels)
+        numbered = _plain_texts(path, read_text(path), labels)
     else:
         numbered = list(_texts(path, lines, labels))
     for number, row in numbered:
@@ -100,7 +104,7 @@ def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
     rows = [cells for _, cells in table[:_SAMPLED_LINES]]
     named = [cell for cells in rows for cell in cells if _is_media(cell)]
     headers = [cells for cells in rows if column(cells, TEXT_COLUMNS) is not None]
-    existing = sum(_find(path, name) is not None for name in named)
+    existing = sum(find_file(path, name) is not None for name in named)
     return existing, len(headers[0]) if headers else 0, len(named)
 
 
@@ -116,7 +120,7 @@ def _files(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, R
     start = next((i for i, (_, cells) in enumerate(lines) if any(map(_is_media, cells))), 0)
     # Whatever comes before the first sample is a title or a header, unless it names a file.
     for number, cells in lines[:start]:
-        if _find(path, cells[0]) or _find(path, cells[0].rpartition(" ")[0]):
+        if find_file(path, cells[0]) or find_file(path, cells[0].rpartition(" ")[0]):
             raise _not_media(path, number, cells[0])
     first_number, first = lines[start] if lines else (1, [])
     file_column = next((index for index, cell in enumerate(first) if _is_media(cell)), 0)
@@ -135,9 +139,9 @@ def _files(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, R
         name = cell_at(cells, file_column)
         if not _is_media(name):
             raise _not_media(path, number, name)
-        if not (file := _find(path, name)):
+        if not (file := find_file(path, name)):
             raise InputError(f"{path}:{number}: {path.parent / name} does not exist")
-        yield number, Row(file, _label(cells, labelled))
+        yield number, Row(file, _label(cells, labelled), line=number)
 
 
 def _not_media(path: Path, number: int, name: str) -> InputError:
@@ -185,7 +189,7 @@ def _texts(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, R
             raise InputError(f"{path}:{number}: more cells than the header has. Quote the text")
         if not text[0]:
             raise InputError(f"{path}:{number}: the text is empty")
-        yield number, Row(str(path), _label(cells, labelled), text)
+        yield number, Row(str(path), _label(cells, labelled), text, number)
 
 
 def _label(cells: Sequence[str], index: int | None) -> str | None:
@@ -200,10 +204,10 @@ def _is_media(cell: str) -> bool:
 
 
 def _is_comment(path: Path, cells: Sequence[str]) -> bool:
-    return cells[0].startswith("#") and not _find(path, cells[0])
+    return cells[0].startswith("#") and not find_file(path, cells[0])
 
 
-def _find(manifest: Path, name: str) -> str | None:
+def find_file(manifest: Path, name: str) -> str | None:
     """Windows writes backslashes, and macOS stores an accent apart from its letter."""
     name = name.replace("\\", "/")
     for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):

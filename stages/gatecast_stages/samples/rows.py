@@ -1,7 +1,9 @@
 """What a listing is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from gatecast_stages.messages.metrics import Truth
 
 IMAGE_FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jfif"),
@@ -30,6 +32,8 @@ class Row:
     """A class's name or index, as it was written."""
     text: tuple[str, ...] = ()
     """One text, or a pair."""
+    line: int = field(default=0, compare=False)
+    """Where a manifest has it."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Listing:
     rows: list[Row]
     by_folder: bool = False
     """Whether the labels are the names of folders."""
+    truth: Truth | None = None
+    """The labels, where they are no classes."""
 
     @property
     def labelled(self) -> bool:
