@@ -43,6 +43,18 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def reason_of(error: object, limit: int = 400) -> str:
+    """A library's error on one line. A long one loses its middle, since the cause may come last.
+
+    It is cut between words, since half a secret could no longer be recognised and hidden.
+    """
+    text = " ".join(printable(str(error)).split())
+    if len(text) > limit:
+        start, end = text[: limit // 2].rpartition(" ")[0], text[-limit // 2 :].partition(" ")[2]
+        text = f"{start} ... {end}".strip()
+    return text or "no reason given"
+
+
 def check_utf8(what: str, name: object) -> None:
     if printable(str(name)) != str(name):
         raise InputError(f'{what} "{name}" has a name that is not UTF-8. Rename it')

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from pydantic import JsonValue
+
 from gatecast.gate.budget import STATIC
 from gatecast.result import Attempt, StageResult
 from gatecast.steps import Step
@@ -33,6 +35,16 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
             "No candidate is both right and clearly faster: float is the best choice here."
         )
     return tuple(lines)
+
+
+def cutting_advice(last: StageResult, outputs: JsonValue) -> tuple[str, ...]:
+    """For a build that broke or came out wrong, if its source has sizes that depend on the data."""
+    if not outputs or (last.verdict != "error" and _WRONG.isdisjoint(last.failed_checks)):
+        return ()
+    return (
+        "The model's post-processing gives sizes that depend on the data. To build the rest, and "
+        f"do that part in your program, add: outputs: {json.dumps(outputs, ensure_ascii=False)}",
+    )
 
 
 def _distance(attempt: Attempt) -> tuple[bool, bool, float]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gatecast.engine.advice import advice
+from gatecast.engine.advice import advice, cutting_advice
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.explanation import explained
 from gatecast.engine.outcome import Outcome
@@ -52,7 +52,10 @@ def build(runner: ChainRunner, chain: Chain) -> Built:
             *(refusal_warnings(model) if status == "passed" else ()),
         ),
         stages=rows,
-        advice=advice(rows, [outcome.step for outcome in shown]),
+        advice=(
+            *advice(rows, [outcome.step for outcome in shown]),
+            *cutting_advice(rows[-1], runner.source.cut),
+        ),
     )
     return Built(result, model, shown)
 

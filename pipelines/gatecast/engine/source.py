@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import JsonValue
+
 from gatecast.engine.feeds import Feeds
 from gatecast.engine.run_stage import Produced, Work, own_reads, run_stage, stored
 from gatecast.engine.toolchains import imports_from
@@ -18,6 +20,8 @@ class LoadedSource:
     traits: Traits
     warnings: tuple[str, ...]
     feeds: Feeds
+    cut: JsonValue = None
+    """The outputs that would leave out its ops whose sizes depend on the data, if it has any."""
 
 
 def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> LoadedSource:
@@ -38,6 +42,5 @@ def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> Load
         update={"signature": product.signature or produced.model.signature}
     )
     traits = product.traits or Traits()
-    return LoadedSource(
-        plan, model, traits, product.warnings, Feeds(plan, workspace, model, traits)
-    )
+    feeds = Feeds(plan, workspace, model, traits)
+    return LoadedSource(plan, model, traits, product.warnings, feeds, product.facts.get("cut"))

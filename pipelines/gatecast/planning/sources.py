@@ -67,13 +67,20 @@ def _check_keys(project: Project, source: Source) -> None:
         accepted += _architecture(project, config.architecture, source.format).keys
     for key in _OPTIONAL_KEYS:
         if getattr(config, key) and key not in accepted:
-            titles = dict.fromkeys(s.title or s.name for s in declared(Source) if key in s.keys)
-            raise project.document.error((key,), f'"{key}" is for {", ".join(titles)}. Remove it')
+            raise _not_for_this_source(project, key)
+    for name, given in config.inputs.items():
+        if given.value is not None and "value" not in accepted:
+            raise _not_for_this_source(project, "inputs", name, "value")
     named = [name for name in (config.model, config.architecture, config.data.processor) if name]
     for name in () if isinstance(config.trust, bool) else config.trust:
         if name not in named:
             message = f'"{name}" is no source of this config. {suggest(name, named)}'
             raise project.document.error(("trust",), message)
+
+
+def _not_for_this_source(project: Project, *keys: str) -> InputError:
+    titles = dict.fromkeys(s.title or s.name for s in declared(Source) if keys[-1] in s.keys)
+    return project.document.error(keys, f'"{keys[-1]}" is for {", ".join(titles)}. Remove it')
 
 
 def _architecture(project: Project, written: str, format: str) -> Source:

@@ -4,10 +4,12 @@ import shutil
 from pathlib import Path
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.litert.cutting import cut
 from gatecast_stages.litert.flatbuffer import DTYPES, Flatbuffer
 from gatecast_stages.litert.interface import only_signature
-from gatecast_stages.litert.model import describe, signature_of
+from gatecast_stages.litert.model import describe, graph_of, signature_of
 from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.sources.data_sizes import cut_before_selection
 from gatecast_stages.sources.signature import choose_signature, with_overrides
 from gatecast_stages.stage import Job, Product
 
@@ -19,15 +21,18 @@ def load(job: Job[LoadOptions]) -> Product:
     keys = [entry.signatureKey.decode() for entry in model.model.signatureDefs]
     if keys[1:] or options.signature or model.subgraph is not model.model.subgraphs[0]:
         model = only_signature(model, choose_signature(path.name, keys, options.signature))
-    inputs = with_overrides(signature_of(model).inputs, options.inputs)
+    model = cut(model, options)
+    inputs = with_overrides(signature_of(model).inputs, options.free_inputs)
+    product = Product(facts={"cut": [*cut_before_selection(graph_of(model))]})
     if model is original and not options.inputs:
         shutil.copyfile(path, job.destination)
-        return Product()
+        return product
     for index, spec in zip(model.subgraph.inputs, inputs, strict=True):
         model.set_shape(index, [dim if isinstance(dim, int) else None for dim in spec.shape])
     model.write(job.destination)
     signature = describe(job.destination).signature  # Which has the scales of integer outputs.
-    return Product(signature=signature.model_copy(update={"inputs": inputs}))
+    signature = signature.model_copy(update={"inputs": inputs})
+    return product.model_copy(update={"signature": signature})
 
 
 def _check_graph(model: Flatbuffer, name: str) -> None:

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ MAX_INLINE_BYTES = 1_900_000_000
 """Protobuf cannot hold 2 GiB. Past this, weights go to a side file."""
 _MIN_SIDE_BYTES = 1024
 """Shape inference reads small tensors, such as a Split's sizes, and cannot from a side file."""
+_FREE_WEIGHTS_IR_VERSION = 4
+"""Before it, each weight had to be an input too."""
 
 _KINDS: dict[str, Kind] = {
     "Conv": "conv", "ConvInteger": "conv", "QLinearConv": "conv",
@@ -36,12 +39,26 @@ _KINDS: dict[str, Kind] = {
 
 
 def read(path: Path) -> ir.Model:
+    return model_of(read_proto(path), path)
+
+
+def read_proto(path: Path) -> onnx.ModelProto:
     try:
-        model = ir.load(path, format="protobuf")
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise InputError(f"{path.name} is cut short, or is not an ONNX model") from None
-    if not model.graph.outputs:
+    if not proto.graph.output:
         raise InputError(f"{path.name} holds no ONNX graph")
+    return proto
+
+
+def model_of(proto: onnx.ModelProto, path: Path) -> ir.Model:
+    """`path` is the file that it was read from, beside which its weights may lie."""
+    model = ir.from_proto(proto)
+    if model.ir_version < _FREE_WEIGHTS_IR_VERSION:
+        model.ir_version = _FREE_WEIGHTS_IR_VERSION
+        passes.RemoveInitializersFromInputsPass()(model)
+    ir.external_data.set_base_dir(model.graph, path.parent)
     return model
 
 

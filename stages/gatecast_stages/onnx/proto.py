@@ -26,14 +26,16 @@ def through_proto(model: ir.Model, edit: Callable[[onnx.ModelProto], onnx.ModelP
 
 def with_opset(model: ir.Model, opset: int) -> ir.Model:
     """Convert a model that is older than this opset. Any other is returned as it is."""
+    if model.opset_imports.get("", opset) >= opset:
+        return model
+    return through_proto(model, lambda proto: converted(proto, opset))
 
-    def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
-        proto = onnx.version_converter.convert_version(proto, opset)
-        needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-        proto.ir_version = max(proto.ir_version, needed)
-        return proto
 
-    return through_proto(model, convert) if model.opset_imports.get("", 0) < opset else model
+def converted(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    proto = onnx.version_converter.convert_version(proto, opset)
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(proto.ir_version, needed)
+    return proto
 
 
 def _hide_biggest(model: ir.Model) -> dict[str, ir.TensorProtocol]:

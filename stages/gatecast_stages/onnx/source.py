@@ -5,13 +5,18 @@ from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 
 import onnx_ir as ir
-from onnx.defs import onnx_opset_version
+from onnx_ir.passes import common as passes
 
-from gatecast_stages.errors import InputError
-from gatecast_stages.onnx.model import read, signature_of, write
+from gatecast_stages.errors import InputError, reason_of
+from gatecast_stages.onnx.loading.classifiers import plain_outputs
+from gatecast_stages.onnx.loading.cutting import cut
+from gatecast_stages.onnx.loading.dimensions import tidy_dimensions
+from gatecast_stages.onnx.loading.versions import in_runtime_range
+from gatecast_stages.onnx.model import graph_of, model_of, read_proto, signature_of, write
 from gatecast_stages.onnx.training import set_eval_mode
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.sources.containment import belongs_to
+from gatecast_stages.sources.data_sizes import cut_before_selection
 from gatecast_stages.sources.signature import given_shape, with_overrides
 from gatecast_stages.stage import Job, Product
 
@@ -28,11 +33,11 @@ def load(job: Job[LoadOptions]) -> Product:
             cause = cause.__cause__
         if isinstance(cause, OSError | MemoryError):
             raise
-        raise InputError(f"{path.name} is damaged: {cause!s:.200}") from error
+        raise InputError(f"{path.name} is damaged ({reason_of(cause)}). Export it again") from error
 
 
 def _take(job: Job[LoadOptions], path: Path) -> Product:
-    model = read(path)
+    model, warnings = _read(path)
     _check_graph(model, path.name)
 
     def found(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -54,19 +59,33 @@ def _take(job: Job[LoadOptions], path: Path) -> Product:
         _replace_attributes(function.attributes, inline)
         for graph in (function.graph, *function.graph.subgraphs()):
             _replace_tensors(graph, inline, inline)
-    _settle_inputs(model, job.options.inputs)
-    warnings = set_eval_mode(model)
+    model, converted = in_runtime_range(model, path.name)
+    cut(model, job.options)
+    _settle_inputs(model, job.options.free_inputs)
+    warnings += (*converted, *set_eval_mode(model))
     write(model, job.destination)
-    return Product(warnings=warnings)
+    return Product(warnings=warnings, facts={"cut": [*_cut_before_selection(model)]})
+
+
+def _read(path: Path) -> tuple[ir.Model, tuple[str, ...]]:
+    proto = read_proto(path)
+    warnings = plain_outputs(proto.graph)
+    for value in (*proto.graph.input, *proto.graph.output):
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise InputError(f'"{value.name}" is a sequence or a map. Only tensors are supported')
+    return model_of(proto, path), warnings
+
+
+def _cut_before_selection(model: ir.Model) -> tuple[str, ...]:
+    """Types are only inferred for a model that has such a cut, since that takes time."""
+    if not cut_before_selection(graph_of(model)):
+        return ()
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    return cut_before_selection(graph_of(model))
 
 
 def _check_graph(model: ir.Model, name: str) -> None:
     """Refuse what a runtime would refuse later, and less clearly."""
-    if (opset := model.opset_imports.get("", 0)) > (newest := onnx_opset_version()):
-        raise InputError(f"{name} has opset {opset}, and {newest} is the newest. Export it again")
-    for value in (*model.graph.inputs, *model.graph.outputs):
-        if value.dtype == ir.DataType.STRING:
-            raise InputError(f'"{value.name}" is a string. Only numbers are supported')
     used = (value for node in model.graph.all_nodes() for value in node.inputs if value)
     for value in (*used, *model.graph.outputs):
         if not (value.producer() is not None or value.is_graph_input() or value.is_initializer()):
@@ -75,9 +94,13 @@ def _check_graph(model: ir.Model, name: str) -> None:
 
 def _settle_inputs(model: ir.Model, overrides: Mapping[str, InputOverride]) -> None:
     values = [value for value in model.graph.inputs if not value.is_initializer()]
+    for value in (*values, *model.graph.outputs):
+        if value.dtype == ir.DataType.STRING:
+            raise InputError(f'"{value.name}" is a string. Only numbers are supported')
     for value in values:
         if value.shape is None:
             value.shape = ir.Shape(given_shape(str(value.name), overrides))
+    tidy_dimensions(model)
     specs = with_overrides(signature_of(model).inputs, overrides)
     for value, spec in zip(values, specs, strict=True):
         if value.name in overrides:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, JsonValue, PositiveInt, field_validator
 
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options import Options
@@ -18,6 +18,8 @@ class InputOverride(Frozen):
     """One entry per axis: a size, or a name for a free dimension."""
     dtype: DType | None = None
     """The element type. Default: the model's own, or float32."""
+    value: float | int | bool | list[JsonValue] | None = None
+    """For an ONNX or LiteRT file: a number or a list that takes the input's place for good."""
 
     @field_validator("shape", mode="before")
     @classmethod
@@ -36,9 +38,9 @@ class SourceKeys(Frozen):
     model: Annotated[str, Field(min_length=1)]
     """`timm:NAME`, `torchvision:NAME`, `hf:REPO`, `python:file.py:function`, or a model's path."""
     inputs: dict[str, InputOverride] = Field(default_factory=dict)
-    """Shapes and types, where the model does not say."""
+    """Shapes and types, where the model does not say. An inner tensor's name cuts a graph there."""
     outputs: tuple[str, ...] = ()
-    """Which of a PyTorch model's outputs to keep, or a frozen graph's, if they are not obvious."""
+    """Which outputs to keep. For an ONNX, LiteRT or frozen graph, they may be inner tensors."""
     architecture: str | None = None
     """For a file of weights: the model that they belong to, written as `model` is."""
     head: str | None = None
@@ -60,3 +62,8 @@ class LoadOptions(SourceKeys, Options):
     """Sizes that the free dimensions are known to take."""
     repeatable: bool = True
     """Whether the same input must give the same output."""
+
+    @property
+    def free_inputs(self) -> dict[str, InputOverride]:
+        """The entries of `inputs` that fix no value."""
+        return {name: given for name, given in self.inputs.items() if given.value is None}

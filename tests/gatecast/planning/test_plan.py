@@ -333,7 +333,8 @@ def test_hidden_gpus_are_not_found(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "keys", "message"),
     [
-        ("net.onnx", "outputs: [y]", '"outputs" is for PyTorch models, .*frozen graphs'),
+        ("net.keras", "outputs: [y]", '"outputs" is for .*PyTorch models, .*frozen graphs'),
+        ("net.pb", "inputs: {rate: {value: 1}}", '"value" is for .*ONNX files'),
         ("net.pb", "outputs: [y]", None),
         ("net.pb", "signature: a", '"signature" is for LiteRT files, SavedModels'),
         ("net.tflite", "signature: a", None),

@@ -1,0 +1,1 @@
+"""What `load` does to an ONNX model as its maker published it."""

@@ -1,0 +1,62 @@
+"""Gives free dimensions names that mean something.
+
+Runtimes and optimizers take two axes of one name to have one size. Makers write "?" on every axis.
+"""
+
+import re
+from collections import Counter
+
+import onnx_ir as ir
+
+from gatecast_stages.sources.signature import free_dim_name
+
+_PLACEHOLDER = re.compile(r"[\W_]*|-\d+|none|null|unk(nown)?|dyn(amic)?", re.IGNORECASE)
+_BATCH = free_dim_name(0)
+
+
+def tidy_dimensions(model: ir.Model) -> None:
+    """Works in place, on a model whose inputs all have a shape."""
+    shapes = [(v, list(v.shape or ())) for v in model.graph.inputs if not v.is_initializer()]
+    users = Counter(name for _, dims in shapes for name in set(map(_name, dims)))
+    doubled = {
+        name
+        for _, dims in shapes
+        for name, count in Counter(map(_name, dims)).items()
+        # An attention mask has the length of another input twice, and means it.
+        if name and count > 1 and (users[name] == 1 or name == _name(dims[0]))
+    }
+    batch = next((_name(d[0]) or _BATCH for _, d in shapes if d and _is_free(d[0])), None)
+    for value, dims in shapes:
+        value.shape = ir.Shape(_input_dims(dims, doubled, batch))
+    for graph in model.graphs():
+        for value in (*graph.outputs, *(value for node in graph for value in node.outputs)):
+            if value.shape is not None and not value.is_graph_input():
+                value.shape = ir.Shape([None if _misleads(d, doubled) else d for d in value.shape])
+
+
+def _input_dims(
+    dims: list[int | ir.SymbolicDim], doubled: set[str], batch: str | None
+) -> list[int | str | None]:
+    named: list[int | str | None] = []
+    for dim in dims:
+        if isinstance(dim, int) and dim > 0:
+            named.append(dim)
+        else:
+            named.append(None if (name := _name(dim)) in doubled and name in named else name)
+    # A recurrent layer's state has its layers first, and then the batch of the other inputs.
+    if batch and len(dims) == 3 and named[1] is None and not _is_free(dims[0]):
+        named[1] = batch
+    return named
+
+
+def _is_free(dim: int | ir.SymbolicDim) -> bool:
+    return not isinstance(dim, int) or dim < 1
+
+
+def _name(dim: int | ir.SymbolicDim) -> str | None:
+    name = None if isinstance(dim, int) else dim.value
+    return None if name is None or _PLACEHOLDER.fullmatch(name) else name
+
+
+def _misleads(dim: int | ir.SymbolicDim, doubled: set[str]) -> bool:
+    return dim < 0 if isinstance(dim, int) else (name := _name(dim)) is None or name in doubled
