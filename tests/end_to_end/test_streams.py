@@ -1,6 +1,7 @@
 """Models with a state run over consecutive frames, and those for waveforms read WAV files."""
 
 import json
+import subprocess
 import wave
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnx import numpy_helper
 from gatecast.engine.state import likely_state, state_places
 from gatecast.monitor import Monitor
 from gatecast.system.home import home
+from gatecast.workers.toolchains import Toolchain
 from gatecast.workflows.compare import compare
 from gatecast.workflows.init import starter_config
 from gatecast_stages.artifact import Signature, TensorSpec
@@ -162,3 +164,33 @@ def test_pairs_are_proposed_by_name_and_shape_and_checked():
         state_places(lstm, {"h": "hn"})
     with pytest.raises(InputError, match="does not fit"):
         state_places(signature({"x": (1, 8), "h": (1, 4)}, {"y": (1, 8)}), {"y": "h"})
+
+
+ACCUMULATORS = """
+import tensorflow as tf
+
+class Accumulator(tf.Module):
+    def __init__(self, keep):
+        self.total, self.keep = tf.Variable(tf.zeros([1, 8])), keep
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 8], name="x")])
+    def step(self, x):
+        return {"y": self.total.assign(self.total * self.keep + x) * 2}
+
+for name, keep in {"exact": 0.99, "leaky": 0.98}.items():
+    model = Accumulator(keep)
+    tf.saved_model.save(model, name, model.step)
+    open(f"{name}.tflite", "wb").write(tf.lite.TFLiteConverter.from_saved_model(name).convert())
+"""
+
+
+@pytest.mark.long
+def test_a_model_that_keeps_its_state_inside_runs_over_streams(project):
+    (toolchain := Toolchain("tensorflow")).install(print)
+    subprocess.run([toolchain.python, "-c", ACCUMULATORS], cwd=project.folder, check=True)
+    for suffix in ("", ".tflite"):
+        exact, leaky = (project.folder / f"{name}{suffix}" for name in ("exact", "leaky"))
+        assert compare(exact, exact, {"latency": "warn"}).verdict == "pass"
+        assert "outputs" in compare(exact, leaky, {"latency": "off"}).failures
+    build = passed(project.run("{model: exact, targets: [litert], gate: {latency: warn}}"))
+    assert json.loads(build.artifact.with_name("manifest.json").read_text())["state"] == "internal"
