@@ -74,3 +74,12 @@ def test_a_size_that_the_source_refuses_does_not_count():
     assert second_size(first, first, lambda _: False) == first
     spec = TensorSpec(name="x", dtype="float32", shape=tuple(first))
     assert sizes_for(Signature(inputs=(spec,), outputs=()), {}, [first, first]) == [first]
+
+
+@pytest.mark.long
+def test_a_module_with_a_long_window_is_traced_at_a_length_that_it_takes(project):
+    project.write("net.py", "import torch\nbuild = lambda: torch.nn.Conv1d(1, 2, 400, 160)\n")
+    project.samples("sound.npy", 4, 1, 4000)
+    keys = {"model": "python:net.py:build", "inputs": {"input": {"shape": [1, 1, "samples"]}}}
+    keys |= {"data": {"calibration": "sound.npy"}, "targets": ["onnx"], "gate": {"latency": "warn"}}
+    assert timed(passed(project.run(json.dumps(keys)))) == [{"samples": 4000}, {"samples": 4480}]

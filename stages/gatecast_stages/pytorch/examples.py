@@ -9,10 +9,12 @@ from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.samples.limits import check_tensor
 
 Sizes = dict[str, int]
+SOUND_LENGTH = 16000
+"""Tried where the usual length is shorter than a model's window, as it is for a waveform."""
 
 
 def example_sizes(
-    inputs: Sequence[TensorSpec], known: Mapping[str, Sequence[int]]
+    inputs: Sequence[TensorSpec], known: Mapping[str, Sequence[int]], length: int = 64
 ) -> tuple[Sizes, Sizes]:
     """Two sizes of each free dimension. None is 1, which PyTorch would take for a constant."""
     pairs: dict[str, tuple[int, int]] = {}
@@ -21,7 +23,9 @@ def example_sizes(
             if isinstance(dim, int) or dim in pairs:
                 continue
             given = sorted({size for size in known.get(dim, ()) if size > 1})
-            size, step = (2, 1) if axis == 0 else (224, 32) if len(spec.shape) > 3 else (64, 16)
+            size, step = (
+                (2, 1) if axis == 0 else (224, 32) if len(spec.shape) > 3 else (length, length // 4)
+            )
             while (size, size + step) in pairs.values():
                 size += step  # Outputs are matched to free dimensions by their sizes.
             pairs[dim] = (given[0], given[1]) if given[1:] else (size, size + step)

@@ -11,6 +11,10 @@ from gatecast_stages.pytorch.examples import Sizes, example_inputs
 from gatecast_stages.pytorch.flat import Flat, names_of, tensors_in
 
 
+class RefusedSizesError(InputError):
+    """The module did not run on the example inputs."""
+
+
 def probe_outputs(
     flat: Flat, inputs: Sequence[TensorSpec], sizes: tuple[Sizes, Sizes], names: Sequence[str]
 ) -> tuple[TensorSpec, ...]:
@@ -63,7 +67,7 @@ def _run(flat: Flat, inputs: Sequence[TensorSpec], sizes: Sizes) -> Any:
         lines = str(error).strip().splitlines() or [type(error).__name__]
         # TorchScript puts a stack trace first, and the cause last.
         reason = lines[-1] if "TorchScript" in lines[0] else lines[0]
-        raise InputError(
+        raise RefusedSizesError(
             f"the model does not run on {'; '.join(map(str, inputs))}{at and f' with {at}'}. "
             f"Check `inputs`{at and ' and `gate.dims`'} in the config. PyTorch says: {reason}"
         ) from error

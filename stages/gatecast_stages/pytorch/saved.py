@@ -18,9 +18,15 @@ from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options.load import LoadOptions
-from gatecast_stages.pytorch.examples import Sizes, dynamic_shapes, example_inputs, example_sizes
+from gatecast_stages.pytorch.examples import (
+    SOUND_LENGTH,
+    Sizes,
+    dynamic_shapes,
+    example_inputs,
+    example_sizes,
+)
 from gatecast_stages.pytorch.flat import Flat, Passing
-from gatecast_stages.pytorch.probing import check_repeatable, probe_outputs
+from gatecast_stages.pytorch.probing import RefusedSizesError, check_repeatable, probe_outputs
 from gatecast_stages.stage import Job, Product
 
 FILENAME = "model.json"
@@ -63,12 +69,24 @@ class Saved(Frozen):
 
 def finish_loading(job: Job[LoadOptions], origin: Origin) -> Product:
     options = job.options
-    sizes = example_sizes(origin.inputs, options.sizes)
-    if options.repeatable:
-        check_repeatable(
-            _flat(origin.module, origin.blueprint, origin.inputs), origin.inputs, sizes[0]
-        )
-    save(origin, sizes, options.outputs, job.destination)
+    usual = example_sizes(origin.inputs, options.sizes)
+    longer = example_sizes(origin.inputs, options.sizes, SOUND_LENGTH)
+
+    def finish(sizes: tuple[Sizes, Sizes]) -> None:
+        if options.repeatable:
+            flat = _flat(origin.module, origin.blueprint, origin.inputs)
+            check_repeatable(flat, origin.inputs, sizes[0])
+        save(origin, sizes, options.outputs, job.destination)
+
+    try:
+        finish(usual)
+    except RefusedSizesError as refusal:
+        if longer == usual or not origin.inputs[0].dtype.startswith("float"):
+            raise
+        try:
+            finish(longer)
+        except RefusedSizesError:
+            raise refusal from None
     return Product(traits=origin.traits)
 
 

@@ -7,7 +7,7 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.samples.tables import cell_at, column
 
 TEXT_COLUMNS = ("text", "sentence", "sentence1", "question", "premise", "query")
-PAIR_COLUMNS = ("text_pair", "sentence2", "context", "hypothesis", "passage", "document")
+PAIR_COLUMNS = ("text_pair", "sentence2", "context", "hypothesis", "passage", "document", "doc")
 LABEL_COLUMNS = (
     "label", "labels", "label_id", "class_id", "class_index", "gt", "ground_truth", "truth",
     "true_label", "y_true", "class", "class_name", "target", "targets", "category_id", "category",
