@@ -171,6 +171,8 @@ class Recipe:
     ranges: Mapping[str, tuple[float, float]]
     """The range of each activation. Empty unless the mode is static."""
     float_ops: frozenset[str]
+    dynamic_ops: frozenset[str] = frozenset()
+    """Those of `float_ops` that get int8 weights, and round their inputs at run time."""
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,8 @@ class Editor(ABC):
     graph: Graph
     applies_strides = False
     """Whether `instrument` honours a probe's stride. Otherwise the whole tensor comes out."""
+    mixes_modes = False
+    """Whether `quantize` honours a static recipe's `dynamic_ops`."""
     channel_axis: ClassVar[int]
     """In a tensor of rank 2 or 4."""
 

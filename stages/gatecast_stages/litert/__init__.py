@@ -18,6 +18,7 @@ for slot, x in zip(slots, inputs.values()):
 interpreter.invoke()
 outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]"""
 _REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
+_QUANTIZER = f"{_HERE}.quantization.quantize"
 _TOOLS = {"static": "litert static", "dynamic": "litert dynamic"}
 
 
@@ -47,7 +48,7 @@ DECLARATIONS = (
         suffixes=(".tflite",), keys=("signature",), title="LiteRT files", gives_traits=False,
     ),
     Stage("optimize", "litert", "litert", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
-    *graph_stages(FORMAT, f"{_HERE}.quantize", tool=lambda options: _TOOLS.get(options.mode)),
+    *graph_stages(FORMAT, _QUANTIZER, tool=lambda options: _TOOLS.get(options.mode)),
     *graph_targets(FORMAT),
     *(
         Stage(

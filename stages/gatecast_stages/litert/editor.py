@@ -21,6 +21,7 @@ _REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-s
 
 class LiteRtEditor(Editor):
     channel_axis = -1
+    mixes_modes = True
 
     def __init__(self, source: Path | Flatbuffer) -> None:
         self.model = read_unpacked(source) if isinstance(source, Path) else source
@@ -51,7 +52,7 @@ class LiteRtEditor(Editor):
         model.write(destination)
 
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
-        from gatecast_stages.litert.quantize import quantize
+        from gatecast_stages.litert.quantization.quantize import quantize
 
         return quantize(self.model, recipe, destination)
 

@@ -76,14 +76,3 @@ def add_rescale(model: Flatbuffer, op: Operator, rescale: Rescale) -> None:
     weights = model.add_constant(f"{rescale.name}/weights", kernel)
     inputs = [source, weights, model.add_constant(f"{rescale.name}/bias", bias)]
     model.ops.insert(place, model.make_op(kind, inputs, [output], options))
-
-
-def make_room_for_bias(model: Flatbuffer, op: Operator, input_step: float) -> None:
-    """Give a channel whose weights have died one weight too small to matter. Its bias is held in 32
-    bits, in steps that shrink with the weights, and would overflow."""
-    if layer := read_layer(model, op):
-        least = np.abs(layer.bias) * 127 / (input_step * 2**30)
-        if (starved := np.abs(layer.weights).max(axis=(1, 2)) < least).any():
-            weights = layer.weights.copy()
-            weights[starved, 0, 0] = least[starved]
-            write_layer(model, op, Layer(weights, layer.bias))

@@ -1,10 +1,13 @@
 """The `optimize` stage: the exact simplifications that LiteRT's converters leave undone."""
 
+import copy
+from collections import Counter
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
-from gatecast_stages.litert.rewrites import apply
+from gatecast_stages.litert.rewrites import Rule, apply
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
 
@@ -56,5 +59,47 @@ def merge_transposes(
     return [op] if changed else None
 
 
+class FuseActivation:
+    """RELU(layer(x)) -> one op. An int8 model then spends no steps on the negative values."""
+
+    _TAKERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL")
+
+    def __init__(self) -> None:
+        self._readers = Counter[int]()
+
+    def __call__(
+        self, model: Flatbuffer, op: Operator, producers: dict[int, Operator]
+    ) -> list[Operator] | None:
+        if model.type_of(op) not in ("RELU", "RELU6") or model.dtype(op.inputs[0]) != "float32":
+            return None
+        if not self._readers:
+            self._readers.update(t for one in model.ops for t in one.inputs or ())
+            self._readers.update(model.subgraph.outputs)
+        layer = producers.get(op.inputs[0])
+        if not layer or model.type_of(layer) not in self._TAKERS or self._readers[op.inputs[0]] > 1:
+            return None
+        if not layer.builtinOptions or layer.builtinOptions.fusedActivationFunction:
+            return None
+        fused, activation = copy.deepcopy(layer), model.type_of(op)
+        fused.outputs, kinds = op.outputs, schema.ActivationFunctionType
+        fused.builtinOptions.fusedActivationFunction = getattr(kinds, activation)
+        return [fused]
+
+
+def whole_pool_as_mean(
+    model: Flatbuffer, op: Operator, _: dict[int, Operator]
+) -> list[Operator] | None:
+    """AVERAGE_POOL over a whole picture -> MEAN, which in int8 has its own range and is quick."""
+    if model.type_of(op) != "AVERAGE_POOL_2D" or model.dtype(op.inputs[0]) != "float32":
+        return None
+    pool, sides = op.builtinOptions, model.shape(op.inputs[0])[1:3]
+    whole = sides == (pool.filterHeight, pool.filterWidth)
+    if not whole or model.shape(op.outputs[0])[1:3] != (1, 1) or pool.fusedActivationFunction:
+        return None
+    inputs = [op.inputs[0], model.add_constant("axes", np.array([1, 2], np.int32))]
+    return [model.make_op("MEAN", inputs, op.outputs, schema.ReducerOptionsT(keepDims=True))]
+
+
 def run(job: Job[OptimizeOptions]) -> Product:
-    return apply(job, [pad_pool_with_zeros, merge_transposes], unpack=False)
+    rules: list[Rule] = [FuseActivation(), pad_pool_with_zeros, merge_transposes]
+    return apply(job, [*rules, whole_pool_as_mean], unpack=False)

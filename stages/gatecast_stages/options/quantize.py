@@ -26,6 +26,8 @@ class Remedies(Frozen):
     """What an error from clipping counts for beside one from rounding, as ranges are fitted."""
     float_ops: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
     """The first and last op of each run that stays float, counted from 1 in the stage's input."""
+    dynamic: bool = False
+    """On LiteRT: the layers in those runs get int8 weights, and find their ranges at run time."""
 
 
 class QuantizeOptions(Options):
@@ -58,7 +60,7 @@ class QuantizeOptions(Options):
     remedies: Remedies | None = None
     """Apply these, and do not search. A run that searched prints them."""
     search_seconds: PositiveFloat = 90
-    """After this long, a search starts no new candidate."""
+    """After this long, a search starts nothing new, and settles on what it has found."""
 
     @property
     def reads_data(self) -> bool:

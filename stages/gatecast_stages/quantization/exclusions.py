@@ -55,3 +55,10 @@ def already_quantized(graph: Graph) -> set[str]:
     conversions = [op for op in graph.ops if op.kind in ("quantize", "dequantize")]
     ranged = {name for op in conversions for name in (*op.inputs, *op.outputs)}
     return {op.name for op in graph.ops if ranged.intersection((*op.inputs, *op.outputs))}
+
+
+def must_be_integer(graph: Graph, options: QuantizeOptions) -> set[str]:
+    """The ops that `integer_only` or `io` does not allow to stay in float."""
+    ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
+    at_ends = (op for op in graph.ops if ends.intersection((*op.inputs, *op.outputs)))
+    return {op.name for op in (graph.ops if options.integer_only else at_ends)}

@@ -1,7 +1,6 @@
 """Turns a choice of remedies into a quantized model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,15 +58,15 @@ class Maker:
             low, high = np.clip(seen, *useful_interval(editor.graph, rescale.name))
             ranges[rescale.name] = (float(low), float(high))
         float_ops |= {rescale.name for rescale in rescales if rescale.op in float_ops}
-        return editor.quantize(
-            replace(self._recipe, ranges=ranges, float_ops=float_ops), destination
-        )
+        dynamic = self._float_ops(remedies) - self._recipe.float_ops if remedies.dynamic else ()
+        recipe = Recipe(self._recipe.options, ranges, float_ops, frozenset(dynamic))
+        return editor.quantize(recipe, destination)
 
     def gives_up(self, remedies: Remedies) -> bool:
         """Whether these remedies leave in float every layer that was to be quantized."""
         layers = {op.name for op in self._network.graph.ops if op.kind in WEIGHTED}
         layers -= self._recipe.float_ops
-        return bool(layers) and layers <= self._float_ops(remedies)
+        return bool(layers) and not remedies.dynamic and layers <= self._float_ops(remedies)
 
     def noise(self, remedies: Remedies) -> dict[str, float]:
         """What each computed tensor is still predicted to add."""

@@ -23,6 +23,8 @@ MAX_BYTES = 1 << 29
 _ROOM = 2
 """The search aims for half the noise that the gate allows, since the gate has other samples."""
 _ROUNDS = 7
+_FEW_SAMPLES = 32
+_HOPELESS = 8
 
 
 class Judge:
@@ -88,15 +90,27 @@ class Judge:
         The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
         """
         runner = self._open(model)
-        judging = Judging(self._judges)
-        found = map_with_runners(lambda r, s: _outputs(r, ends, s), runner, self._samples)
-        for expected, outputs in zip(self._expected, found, strict=True):
-            judging.add(expected, outputs)
-        loss = _ROOM * max(output.noise for output in judging.result())
+        loss = self._loss(runner, ends, len(self._samples))
         theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
         rounds = range(_ROUNDS if has_rivals(loss) else 1)
         ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
         return loss, statistics.median(ratios)
+
+    def estimate(self, model: Path, ends: Signature) -> float:
+        return self._loss(self._open(model), ends, _FEW_SAMPLES)
+
+    def _loss(self, runner: Runner, ends: Signature, count: int) -> float:
+        """Stops early where the first few samples alone hold more noise than all may."""
+        judging, samples = Judging(self._judges), self._samples[:count]
+        few = max(2, len(samples) // _HOPELESS)
+        for part in (slice(few), slice(few, len(samples))):
+            found = map_with_runners(lambda r, s: _outputs(r, ends, s), runner, samples[part])
+            for expected, outputs in zip(self._expected[part], found, strict=True):
+                judging.add(expected, outputs)
+            loss = _ROOM * max(output.noise for output in judging.result())
+            if loss > 2 * _HOPELESS:
+                break
+        return loss
 
     @cached_property
     def _float(self) -> Runner:

@@ -1,10 +1,13 @@
 """Tries ever costlier remedies until the model is close enough. Pure logic over measurements."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from gatecast_stages.options.quantize import Remedies
-from gatecast_stages.quantization.recovery.suspects import Runs, joined
+from gatecast_stages.quantization.recovery.build_up import BuildUp
+from gatecast_stages.quantization.recovery.suspects import Block, Runs, joined
 
 _CLIPPING = {"tighter ranges": 0.4, "wider ranges": 2.5}
 _CLEARLY_LESS = 0.9
@@ -12,10 +15,17 @@ _CLEARLY_LESS = 0.9
 _LEAST_COST = 0.01
 _GATES_ALLOWANCE = 1.25
 """Once gates have made the model this much slower, float is likely the cheaper remedy."""
+_AIM = 0.8
+"""The share of the budget that a model built up from float is planned to use."""
+_MAX_PLANS = 4
+_GIVEN_BACK = 0.35
+_PAST_REFITTING = 8
+"""No choice of ranges makes up for a larger loss."""
 WORTH_FLOAT = 0.6
 COMFORTABLE = 0.4
 """Scales and ranges are fitted to the samples that score them, and do worse on others. So the cheap
 remedies go on to this share of the budget, and float is tried down to `WORTH_FLOAT`."""
+_loss, _size = attrgetter("loss"), attrgetter("size_bytes")
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,10 @@ class Search:
     gates: int
     """How many equalisations there are that cost an op."""
     suspects: Callable[[Remedies], Mapping[str, Runs]]
-    stretches: Mapping[str, Runs]
+    blocks: Sequence[Block]
+    estimate: Callable[[Remedies], float]
+    """A loss from fewer samples, for a model that is no candidate."""
+    mixes_modes: bool
     has_time: Callable[[], bool]
     goal: str
     max_ratio: float
@@ -43,7 +56,13 @@ class Search:
     def run(self) -> Candidate:
         label = "equalised, with corrected biases and fitted ranges"
         self.tried.append(self.measure(label, Remedies()))
-        self._leave_in_float(self._refit(self._equalise_gates(self.tried[0])))
+        base = self._refit(self._equalise_gates(self.tried[0]))
+        self._leave_in_float(base)
+        # Float that takes back much of the time that int8 saved may not be the best there is.
+        slowest = base.ratio + _GIVEN_BACK * abs(1 - base.ratio)
+        settled = any(self._passes(one) and one.ratio <= slowest for one in self.tried)
+        if base.loss > 1 and not settled and self.blocks and self.has_time():
+            self._build_up(base)
         return self._choose()
 
     def goes_past(self, loss: float) -> bool:
@@ -68,7 +87,7 @@ class Search:
     def _refit(self, base: Candidate) -> Candidate:
         best = base
         for label, clipping in _CLIPPING.items():
-            if self._goes_on(best, COMFORTABLE):
+            if not _PAST_REFITTING < base.loss < math.inf and self._goes_on(best, COMFORTABLE):
                 named = f"{base.label}, and {label}" if base.remedies.gates else label
                 best = _closer(best, self._attempt(named, base, clipping=clipping))
         return best
@@ -77,9 +96,6 @@ class Search:
         alone: list[Candidate] = []
         for label, runs in self.suspects(base.remedies).items() if self._goes_on(base) else ():
             if self.has_time() and not any(self._is_bargain(one, base) for one in alone):
-                alone.append(self._attempt(f"float in {label}", base, float_ops=runs))
-        for label, runs in self.stretches.items():
-            if self._goes_on(min([base, *alone], key=lambda one: one.loss), enough=1):
                 alone.append(self._attempt(f"float in {label}", base, float_ops=runs))
         helpful = [one for one in alone if one.loss < _CLEARLY_LESS * base.loss]
         helpful.sort(key=lambda one: (one.loss - base.loss) / self._cost(one, base))
@@ -91,16 +107,52 @@ class Search:
                 label = f"{best.label} and {one.label.removeprefix('float in ')}"
                 best = _closer(best, self._attempt(label, best, float_ops=both))
 
+    def _build_up(self, base: Candidate) -> None:
+        """Makes only the parts integer that fit in the budget. The rest is dynamic if that fits."""
+        floor, remedies = 0.0, base.remedies
+        if self.mixes_modes:
+            everything = joined(*(block.ops for block in self.blocks))
+            label = "every layer with its ranges found at run time"
+            dynamic = self._attempt(label, base, float_ops=everything, dynamic=True)
+            if self._passes(dynamic) and dynamic.ratio <= base.ratio:
+                return
+            if dynamic.loss <= WORTH_FLOAT:
+                floor, remedies = dynamic.loss, dynamic.remedies
+
+        def leaving(runs: Runs) -> Remedies:
+            return remedies.model_copy(update={"float_ops": runs})
+
+        plan = BuildUp(self.blocks, lambda runs: max(self.estimate(leaving(runs)) - floor, 0))
+        plan.explore(budget := _AIM - floor, self.has_time)
+        for _ in range(_MAX_PLANS):
+            planned = leaving(plan.float_ops(budget))
+            if not (one := next((c for c in self.tried if c.remedies == planned), None)):
+                count = sum(last + 1 - first for first, last in planned.float_ops)
+                label = f"{'run-time ranges' if planned.dynamic else 'float'} in {count} ops"
+                self.tried.append(one := self.measure(label, planned))
+            if one.loss <= 1:
+                break
+            budget *= _AIM / min(one.loss, 4)
+
+    def _passes(self, candidate: Candidate) -> bool:
+        return candidate.loss <= 1 and candidate.ratio <= self.max_ratio
+
     def _choose(self) -> Candidate:
-        """Pick by the goal within both budgets, or else the closest, since accuracy comes first.
+        """Pick by the goal within both budgets, or else the quickest that is right.
 
         The search's budget is stricter than the gate's, so a fast candidate that nearly meets it is
-        preferred to one that the gate would certainly reject as slow.
+        preferred to one that the gate would certainly reject as slow, unless accuracy is the goal.
         """
-        fast = [one for one in self.tried if one.ratio <= self.max_ratio]
-        if self.goal != "accuracy" and (good := [one for one in fast if one.loss <= 1]):
-            return min(good, key=lambda one: one.size_bytes if self.goal == "size" else _price(one))
-        return min([one for one in fast if one.loss <= 2] or self.tried, key=lambda one: one.loss)
+        good, right = filter(self._passes, self.tried), [c for c in self.tried if c.loss <= 1]
+        near = (one for one in self.tried if one.ratio <= self.max_ratio and one.loss <= 2)
+        if self.goal == "accuracy":
+            return min([*good] or right or self.tried, key=_loss)
+        return (
+            min(good, key=_size if self.goal == "size" else _price, default=None)
+            or min(near, key=_loss, default=None)
+            or min(right, key=_price, default=None)
+            or min(self.tried, key=_loss)
+        )
 
     def _goes_on(self, best: Candidate, enough: float = WORTH_FLOAT) -> bool:
         wanted = best.loss > enough or (self.goal == "accuracy" and best.ratio <= self.max_ratio)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from pydantic import JsonValue
 
 from gatecast_stages.artifact import Signature
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.graph import Editor, Graph, Quantized, Recipe
+from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.metrics.judges import Standard
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.quantize import QuantizeOptions, Recovery, Remedies
+from gatecast_stages.quantization.exclusions import must_be_integer
 from gatecast_stages.quantization.recovery import suspects
 from gatecast_stages.quantization.recovery.candidate import Maker
 from gatecast_stages.quantization.recovery.judge import Judge
@@ -63,12 +65,21 @@ def recover(
         job.progress(len(made) * len(entries), (len(made) + 1) * len(entries))
         return Candidate(label, remedies, loss, ratio, size)
 
-    fixed = _must_be_integer(editor.graph, options)
+    def estimate(remedies: Remedies) -> float:
+        with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
+            ends = signature_of(maker.write(remedies, path := Path(folder, name)))
+            with suppress(Exception):
+                return judge.estimate(path, ends)
+        return math.inf
+
+    fixed = must_be_integer(editor.graph, options)
     search = Search(
         measure,
         len(maker.paid),
         lambda remedies: suspects.likeliest(editor.graph, maker.noise(remedies), fixed),
-        suspects.stretches(editor.graph, fixed),
+        suspects.blocks(editor.graph, fixed),
+        estimate,
+        editor.mixes_modes,
         lambda: time.monotonic() < deadline,
         options.goal,
         budget.max_ratio or math.inf,
@@ -93,9 +104,3 @@ def recover(
             if math.isfinite(one.ratio)
         ],
     }
-
-
-def _must_be_integer(graph: Graph, options: QuantizeOptions) -> set[str]:
-    ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
-    at_ends = (op for op in graph.ops if ends.intersection((*op.inputs, *op.outputs)))
-    return {op.name for op in (graph.ops if options.integer_only else at_ends)}

@@ -1,16 +1,27 @@
 """The parts of a graph that might be worth leaving in float."""
 
+import math
 from collections.abc import Container, Iterable, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
-from gatecast_stages.graph import WEIGHTED, Graph
+from gatecast_stages.graph import WEIGHTED, Graph, Op
 from gatecast_stages.quantization.activations import answers
 
 Runs = tuple[tuple[int, int], ...]
 """The first and last of some consecutive ops, counted from 1."""
 
 _NOISIEST = 3
-_STRETCHES = 6
+_FREE_SIDE = 32
+_VALUE_WORK = 16
+"""Moving a value through memory takes as long as so many multiplications."""
+
+
+class Block(NamedTuple):
+    """A layer, and the ops that follow it."""
+
+    ops: Runs
+    work: float
 
 
 def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -> dict[str, Runs]:
@@ -31,17 +42,32 @@ def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -
     return _as_runs(graph, found, fixed)
 
 
-def stretches(graph: Graph, fixed: Container[str]) -> dict[str, Runs]:
-    """Cut the graph into equal parts, which catch what the prediction cannot see."""
-    size, found = -(-len(graph.ops) // _STRETCHES) or 1, {}
-    for start in range(0, len(graph.ops), size):
-        stretch = graph.ops[start : start + size]
-        found[f"ops {start + 1} to {start + len(stretch)}"] = {op.name for op in stretch}
-    return _as_runs(graph, found, fixed)
+def blocks(graph: Graph, fixed: Container[str]) -> list[Block]:
+    """Cut the graph before each layer but the first."""
+    numbers = {op.name: number for number, op in enumerate(graph.ops, 1) if op.name not in fixed}
+    cuts = [0, *[place for place, op in enumerate(graph.ops) if op.kind in WEIGHTED][1:], None]
+    parts = ([op for op in graph.ops[a:b] if op.name in numbers] for a, b in pairwise(cuts))
+    return [
+        Block(_runs(numbers[op.name] for op in ops), sum(_work(graph, op) for op in ops))
+        for ops in parts
+        if ops
+    ]
 
 
-def joined(one: Runs, other: Runs) -> Runs:
-    return _runs(n for first, last in (*one, *other) for n in range(first, last + 1))
+def joined(*parts: Runs) -> Runs:
+    return _runs(n for runs in parts for first, last in runs for n in range(first, last + 1))
+
+
+def _work(graph: Graph, op: Op) -> float:
+    """Estimates an op's time in multiplications, which unlike a timing is the same on each run."""
+
+    def sizes(name: str) -> list[int]:
+        return [dim or _FREE_SIDE for dim in graph.tensors[name].shape or ()]
+
+    result = sizes(op.outputs[0]) if op.outputs else []
+    weights = sizes(op.inputs[1]) if op.kind in WEIGHTED else []
+    channels = next((dim for dim in (*weights[:1], *weights[-1:]) if dim in result[1:]), 1)
+    return math.prod(result) * (_VALUE_WORK + math.prod(weights) / channels)
 
 
 def _as_runs(

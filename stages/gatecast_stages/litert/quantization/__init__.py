@@ -1,0 +1,1 @@
+"""Applies a recipe to a LiteRT model."""
