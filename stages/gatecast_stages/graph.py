@@ -183,6 +183,8 @@ class Quantized:
     """In a static model: the ops that compute in float, conversions apart."""
     interface: Mapping[str, tuple[float, int]] = field(default_factory=dict)
     """The scale and zero point of each input or output that is no longer float, by tensor."""
+    dynamic_ops: tuple[Op, ...] = ()
+    """Those of `float_ops` that round their inputs at run time, and multiply integers."""
 
 
 class Editor(ABC):

@@ -70,6 +70,13 @@ def _island_types(evidence: Evidence) -> list[str]:
 
 REPAIRS = (
     Repair(
+        name="keep-failing-ops-float",
+        reason="a model that does not load or run may do so with a few of its ops left in float",
+        fits=may_use_float,
+        symptom=lambda evidence: evidence.failed("runs"),
+        change=editing_step(lambda step: step.with_options(find_failing_ops=True)),
+    ),
+    Repair(
         name="join-float-islands",
         reason="a few cheap int8 ops between float ones may gain less than their conversions cost",
         fits=lambda step: may_use_float(step) and step.mode == "static",

@@ -51,6 +51,8 @@ class QuantizeOptions(Options):
     """Op types, or patterns of op names, to leave in float. Each must match something."""
     keep_float: tuple[Literal["conv", "depthwise", "matmul", "silu"], ...] = ()
     """Kinds of op to leave in float, where the model has any."""
+    find_failing_ops: bool = False
+    """Leave in float the ops that keep the model from loading or running. A repair sets this."""
     hardware: Literal["portable", "host"] = "portable"
     """`portable` keeps the model right on x86 without VNNI. Default: the config's `hardware`."""
     goal: Literal["latency", "size", "accuracy"] = "latency"
@@ -64,7 +66,7 @@ class QuantizeOptions(Options):
 
     @property
     def reads_data(self) -> bool:
-        return self.mode == "static"
+        return self.mode == "static" or self.find_failing_ops
 
     @property
     def needs_samples(self) -> bool:

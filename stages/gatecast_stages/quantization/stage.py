@@ -1,6 +1,8 @@
 """The `quantize` stage."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from pydantic import JsonValue
@@ -14,6 +16,7 @@ from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
 from gatecast_stages.quantization.biases import with_corrected_biases
+from gatecast_stages.quantization.narrowing import failing_ops
 from gatecast_stages.quantization.recovery.stage import recover
 from gatecast_stages.stage import Job, Product
 
@@ -39,6 +42,10 @@ def run(job: Job[QuantizeOptions]) -> Product:
     recipe = Recipe(options, ranges, frozenset(float_ops))
     signature_of = partial(_with_integer_io, job.model.signature, graph, options.io)
     facts: dict[str, JsonValue] = {}
+    warnings = []
+    if options.find_failing_ops and (failing := failing_ops(job, editor, recipe)):
+        recipe = replace(recipe, float_ops=recipe.float_ops | {op.name for op in failing})
+        warnings.append(f"these ops do not run once quantized, and stay float: {_listed(failing)}")
     if options.recovers and not graph.quantized:
         quantized, facts = recover(job, editor, recipe, signature_of)
     else:
@@ -46,10 +53,16 @@ def run(job: Job[QuantizeOptions]) -> Product:
             editor = with_corrected_biases(job, editor, recipe)
         quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:
-        raise StageError(_not_integer_only(quantized.float_ops))
+        listed = _listed(quantized.float_ops)
+        raise StageError(f"integer_only is set, but these ops have to compute in float: {listed}")
+    if quantized.dynamic_ops:
+        warnings.append(
+            "fixed ranges lose too much, so these layers have int8 weights but find their ranges "
+            f"at run time, which an integer-only device cannot: {_listed(quantized.dynamic_ops)}"
+        )
     if options.mode == "static":
         facts["float_ops"] = dict(Counter(op.type for op in quantized.float_ops))
-    return Product(signature=signature_of(quantized), facts=facts)
+    return Product(signature=signature_of(quantized), facts=facts, warnings=tuple(warnings))
 
 
 def _has_float_weights(graph: Graph) -> bool:
@@ -69,13 +82,12 @@ def _check_is_as_asked(graph: Graph, options: QuantizeOptions) -> None:
         )
 
 
-def _not_integer_only(ops: tuple[Op, ...]) -> str:
+def _listed(ops: Sequence[Op]) -> str:
     examples = {op.type: op.name for op in reversed(ops)}
-    listed = ", ".join(
+    return ", ".join(
         f'{count} {type} (such as "{examples[type][-60:]}")'
         for type, count in Counter(op.type for op in ops).most_common()
     )
-    return f"integer_only is set, but these ops have to compute in float: {listed}"
 
 
 def _with_integer_io(

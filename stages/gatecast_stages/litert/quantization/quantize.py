@@ -6,6 +6,7 @@ from gatecast_stages.graph import Quantized, Recipe
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.model import graph_of
 from gatecast_stages.litert.quantization.integer_io import set_integer_io
+from gatecast_stages.litert.quantization.kernels import DYNAMIC
 from gatecast_stages.litert.quantization.static import static_model
 
 
@@ -23,9 +24,10 @@ def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantiz
     graph = graph_of(quantized)
     floats = set(graph.activations)
     arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
-    return Quantized(
-        tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs))), interface
-    )
+    left = tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs)))
+    layers = (op for op in left if op.type in DYNAMIC and recipe.dynamic_ops)
+    dynamic = tuple(op for op in layers if graph.tensors[op.inputs[1]].dtype == "int8")
+    return Quantized(left, interface, dynamic)
 
 
 def _restore_names(quantized: Flatbuffer, original: Flatbuffer) -> None:
