@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.litert.custom_ops.lowering import lower_custom_ops
 from gatecast_stages.litert.cutting import cut
 from gatecast_stages.litert.flatbuffer import DTYPES, Flatbuffer
 from gatecast_stages.litert.interface import only_signature
@@ -21,10 +22,11 @@ def load(job: Job[LoadOptions]) -> Product:
     keys = [entry.signatureKey.decode() for entry in model.model.signatureDefs]
     if keys[1:] or options.signature or model.subgraph is not model.model.subgraphs[0]:
         model = only_signature(model, choose_signature(path.name, keys, options.signature))
+    lowered = lower_custom_ops(model)
     model = cut(model, options)
     inputs = with_overrides(signature_of(model).inputs, options.free_inputs)
     product = Product(facts={"cut": [*cut_before_selection(graph_of(model))]})
-    if model is original and not options.inputs:
+    if model is original and not lowered and not options.inputs:
         shutil.copyfile(path, job.destination)
         return product
     for index, spec in zip(model.subgraph.inputs, inputs, strict=True):

@@ -1,0 +1,1 @@
+"""The custom ops of published files, written as built-in ones."""
