@@ -24,6 +24,10 @@ class MissingInputsError(InputError):
         return str(self).partition("\n")[2]
 
 
+class RefusedSizesError(InputError):
+    """A model did not run on the example inputs."""
+
+
 class StageError(GatecastError):
     """A converter, a runtime or a toolchain broke."""
 

@@ -16,8 +16,15 @@ from gatecast.workers.toolchains import Toolchain
 from gatecast.workflows.compare import compare
 from gatecast.workflows.init import starter_config
 from gatecast_stages.artifact import Signature, TensorSpec
+from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.metrics.judges import Standard
+from gatecast_stages.metrics.kinds import all_kinds
+from gatecast_stages.onnx.model import describe
+from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.options.outputs import OutputBudgets
+from gatecast_stages.quantization.recovery.judge import Judge
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.stream import Samples
 from tests.support.project import passed
@@ -82,6 +89,21 @@ def test_an_error_that_one_step_hides_fails_the_stream(project):
     stream = compare(exact, leaky, {"latency": "off"}, data, ["state.hn=h"])
     assert stream.verdict == "fail"
     assert 'output "y"' in stream.failures["outputs"] and "hn" not in stream.failures["outputs"]
+
+
+def test_the_search_for_accuracy_sees_what_piles_up(tmp_path):
+    exact, leaky = gru(tmp_path / "a.onnx"), gru(tmp_path / "b.onnx", keep=0.99)
+    states = np.float32(np.random.default_rng(2).standard_normal((600, 1, 1, 16)))
+    np.savez(data := tmp_path / "steps.npz", x=frames(), h=states)
+    model, losses = describe(exact), []
+    for state in ({}, {1: 1}):
+        feed = Feed(inputs=model.signature.inputs, path=data, streams=bool(state), state=state)
+        standard = Standard(model, feed, OutputBudgets(), all_kinds())
+        judge = Judge(OnnxRunner, exact, standard, Samples(feed).for_search(30))
+        editor = resolve(format_named("onnx").editor)(exact)
+        list(judge.observe(editor, tmp_path / "probed.onnx", [], slice(None), lambda *_: None))
+        losses.append(judge.measure(leaky, model.signature, lambda _: False)[0])
+    assert losses[0] < 1 < losses[1]
 
 
 def test_nan_in_a_state_is_named(project):

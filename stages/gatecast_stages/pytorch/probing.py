@@ -6,13 +6,9 @@ from typing import Any
 import torch
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, RefusedSizesError
 from gatecast_stages.pytorch.examples import Sizes, example_inputs
 from gatecast_stages.pytorch.flat import Flat, names_of, tensors_in
-
-
-class RefusedSizesError(InputError):
-    """The module did not run on the example inputs."""
 
 
 def probe_outputs(

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from gatecast_stages.artifact import Description, Signature, TensorSpec, Traits
 from gatecast_stages.catalog import resolve
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.errors import InputError, RefusedSizesError, suggest
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch.examples import (
@@ -26,7 +26,7 @@ from gatecast_stages.pytorch.examples import (
     example_sizes,
 )
 from gatecast_stages.pytorch.flat import Flat, Passing
-from gatecast_stages.pytorch.probing import RefusedSizesError, check_repeatable, probe_outputs
+from gatecast_stages.pytorch.probing import check_repeatable, probe_outputs
 from gatecast_stages.stage import Job, Product
 
 FILENAME = "model.json"

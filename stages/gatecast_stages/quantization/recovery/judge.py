@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,14 +10,16 @@ from gatecast_stages.artifact import Signature
 from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.inference.encoding import decode, encode
 from gatecast_stages.inference.parallel import map_with_runners
+from gatecast_stages.inference.player import Player
 from gatecast_stages.inference.text_padding import without_padding
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics import judges
 from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.metrics.judges import Judging, Standard
 from gatecast_stages.quantization.recovery.survey import Studied
 from gatecast_stages.runner import Array, Runner
-from gatecast_stages.samples.stream import Entry
+from gatecast_stages.samples.stream import FRAMES_PER_SAMPLE, Entry, Samples
 
 MAX_BYTES = 1 << 29
 """Of samples and float outputs held in memory."""
@@ -77,7 +80,8 @@ class Judge:
 
     def is_exact(self, model: Path) -> bool:
         tallies = [Tally() for _ in self._ends.outputs]
-        found = _outputs(self._open(model), self._ends, self._samples[0])
+        player = Player(self._open(model), self._ends, Feed(inputs=self._ends.inputs))
+        found = player.call(self._entries[0]).outputs
         for tally, one, other in zip(tallies, self._expected[0], found, strict=True):
             tally.add(one, other)
         return all(tally.result().sqnr_db > 60 for tally in tallies)
@@ -90,27 +94,46 @@ class Judge:
         The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
         """
         runner = self._open(model)
-        loss = self._loss(runner, ends, len(self._samples))
+        loss = self._loss(runner, ends)
         theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
         rounds = range(_ROUNDS if has_rivals(loss) else 1)
         ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
         return loss, statistics.median(ratios)
 
     def estimate(self, model: Path, ends: Signature) -> float:
-        return self._loss(self._open(model), ends, _FEW_SAMPLES)
+        return self._loss(
+            self._open(model),
+            ends,
+            _FEW_SAMPLES * (FRAMES_PER_SAMPLE if self._standard.feed.streams else 1),
+        )
 
-    def _loss(self, runner: Runner, ends: Signature, count: int) -> float:
+    def _loss(self, runner: Runner, ends: Signature, count: int | None = None) -> float:
         """Stops early where the first few samples alone hold more noise than all may."""
-        judging, samples = Judging(self._judges), self._samples[:count]
-        few = max(2, len(samples) // _HOPELESS)
-        for part in (slice(few), slice(few, len(samples))):
-            found = map_with_runners(lambda r, s: _outputs(r, ends, s), runner, samples[part])
-            for expected, outputs in zip(self._expected[part], found, strict=True):
-                judging.add(expected, outputs)
+        judging, cases = Judging(self._judges), self._cases[:count]
+        player, few = Player(runner, ends, self._standard.feed), max(2, len(cases) // _HOPELESS)
+        for part in (cases[:few], cases[few:]):
+            calls = player.play(entry for entry, _ in part)
+            for (_, expected), call in zip(part, calls, strict=True):
+                judging.add(expected, call.outputs)
             loss = _ROOM * max(output.noise for output in judging.result())
             if loss > 2 * _HOPELESS:
                 break
         return loss
+
+    @cached_property
+    def _cases(self) -> list[tuple[Entry, list[Array]]]:
+        """What candidates are run on, with the float outputs. A state needs consecutive frames."""
+        feed = self._standard.feed
+        if not feed.streams:
+            entries = (Entry(sample.copy) for sample in self._samples)
+            return list(zip(entries, self._expected, strict=True))
+        frames = Samples(feed).frames_for_search(len(self._entries))
+        calls, cases, held = Player(self._float, self._ends, feed).play(frames), [], 0
+        for call in calls:
+            cases.append((replace(call.entry, load=call.sample.copy), call.outputs))
+            if (held := held + sum(a.nbytes for a in (*call.sample, *call.outputs))) > MAX_BYTES:
+                break
+        return cases
 
     @cached_property
     def _float(self) -> Runner:
@@ -122,11 +145,6 @@ class Judge:
 
     @cached_property
     def _judges(self) -> list[judges.Judge]:
-        samples = self._expected
+        samples = [expected for _, expected in self._cases]
         count = next((n for n in range(len(samples)) if judges.are_enough(samples[:n])), None)
         return self._standard.judges(samples[:count])
-
-
-def _outputs(runner: Runner, ends: Signature, sample: Sequence[Array]) -> list[Array]:
-    outputs = decode(runner.run(encode(sample, ends.inputs)), ends.outputs)
-    return without_padding(outputs, sample, ends)
