@@ -43,7 +43,7 @@ class LiteRtRunner(Runner):
             _allocate(interpreter, self._inputs, inputs)
             self._shapes = shapes
         _invoke(interpreter, self._inputs, inputs, reset)
-        return [interpreter.get_tensor(index) for index in self._outputs]
+        return [_result(interpreter, index) for index in self._outputs]
 
     def for_another_thread(self) -> Self:
         return self.restarted()
@@ -127,6 +127,17 @@ class LiteRtRunner(Runner):
                     delegated.add(op["index"])
                     frontier += (tensor for tensor in op["inputs"] if tensor not in boundary)
         return ops, len(partitions), delegated
+
+
+def _result(interpreter: Any, index: int) -> Any:
+    """Read an output. `get_tensor` refuses an empty one, as when a detector finds nothing."""
+    try:
+        return interpreter.get_tensor(index)
+    except ValueError:
+        port = next(port for port in interpreter.get_output_details() if port["index"] == index)
+        if port["shape"].all():
+            raise
+        return np.empty(port["shape"], port["dtype"])
 
 
 def _allocate(interpreter: Any, indices: Sequence[int], inputs: Sequence[Array]) -> None:
