@@ -1,7 +1,10 @@
 """Repairs on the way to TensorFlow."""
 
-from gatecast.repairs.repair import Change, Repair, editing_step
+from gatecast.repairs.repair import Change, Repair, editing_step, inserting_rewrite
 from gatecast.steps import Step, Steps
+from gatecast_stages.onnx.composite_ops import COMPOSITE_OPS
+
+_WINDOWED = {"conv", "depthwise", "pool"}
 
 
 def _by_onnx_tf(step: Step) -> bool:
@@ -20,17 +23,26 @@ def _going_native(steps: Steps, index: int) -> Steps:
 
 REPAIRS = (
     Repair(
+        name="expand-composite-ops",
+        reason="onnx-tf lacks ops such as Attention, which ONNX defines by simpler ones",
+        fits=_by_onnx_tf,
+        # Only the error tells of one inside a loop, a branch or a function.
+        symptom=lambda evidence: any(op in str(evidence.error) for op in COMPOSITE_OPS),
+        foreseen=lambda model: bool(COMPOSITE_OPS & model.ops.keys()),
+        change=inserting_rewrite("expand-composite-ops"),
+    ),
+    Repair(
         name="remove-transposes",
         reason="onnx-tf wraps each convolution and pool in a pair of layout transposes",
         fits=_by_onnx_tf,
-        foreseen=lambda model: bool({"conv", "depthwise", "pool"} & model.kinds.keys()),
+        foreseen=lambda model: bool(model.inner_ops or _WINDOWED & model.kinds.keys()),
         change=_turning_on("channels_last"),
     ),
     Repair(
         name="native-convolutions",
         reason="onnx-tf splits a grouped or 1-D depthwise convolution into one op per group",
         fits=_by_onnx_tf,
-        foreseen=lambda model: "Conv" in model.ops,
+        foreseen=lambda model: bool(model.inner_ops) or "Conv" in model.ops,
         change=_going_native,
     ),
     Repair(

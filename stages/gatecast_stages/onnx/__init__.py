@@ -10,6 +10,7 @@ _USAGE = """\
 session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 outputs = session.run(names, inputs)"""
 _REWRITES = {
+    "expand-composite-ops": "rewrites.function_bodies",
     "mean-as-pool": "rewrites.mean_as_pool",
     "vectorise-elu": "rewrites.elu",
     "decompose-hard-swish": "rewrites.hard_swish",

@@ -50,6 +50,8 @@ class Call:
     layouts: Layouts
     dequantized: dict[Any, tuple[Tensor, float, int]]
     """For each tensor that QuantizeLinear gave: its real values, scale and zero point."""
+    run_body: Callable[[Any, Sequence[Tensor]], list[Tensor]]
+    """Translates a graph that is one of the node's attributes, on these inputs."""
 
     @property
     def x(self) -> Tensor:
@@ -75,12 +77,34 @@ class Call:
 
 
 Rule = Callable[[Call], Tensor]
-"""Gives the output, or a list of them, or None to leave the node to onnx-tf."""
+"""Gives the output, or a list of them, or None to leave the node to the next rule or onnx-tf."""
 
 
 def static(x: Tensor) -> Any:
     value = None if x is None else tf.get_static_value(x)
     return None if value is None else np.asarray(value)
+
+
+def known_sizes(shape: Tensor) -> list[int | None]:
+    """The numbers of a computed shape, with None for those that depend on a free size."""
+    if shape.dtype.is_integer and (value := static(shape)) is not None:
+        return list(value.ravel().tolist())
+    kind, inputs = shape.op.type, shape.op.inputs
+    if shape.dtype.is_integer and all(x.shape.is_fully_defined() for x in (shape, *inputs)):
+        if kind in ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze"):
+            return known_sizes(inputs[0])
+        if kind in ("Pack", "ConcatV2") and shape.shape.rank == 1:
+            return [
+                n for part in inputs[: None if kind == "Pack" else -1] for n in known_sizes(part)
+            ]
+        bounds = [static(bound) for bound in inputs[1:]]
+        if kind == "StridedSlice" and all(
+            bound is not None and bound.size == 1 for bound in bounds
+        ):
+            masks = (shape.op.get_attr(f"{name}_mask") for name in ("begin", "end", "new_axis"))
+            if inputs[0].shape.rank == shape.shape.rank == 1 and not any(masks):
+                return known_sizes(inputs[0])[slice(*(bound.item() for bound in bounds))]
+    return [None] * (shape.shape.num_elements() or 0)
 
 
 def to_first(rank: int) -> list[int]:
@@ -106,6 +130,18 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     if moving == sorted(moving) and sizes.count(None) < 2:
         return tf.reshape(x, [-1 if size is None else size for size in sizes])
     return tf.transpose(x, order)
+
+
+def moved(x: Tensor, axis: int, to: int) -> Tensor:
+    """Move one axis to another place, and keep the order of the rest."""
+    order = list(range(x.shape.rank))
+    order.insert(to % x.shape.rank, order.pop(axis))
+    return transposed(x, order)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """Shape a vector so that it lies along one axis of a tensor of this rank."""
+    return tf.reshape(vector, [*sizes_of(vector), *[1] * (rank - 1 - axis % rank)])
 
 
 def sizes_of(x: Tensor) -> list[Any]:

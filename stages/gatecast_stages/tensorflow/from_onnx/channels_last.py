@@ -13,7 +13,12 @@ from gatecast_stages.tensorflow.from_onnx.call import (
     to_first,
     transposed,
 )
-from gatecast_stages.tensorflow.from_onnx.newer_ops import REDUCTIONS, axes_of, shape_from
+from gatecast_stages.tensorflow.from_onnx.newer_ops import (
+    REDUCTIONS,
+    axes_of,
+    normalized,
+    shape_from,
+)
 
 Translate = Callable[[Call], list[Tensor]]
 
@@ -32,7 +37,9 @@ def carried(call: Call, translate: Translate) -> list[Tensor] | None:
     if call.op == "Transpose":
         return _transpose(call)
     held = [x for x in call.inputs if layouts.has_last(x)]
-    if not held or any(x is not None and x.shape.rank is None for x in call.inputs):
+    if not held or call.op.startswith(("Sequence", "Loop")):
+        return None
+    if any(x is not None and x.shape.rank is None for x in call.inputs):
         return None
     rank = held[0].shape.rank
 
@@ -66,6 +73,9 @@ def carried(call: Call, translate: Translate) -> list[Tensor] | None:
         return again(call.changed([x, tf.constant(pads, tf.int64), *rest[1:]]))
     if call.op == "BatchNormalization" and call.output_count == 1:
         return _batch_norm(call, x)
+    if call.op == "InstanceNormalization":
+        y = normalized(call, x, list(range(1, rank - 1)))
+        return [layouts.first(y * rest[0] + rest[1])]
     if call.op == "Shape":
         sizes = sizes_of(x)
         return [shape_from(call, [sizes[axis] for axis in moved_to])]

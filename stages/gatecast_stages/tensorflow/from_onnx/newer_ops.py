@@ -11,6 +11,8 @@ from gatecast_stages.tensorflow.from_onnx.call import (
     Call,
     Rule,
     Tensor,
+    along,
+    known_sizes,
     sizes_of,
     static,
     transposed,
@@ -18,6 +20,8 @@ from gatecast_stages.tensorflow.from_onnx.call import (
 from gatecast_stages.tensorflow.from_onnx.quantized import per_channel_product
 
 _INT32 = np.iinfo(np.int32)
+_MOST_SLICED_AXES = 5
+"""LiteRT slices no tensor of a higher rank."""
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMean": tf.reduce_mean,
@@ -39,7 +43,10 @@ def axes_of(call: Call) -> Any:
 
 
 def shape_from(call: Call, sizes: list[Any]) -> Tensor:
-    return tf.cast(tf.stack(sizes[call.get("start") : call.get("end")]), tf.int64)
+    sizes = sizes[call.get("start") : call.get("end")]
+    if all(isinstance(size, int) for size in sizes):
+        return tf.constant(sizes, tf.int64)
+    return tf.cast(tf.stack(sizes), tf.int64)
 
 
 def _gemm(call: Call) -> Tensor:
@@ -61,7 +68,7 @@ def _reduce(call: Call) -> Tensor:
     if axes is None and call.input(1) is not None:
         return None
     if not axes and call.get("noop_with_empty_axes"):
-        return call.x
+        return REDUCTIONS[call.op](call.x[None], [0], False)
     return REDUCTIONS[call.op](call.x, axes or None, bool(call.get("keepdims", 1)))
 
 
@@ -85,19 +92,31 @@ def _fixed_axes(call: Call) -> Any:
 def _reshape(call: Call) -> Tensor:
     if call.opset < 5:
         return None
-    if (shape := call.constant(1)) is not None:
-        copied = 0 in shape and not call.get("allowzero")
-        sizes = sizes_of(call.x) if copied else []
-        return tf.reshape(
-            call.x, [sizes[i] if copied and not n else n for i, n in enumerate(shape)]
-        )
-    shape = tf.cast(call.inputs[1], tf.int32)
-    if call.get("allowzero"):
-        return tf.reshape(call.x, shape)
-    if call.x.shape.rank is None or not (length := shape.shape.num_elements()):
-        return None
-    own = [*sizes_of(call.x), *[0] * length][:length]
-    return tf.reshape(call.x, tf.where(tf.equal(shape, 0), tf.stack(own), shape))
+    known, shape = known_sizes(call.inputs[1]), tf.cast(call.inputs[1], tf.int32)
+    if not shape.shape.is_fully_defined():
+        return tf.reshape(call.x, shape) if call.get("allowzero") else None
+    sizes = [shape[axis] if size is None else size for axis, size in enumerate(known)]
+    if not call.get("allowzero") and (0 in known or None in known):
+        if call.x.shape.rank is None:
+            return None
+        for axis, own in enumerate(sizes_of(call.x)[: len(known)]):
+            if not known[axis]:
+                sizes[axis] = (
+                    own if known[axis] == 0 else tf.where(shape[axis] == 0, own, shape[axis])
+                )
+    return tf.reshape(call.x, sizes)
+
+
+def _squeeze(call: Call) -> Tensor:
+    axes = _fixed_axes(call)
+    if not axes or not call.rank or call.x.shape.is_fully_defined():
+        return tf.squeeze(call.x, axes)
+    # With free sizes, TFLiteConverter 2.22 drops or refuses a Squeeze that follows a Transpose.
+    gone = {axis % call.rank for axis in axes}
+    sizes = [size for axis, size in enumerate(sizes_of(call.x)) if axis not in gone]
+    if list(call.x.shape).count(None) == 1:
+        sizes = [size if isinstance(size, int) else -1 for size in sizes]
+    return tf.reshape(call.x, sizes)
 
 
 def _flatten(call: Call) -> Tensor:
@@ -110,8 +129,13 @@ def _gather(call: Call) -> Tensor:
     x, indices, axis = call.x, call.inputs[1], call.get("axis", 0)
     if x.shape.rank is None:
         return None
-    size = tf.cast(sizes_of(x)[axis], indices.dtype)
-    if (known := static(indices)) is None or (known < 0).any():
+    size, known = tf.cast(sizes_of(x)[axis], indices.dtype), static(indices)
+    if known is not None and x.dtype.is_integer and x.shape.rank == 1 and x.shape[0]:
+        # The fixed sizes of a shape that also has free ones decide branches and later shapes.
+        sizes = np.array(known_sizes(x), object)[known.ravel()]
+        if None not in sizes:
+            return tf.constant(sizes.reshape(known.shape).astype(x.dtype.as_numpy_dtype))
+    if known is None or (known < 0).any():
         indices = tf.where(indices < 0, indices + size, indices)
     return tf.gather(x, indices, axis=axis)
 
@@ -126,7 +150,12 @@ def _slice(call: Call) -> Tensor:
     cuts = [slice(None)] * call.rank
     for number, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         cuts[axis] = slice(_bound(call.inputs[1], number), _bound(call.inputs[2], number), step)
-    return call.x[tuple(cuts)]
+    if call.rank <= _MOST_SLICED_AXES:
+        return call.x[tuple(cuts)]
+    x = call.x
+    for axis in axes:
+        x = tf.gather(x, tf.range(sizes_of(x)[axis])[cuts[axis]], axis=axis)
+    return x
 
 
 def _bound(bounds: Tensor, index: int) -> Any:
@@ -163,9 +192,7 @@ def _pad(call: Call) -> Tensor:
 
 def _clip(call: Call) -> Tensor:
     low, high = (call.get("min"), call.get("max")) if call.opset < 11 else map(call.input, (1, 2))
-    if not call.x.dtype.is_floating:
-        return None
-    if (static(low), static(high)) == (0, 6):
+    if call.x.dtype.is_floating and (static(low), static(high)) == (0, 6):
         return tf.nn.relu6(call.x)
     x = call.x if low is None else tf.maximum(call.x, low)
     return x if high is None else tf.minimum(x, high)
@@ -185,25 +212,36 @@ def _erf(call: Call) -> Tensor:
 
 
 def _layer_norm(call: Call) -> Tensor:
-    if call.output_count > 1 or not call.rank:
-        return None
-    y = _normalized(call, call.x, list(range(call.get("axis", -1) % call.rank, call.rank)))
-    y *= call.inputs[1]
-    return y if call.input(2) is None else y + call.inputs[2]
+    axes = list(range(call.get("axis", -1) % call.rank, call.rank)) if call.rank else [-1]
+    centred, mean, factor = _moments(call, call.x, axes)
+    y = centred * factor * call.inputs[1]
+    return [y if call.input(2) is None else y + call.inputs[2], mean, factor]
+
+
+def _instance_norm(call: Call) -> Tensor:
+    scale, shift = (along(value, 1, call.rank) for value in call.inputs[1:])
+    return normalized(call, call.x, list(range(2, call.rank))) * scale + shift
 
 
 def _group_norm(call: Call) -> Tensor:
     sizes = sizes_of(call.x)
-    y = _normalized(call, tf.reshape(call.x, [sizes[0], call.get("num_groups"), -1]), [2])
+    y = normalized(call, tf.reshape(call.x, [sizes[0], call.get("num_groups"), -1]), [2])
     # Scale and shift are per group up to opset 20, and per channel since.
     y = tf.reshape(y, [sizes[0], call.inputs[1].shape[0], -1])
     return tf.reshape(y * call.inputs[1][:, None] + call.inputs[2][:, None], sizes)
 
 
-def _normalized(call: Call, x: Tensor, axes: list[int]) -> Tensor:
-    centred = x - tf.reduce_mean(x, axes, keepdims=True)
+def normalized(call: Call, x: Tensor, axes: list[int]) -> Tensor:
+    centred, _, factor = _moments(call, x, axes)
+    return centred * factor
+
+
+def _moments(call: Call, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The values less their mean, that mean, and the inverse of their standard deviation."""
+    mean = tf.reduce_mean(x, axes, keepdims=True)
+    centred = x - mean
     variance = tf.reduce_mean(tf.square(centred), axes, keepdims=True)
-    return centred * tf.math.rsqrt(variance + call.get("epsilon", 1e-5))
+    return centred, mean, tf.math.rsqrt(variance + call.get("epsilon", 1e-5))
 
 
 RULES: dict[str, Rule] = {
@@ -218,6 +256,7 @@ RULES: dict[str, Rule] = {
     "GroupNormalization": _group_norm,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda call: call.x * tf.nn.relu6(call.x + 3) * (1 / 6),
+    "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "MatMul": lambda call: per_channel_product(*call.inputs),
     "Mish": lambda call: call.x * tf.tanh(tf.nn.softplus(call.x)),
@@ -227,6 +266,6 @@ RULES: dict[str, Rule] = {
     "Shape": lambda call: shape_from(call, sizes_of(call.x)) if call.rank else None,
     "Slice": _slice,
     "Split": _split,
-    "Squeeze": lambda call: tf.squeeze(call.x, _fixed_axes(call)),
+    "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
 }

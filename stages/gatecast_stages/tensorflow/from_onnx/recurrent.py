@@ -5,11 +5,11 @@ and it refuses the GRU that PyTorch exports.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of
+from gatecast_stages.tensorflow.from_onnx.control_flow import repeated
 
 State = list[Tensor]
 Cell = Callable[[Call, Tensor, State, Tensor, Tensor], State]
@@ -77,19 +77,17 @@ def _direction(call: Call, index: int, backward: bool) -> list[Tensor]:
 
     projected = _dense(turned(x), weights, bias)
 
-    def step(time: Tensor, state: State, outputs: Any) -> tuple[Tensor, State, Any]:
+    def step(time: Tensor, state: State) -> tuple[State, list[Tensor]]:
         new = _CELLS[call.op][0](call, tf.gather(projected, time), state, recurrent, recurrent_bias)
         output = new[0]
         if lengths is not None:
             live = tf.cast(time < lengths, x.dtype)[:, None]
             new = [live * n + (1 - live) * old for n, old in zip(new, state, strict=True)]
             output *= live
-        new = [tf.ensure_shape(n, old.shape) for n, old in zip(new, state, strict=True)]
-        return time + 1, new, outputs.write(time, output)
+        return new, [output]
 
-    outputs = tf.TensorArray(x.dtype, count, element_shape=state[0].shape)
-    _, state, outputs = tf.while_loop(lambda time, *_: time < count, step, (0, state, outputs))
-    return [turned(outputs.stack()), *state]
+    state, (outputs,) = repeated(step, count, state)
+    return [turned(outputs), *state]
 
 
 def _own(weights: Tensor, index: int) -> Tensor:

@@ -50,17 +50,17 @@ def convolution(call: Call) -> Tensor:
 
 
 def pool(call: Call) -> Tensor:
-    """A pool with any padding. Where TensorFlow's own does not fit, onnx-tf calls into Python."""
+    """A pool over one or two axes, with any padding."""
     plain = call.output_count == 1 and max(_in_2d(call.get("dilations"))) == 1
     if call.rank not in (3, 4) or not plain or not call.x.dtype.is_floating:
         return None
     kernel, strides = _in_2d(call.get("kernel_shape")), _in_2d(call.get("strides"))
     x = _image(call)
     pads = _pads(call, x, kernel, strides)
-    overhang = list(map(_overhang, sizes_of(x)[1:3], pads, kernel, strides))
-    whole = [(a, b + c) for (a, b), (_, c) in zip(pads, overhang, strict=True)]
+    extra = list(map(overhang, sizes_of(x)[1:3], pads, kernel, strides))
+    whole = [(a, b + c) for (a, b), (_, c) in zip(pads, extra, strict=True)]
     if not call.get("ceil_mode"):
-        whole, overhang = pads, _NONE
+        whole, extra = pads, _NONE
     if call.op == "MaxPool":
         # Zero padding is exact after a ReLU, and LiteRT has a fast kernel only for that.
         floor = 0 if x.op.type in ("Relu", "Relu6") else x.dtype.min
@@ -70,9 +70,9 @@ def pool(call: Call) -> Tensor:
     if not counted and _is_same(x, whole, kernel, strides):
         return _result(call, tf.nn.avg_pool2d(x, kernel, strides, "SAME"))
     y = tf.nn.avg_pool2d(_pad(x, whole), kernel, strides, "VALID")
-    if not _is_none(overhang if counted else whole):
+    if not _is_none(extra if counted else whole):
         ones = tf.ones([1, *sizes_of(x)[1:3], 1], x.dtype)
-        y /= tf.nn.avg_pool2d(_pad(_pad(ones, pads, counted), overhang), kernel, strides, "VALID")
+        y /= tf.nn.avg_pool2d(_pad(_pad(ones, pads, counted), extra), kernel, strides, "VALID")
     return _result(call, y)
 
 
@@ -122,7 +122,7 @@ def same_padding(size: Any, span: int, stride: int) -> tuple[Any, Any]:
     return total // 2, total - total // 2
 
 
-def _overhang(size: Any, pads: tuple[Any, Any], span: int, stride: int) -> tuple[Any, Any]:
+def overhang(size: Any, pads: tuple[Any, Any], span: int, stride: int) -> tuple[Any, Any]:
     """How far `ceil_mode` lets the last window reach past the padding. It must start before it."""
     extra = (span - size - sum(pads)) % stride
     inside = pads[1] + extra < span
