@@ -7,7 +7,6 @@ from gatecast_stages.graph import WEIGHTED, Editor, Graph, Layer, Op, Probe, Rec
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.parallel import map_in_threads, map_with_runners
 from gatecast_stages.options.quantize import QuantizeOptions
-from gatecast_stages.quantization.activations import channel_count
 from gatecast_stages.quantization.weights import rounded_layer
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
@@ -20,11 +19,11 @@ MAX_BYTES = 500_000_000
 
 
 def with_corrected_biases(job: Job[QuantizeOptions], editor: Editor, recipe: Recipe) -> Editor:
-    graph, axis = editor.graph, editor.channel_axis
+    graph = editor.graph
     if job.model.size_bytes > MAX_BYTES:
         return editor
     weighted = (op for op in graph.ops if op.kind in WEIGHTED and op.inputs[0] in recipe.ranges)
-    rounded = (op for op in weighted if op.name not in recipe.float_ops and _suits(graph, op, axis))
+    rounded = (op for op in weighted if op.name not in recipe.float_ops and _suits(graph, op))
     layers = {op: layer for op in rounded if (layer := editor.layer(op))}
     if not layers:
         return editor
@@ -38,9 +37,9 @@ def with_corrected_biases(job: Job[QuantizeOptions], editor: Editor, recipe: Rec
     return editor.edited(dict(map_in_threads(corrected, layers)), ())
 
 
-def _suits(graph: Graph, op: Op, axis: int) -> bool:
+def _suits(graph: Graph, op: Op) -> bool:
     """Whether an op has channels and weights of its own. Correcting would copy shared ones."""
-    has_channels = bool(channel_count(graph, op.inputs[0], axis))
+    has_channels = len(graph.tensors[op.inputs[0]].shape or ()) in (2, 4)  # Of any size.
     return has_channels and len(graph.consumers[op.inputs[1]]) == 1
 
 

@@ -16,10 +16,14 @@ def lopsided(net, *shape):
     return weights.reshape(shape), net.normal(8)
 
 
-def onnx_layer(folder):
-    net = OnnxBuilder(1, WIDTH, 4, 4)
+def onnx_layer(folder, channels=WIDTH):
+    net = OnnxBuilder(1, channels, 4, 4)
     y = net.op("Conv", net.input, *lopsided(net, 8, WIDTH, 1, 1))
     return net.save(folder / "layer.onnx", y, 1, 8, 4, 4), (WIDTH, 4, 4)
+
+
+def onnx_layer_of_unknown_width(folder):
+    return onnx_layer(folder, "channels")
 
 
 def litert_layer(folder):
@@ -30,7 +34,7 @@ def litert_layer(folder):
     return net.save(folder / "layer.tflite", y), (4, 4, WIDTH)
 
 
-@pytest.mark.parametrize("build", [onnx_layer, litert_layer])
+@pytest.mark.parametrize("build", [onnx_layer, onnx_layer_of_unknown_width, litert_layer])
 def test_the_first_try_has_no_mean_error_from_its_weights(project, build):
     source, shape = build(project.folder)
     samples = np.random.default_rng(0).uniform(1, 3, (16, *shape)).astype(np.float32)
