@@ -47,9 +47,3 @@ def by_name(kind: type[Named]) -> dict[str, Named]:
 
 def format_named(name: str) -> Format:
     return by_name(Format)[name]
-
-
-def plugins_with_formats() -> list[str]:
-    """Names the plugin modules that a worker needs, to find a format's runner and editor."""
-    modules = map(import_module, plugin_modules())
-    return [m.__name__ for m in modules if any(isinstance(d, Format) for d in m.DECLARATIONS)]

@@ -138,6 +138,19 @@ def test_a_format_with_an_editor_is_calibrated_and_quantized(project, install, r
     assert build["stages"]["quantize"]["execution"]["ops"]["QLinearConv"]
 
 
+def test_a_module_that_declares_a_format_and_a_repair_breaks_no_worker(project, install, run):
+    install(
+        "from dataclasses import replace\n"
+        "from gatecast.repairs.repair import Repair\n"
+        "from gatecast_stages import onnx\n"
+        "DECLARATIONS = (\n"
+        "    replace(onnx.FORMAT, name='twin'),\n"
+        "    Repair('idle', 'it fits no step', lambda step: False, lambda steps, _: steps),\n"
+        ")"
+    )
+    assert run("gate: {latency: off}\nstages: [calibrate]")["status"] == "passed"
+
+
 def test_a_name_that_is_declared_twice_is_refused(project, install):
     target = "Target('onnx', 'Ours.', 'onnx', ('verify',))"
     install(f"from gatecast_stages.stage import Target\nDECLARATIONS = ({target},)")

@@ -20,9 +20,8 @@ from gatecast.system.processes import Lifeline, cause_of_death, stop
 from gatecast.system.quiet_lock import working
 from gatecast.workers.child import Child
 from gatecast.workers.toolchains import Toolchain
-from gatecast_stages.catalog import plugins_with_formats
 from gatecast_stages.errors import GatecastError, StageError
-from gatecast_stages.plugins import package_roots
+from gatecast_stages.plugins import package_roots, plugin_modules
 from gatecast_stages.worker.channel import Channel
 
 IMPORT_SECONDS = 600
@@ -140,7 +139,7 @@ class Worker:
                     boot,
                     str(theirs.fileno()),
                     json.dumps(package_roots()),
-                    *plugins_with_formats(),
+                    *plugin_modules(),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,

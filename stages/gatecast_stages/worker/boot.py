@@ -6,6 +6,8 @@ not the toolchain's. So the folder never joins `sys.path`: only the named packag
 
 import json
 import sys
+from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 
 
@@ -24,5 +26,7 @@ if __name__ == "__main__":
     from gatecast_stages.worker.server import serve
 
     import_from_source(roots)
-    named_modules += sys.argv[3:]
+    for name in sys.argv[3:]:
+        with suppress(Exception):  # One that declares a repair needs gatecast, which is not here.
+            named_modules.append(import_module(name).__name__)
     serve(int(sys.argv[1]))
