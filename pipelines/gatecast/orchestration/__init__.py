@@ -7,6 +7,8 @@ Deployments store the paths of the flows, `recovery.install`, `retiring.unschedu
 import os
 import re
 import tomllib
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,13 @@ API_URL = "PREFECT_API_URL"
 
 def api_is_configured() -> bool:
     """Asks Prefect whether it has an API, unless none of its settings could name one."""
-    profiles = _toml(Path(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml"))
+    profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml")
     places = [
         [name for name, value in os.environ.items() if value],
         _text(Path(".env")),
         _toml(Path("prefect.toml")),
-        _toml(Path("pyproject.toml")).get("tool", {}).get("prefect"),
-        profiles.get("profiles", {}).get(profiles.get("active")),
+        _toml(Path("pyproject.toml"), "tool", "prefect"),
+        _toml(profiles, "profiles", _toml(profiles, "active")),
     ]
     if not re.search(r"(?i)prefect_(api_url|profile)|'(url|profiles_path)':", str(places)):
         return False
@@ -34,11 +36,9 @@ def api_is_configured() -> bool:
     return bool(get_current_settings().api.url)
 
 
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(_text(path))
-    except tomllib.TOMLDecodeError:
-        return {}
+def _toml(path: Path, *keys: str) -> Any:
+    with suppress(KeyError, TypeError, tomllib.TOMLDecodeError):
+        return reduce(lambda table, key: table[key], keys, tomllib.loads(_text(path)))
 
 
 def _text(path: Path) -> str:

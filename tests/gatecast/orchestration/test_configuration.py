@@ -57,6 +57,17 @@ def test_an_api_is_found_where_prefect_finds_it(project, monkeypatch, file, text
     assert api_is_configured()
 
 
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("pyproject.toml", "tool = 1"), ("profiles.toml", "active = []\n[profiles]")],
+)
+def test_a_file_of_settings_with_an_odd_shape_names_no_api(project, monkeypatch, file, text):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("PREFECT_HOME", str(project.folder))
+    project.write(file, text)
+    assert not api_is_configured()
+
+
 def test_the_entry_points_that_deployments_have_stored_are_kept():
     """As the first release wrote them, with the arguments that they are given."""
     from prefect import Flow
