@@ -39,7 +39,7 @@ def remarks(build: BuildResult) -> list[str]:
     lines += [build.message, *evidence(last), *build.advice]
     if {"latency", "cold_start"} & set(last.failed_checks):
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
-    if "outputs" in last.failed_checks and last.id.startswith("quantize"):
+    if "outputs" in last.failed_checks and last.quantized_share is not None:
         lines.append(
             "A float16 target loses less. To accept this loss, raise gate.tolerance. If an "
             "output is of another kind, say so in gate.kinds."

@@ -7,7 +7,8 @@ from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.planning.scaling import rests_on_scaling
-from gatecast_stages.catalog import format_named
+from gatecast_stages.catalog import declared, format_named
+from gatecast_stages.stage import Source
 
 
 def look_for_scaling(plan: Plan, monitor: Monitor) -> None:
@@ -16,7 +17,8 @@ def look_for_scaling(plan: Plan, monitor: Monitor) -> None:
     `check` installs nothing and runs no code of the model's, so only a plain graph is opened.
     """
     config, source = plan.project.config, plan.load.stage
-    if source.via in ("timm", "torchvision", "hf") or config.architecture:
+    hubs = (s for s in declared(Source) if s.prefix and s.gives_traits)
+    if config.architecture or any(s.name == source.via for s in hubs):
         return  # These nearly always bring their own.
     with open_workspace(plan, monitor) as workspace:
         is_graph = format_named(str(source.gives)).editor
