@@ -1,6 +1,5 @@
 """What a run returns, and what `--json` prints."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -140,7 +139,3 @@ class Result(Frozen):
     def exit_status(self) -> int:
         bad_input = any(stage.bad_input for build in self.builds for stage in build.stages)
         return BAD_INPUT if bad_input else EXIT_STATUS[self.status]
-
-
-def worst(statuses: Iterable[Status]) -> Status:
-    return min(statuses, key=list(EXIT_STATUS).index)

@@ -100,10 +100,6 @@ def all_targets() -> dict[str, Target]:
     return dict(sorted(by_name(Target).items()))
 
 
-def options_by_kind() -> dict[str, type[Options]]:
-    return {stage.kind: stage.options for stage in all_stages()}
-
-
 def position(steps: Steps, id: str) -> int:
     return [step.id for step in steps].index(id)
 

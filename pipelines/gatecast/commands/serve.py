@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gatecast.commands.arguments import Out, examples
+from gatecast_stages.errors import InputError
 
 if TYPE_CHECKING:
     from gatecast.orchestration.deployments import Deployment
@@ -51,9 +52,7 @@ def serve(
     from gatecast.storage.addresses import checked_address
 
     deployments = _deployments(paths, schedule, timezone, socket.gethostname())
-    serving.serve(
-        deployments, checked_address(out), port, limit, lambda text: print(text, flush=True)
-    )
+    serving.serve(deployments, checked_address(out), port, limit)
 
 
 @app.command(epilog=examples("prefect-yaml configs/ --pool builders > prefect.yaml"))
@@ -71,7 +70,6 @@ def prefect_yaml(
     """Print a prefect.yaml that deploys configs to a work pool."""
     from gatecast.orchestration.deployments import prefect_yaml
     from gatecast.storage.addresses import checked_address
-    from gatecast_stages.errors import InputError
 
     if not pool.strip():
         raise InputError("--pool is empty. Name a work pool")
@@ -88,7 +86,6 @@ def _deployments(
     from gatecast.config.schedule import Schedule
     from gatecast.orchestration.deployments import deployments_of
     from gatecast.orchestration.served import discover
-    from gatecast_stages.errors import InputError
 
     schedule = None
     if cron is not None:

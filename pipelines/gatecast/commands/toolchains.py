@@ -8,6 +8,7 @@ import typer
 
 from gatecast.commands.arguments import Data, Evaluation, Image, Overrides, Targets, examples
 from gatecast.commands.output.tables import print_table
+from gatecast_stages.errors import GatecastError, InputError, suggest
 
 if TYPE_CHECKING:
     from gatecast.workers.toolchains import Toolchain
@@ -72,7 +73,6 @@ def install(
     from gatecast.engine.toolchains import toolchains_for
     from gatecast.planning.load import load, names_a_model
     from gatecast.storage import active_runs
-    from gatecast_stages.errors import InputError, suggest
 
     wanted, known = [], _known()
     for name in names:
@@ -106,7 +106,6 @@ def remove(
     """Remove toolchains. A run that needs one installs it again."""
     from gatecast.storage import active_runs
     from gatecast.system import atomic
-    from gatecast_stages.errors import GatecastError, InputError, suggest
 
     folders: dict[str, list[Path]] = {}
     for folder in _folders():

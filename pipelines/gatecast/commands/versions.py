@@ -24,13 +24,13 @@ def history(
     """List the runs on this machine, the newest first."""
     from rich.filesize import decimal
 
-    from gatecast.reporting.history import names, read
+    from gatecast.reporting.history import read
     from gatecast_stages.errors import suggest
 
     entries = read(name, limit, failed)
     if as_json:
         print("[" + ",\n ".join(entry.model_dump_json() for entry in entries) + "]")
-    elif not entries and name and (known := names()) and name not in known:
+    elif not entries and name and (known := {one.name for one in read()}) and name not in known:
         print(f'No run of "{name}" is recorded. {suggest(name, known)}')
     elif not entries:
         print("No such run is recorded.")
@@ -43,7 +43,7 @@ def history(
                 build.status,
                 f"{build.latency_ms:.4g} ms" if build.latency_ms else "",
                 decimal(build.size_bytes) if build.size_bytes else "",
-                build.version or f"at {build.stopped_at}: {_first_line(build.cause)}",
+                build.version or f"at {build.stopped_at}: {build.cause or ''}".partition("\n")[0],
             )
             for entry in entries
             for build in entry.builds
@@ -55,10 +55,9 @@ def history(
 def versions(name: Name, target: Target = None, out: Out = "artifacts") -> None:
     """List a model's published versions."""
     from gatecast.publishing.versions import LINKS, versions_of
-    from gatecast.storage.addresses import volume_at
 
     rows = []
-    for kept in versions_of(volume_at(out), name, target):
+    for kept in versions_of(out, name, target):
         links, withdrawn = {link: kept.at(link) for link in LINKS}, kept.withdrawn()
         for version in reversed(kept.all()):
             if manifest := kept.manifest(version):
@@ -72,9 +71,8 @@ def versions(name: Name, target: Target = None, out: Out = "artifacts") -> None:
 def rollback(name: Name, target: Target = None, to: Version = None, out: Out = "artifacts") -> None:
     """Point `latest` at the version before. Nightly builds will not publish this model again."""
     from gatecast.publishing.versions import versions_of
-    from gatecast.storage.addresses import volume_at
 
-    found = versions_of(volume_at(out), name, target)
+    found = versions_of(out, name, target)
     chosen = [kept.earlier() if to is None else kept.usable(to) for kept in found]
     for kept, version in zip(found, chosen, strict=True):
         kept.roll_back(version)
@@ -87,14 +85,9 @@ def accept(
 ) -> None:
     """Pin the baseline that later builds are compared with."""
     from gatecast.publishing.versions import versions_of
-    from gatecast.storage.addresses import volume_at
 
-    found = versions_of(volume_at(out), name, target)
+    found = versions_of(out, name, target)
     chosen = [kept.usable(version or str(kept.at("latest"))) for kept in found]
     for kept, pinned in zip(found, chosen, strict=True):
         kept.pin(pinned)
         print(f"{kept.folder}: the baseline is now {pinned}")
-
-
-def _first_line(text: str | None) -> str:
-    return (text or "").partition("\n")[0]

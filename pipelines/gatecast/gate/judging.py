@@ -32,7 +32,7 @@ def judge(seen: Observations, budget: Budget) -> GateReport:
         found["latency"] = "; ".join(filter(None, [cause, found.get("latency")]))
     elif "cold_start" in found:
         evidence = diagnosis.of_graphs(seen.before, seen.after)
-        found["cold_start"] = ". ".join([found["cold_start"], *_sentences(evidence.findings[:1])])
+        found["cold_start"] += "".join(f". {f[0].upper()}{f[1:]}" for f in evidence.findings[:1])
     if budget.latency != "enforce" and not seen.hung:
         excused = [found.pop(name) for name in _FOLLOW_THE_LATENCY_MODE if name in found]
         warnings += excused if budget.latency == "warn" else ()
@@ -100,10 +100,6 @@ def _overrun(check: Check) -> str:
         f"{_MEASURES[check.name]} {check.candidate:.4g} {unit}, against {check.baseline or 0:.4g} "
         f"{unit} before and a budget of {check.limit:.4g} {unit}"
     )
-
-
-def _sentences(findings: tuple[str, ...]) -> list[str]:
-    return [finding[0].upper() + finding[1:] for finding in findings]
 
 
 def _too_noisy(timing: Timing) -> str:

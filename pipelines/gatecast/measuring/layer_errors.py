@@ -46,10 +46,7 @@ def responsible(errors: tuple[LayerError, ...]) -> list[LayerError]:
 def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[LayerError, ...]:
     format, settings = format_named(comparison.baseline.format), comparison.budget.settings
     modules = (LAYER_ERRORS, format.runner, str(format.editor))
-    toolchain, feed = (
-        workspace.toolchain(format.toolchain),
-        comparison.feeds(comparison.sizes[0])[0],
-    )
+    toolchain, feed = workspace.toolchain(format.toolchain), comparison.recording.feed
     baseline = comparison.baseline
     candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
     clean_db = CLEAN_AFTER_QUANTIZING_DB if comparison.budget.lossy else settings.min_sqnr_db + 30
@@ -57,16 +54,10 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
     key = digest_of(models, feed.identity, clean_db, toolchain.digest, digest_code(modules))
     stored = workspace.store.read("layer-errors", key, Diagnosis) if workspace.reuse else None
     if not stored:
-        with (
-            working(workspace.monitor.note),
-            workspace.workers[toolchain].child(modules, log) as child,
-        ):
-            arguments = {
-                "baseline": baseline,
-                "candidate": candidate,
-                "feed": feed,
-                "lossy": comparison.budget.lossy,
-            }
-            reply = child.call(LAYER_ERRORS, settings.time_limit, clean_db=clean_db, **arguments)
+        sides = {"baseline": baseline, "candidate": candidate, "feed": feed}
+        standard = {"clean_db": clean_db, "lossy": comparison.budget.lossy}
+        worker = workspace.workers[toolchain]
+        with working(workspace.monitor.note), worker.child(modules, log) as child:
+            reply = child.call(LAYER_ERRORS, settings.time_limit, **sides, **standard)
         workspace.remember("layer-errors", key, stored := Diagnosis(layer_errors=reply))
     return stored.layer_errors

@@ -72,7 +72,7 @@ class Subject:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         update = {"threads": threads, "signature": self.model.signature}
         settings = self.where.settings.model_copy(update=update)
-        return self._loaded("load", runner=self.where.runner, settings=settings)
+        return self._loaded("load", runner=self.where.setup.runner, settings=settings)
 
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)

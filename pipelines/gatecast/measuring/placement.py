@@ -44,12 +44,8 @@ class Placement:
     """Those that the runtime's keys name."""
 
     @property
-    def runner(self) -> str:
-        return self.setup.runner
-
-    @property
     def modules(self) -> tuple[str, ...]:
-        return (BENCH, self.runner, *self.setup.preload)
+        return (BENCH, self.setup.runner, *self.setup.preload)
 
     @property
     def remote(self) -> bool:

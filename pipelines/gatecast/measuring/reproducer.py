@@ -22,7 +22,7 @@ from gatecast.system.hashing import digest_of
 from gatecast.system.home import home
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
-from gatecast_stages.artifact import Artifact, Signature
+from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError
 from gatecast_stages.messages.feed import Survey
@@ -72,10 +72,6 @@ class Failure:
     toolchain: Toolchain | None = None
     survey: Survey = field(default_factory=Survey)
 
-    @property
-    def with_data(self) -> bool:
-        return self.wanted == "with-data"
-
 
 def with_reproducer(workspace: Workspace, failure: Failure, log: Path) -> GateReport:
     """Writes the folder, unless the config wants none, and names it in the failure's report."""
@@ -90,8 +86,10 @@ def _write(workspace: Workspace, failure: Failure, log: Path) -> Path:
     comparison = failure.comparison
     models = {"before": failure.before}
     if comparison:
-        models["after"] = comparison.candidate
-    data = comparison.feed.identity if comparison and failure.with_data else None
+        after, expected = comparison.candidate, comparison.expected
+        changed = signature.difference(expected, after.signature)
+        models["after"] = after if changed else after.model_copy(update={"signature": expected})
+    data = comparison.feed.identity if comparison and failure.wanted == "with-data" else None
     key = digest_of([m.identity for m in models.values()], failure.cause, dict(failure.stage), data)
     folder = home() / "reproducers" / key[:16]
     if not folder.is_dir():
@@ -125,7 +123,7 @@ def _fill(
         **settings.runtime.public,
         "dims": dims,
         "constants": survey.constants,
-        "models": {role: _described(role, model, comparison) for role, model in models.items()},
+        "models": {role: _described(role, model) for role, model in models.items()},
         "measured": report.model_dump(mode="json", include={"timings", "checks", "diagnosis"}),
     }
     private = [workspace.folder, home(), Path.home(), Path(tempfile.gettempdir())]
@@ -144,18 +142,19 @@ def _fill(
     (folder / "requirements.txt").write_text(_requirements(runnable))
     if failure.toolchain:
         (folder / "stage-requirements.txt").write_text(_requirements([failure.toolchain]))
-    if comparison and failure.with_data:
+    data = "generated inputs"
+    if comparison and failure.wanted == "with-data":
+        data = "one of your samples"
         for (role, model), feed in zip(models.items(), comparison.feeds(dims), strict=True):
             with workspace.workers[places[role].toolchain].child([BENCH], log) as child:
                 limit = settings.time_limit
-                model = model.model_copy(update={"signature": _signature(role, model, comparison)})
                 child.call(f"{BENCH}:choose_inputs", limit, model=model, feed=feed, dims=dims)
                 child.call(f"{BENCH}:save_inputs", limit, destination=folder / f"{role}.npz")
     text = _README.format(
         title=failure.title,
         cause=" ".join(json.loads(_without(private, json.dumps(failure.cause))).split()),
         models="the models in `before/` and `after/`" if comparison else "the model in `before/`",
-        data="one of your samples" if comparison and failure.with_data else "generated inputs",
+        data=data,
         runs="the models" if comparison else "the model",
     )
     if failure.stage.get("tool"):
@@ -171,15 +170,8 @@ def _without(folders: list[Path], document: str) -> str:
     return re.sub(rf"(?:{'|'.join(escaped)})(?![\w-])", "...", document)
 
 
-def _signature(role: str, model: Artifact, comparison: Comparison | None) -> Signature:
-    changed = not comparison or signature.difference(comparison.expected, model.signature)
-    return (
-        comparison.expected if comparison and role == "after" and not changed else model.signature
-    )
-
-
-def _described(role: str, model: Artifact, comparison: Comparison | None) -> dict[str, object]:
-    interface = _signature(role, model, comparison).model_dump(mode="json")
+def _described(role: str, model: Artifact) -> dict[str, object]:
+    interface = model.signature.model_dump(mode="json")
     return {"format": model.format, "path": f"{role}/{model.path.name}", **interface}
 
 

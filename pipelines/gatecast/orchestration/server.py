@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
+
+import httpx
 
 from gatecast.orchestration import API_URL
 from gatecast.system.home import home
@@ -54,7 +55,7 @@ def local_server(port: int) -> Iterator[str]:
         )
     try:
         deadline = time.monotonic() + START_SECONDS
-        while not _answers(port):
+        while not _answers(url):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise StageError(f"the Prefect server did not start. Its log is {log}")
             time.sleep(0.2)
@@ -71,15 +72,10 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def _answers(port: int) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=5)
-    try:
-        connection.request("GET", "/api/health")
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+def _answers(url: str) -> bool:
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"{url}/health", timeout=5, trust_env=False).is_success
+    return False
 
 
 def _serve(descriptor: int) -> None:

@@ -8,8 +8,9 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from prefect.client.schemas.schedules import CronSchedule
@@ -33,6 +34,7 @@ POLL_SECONDS = 1
 BUILDS_AT_ONCE = 2
 STOP_SECONDS = 10
 """How long runs get to report their end after a SIGTERM, which may have ended the server too."""
+_say = partial(print, flush=True)
 
 
 class _PromptRunner(Runner):
@@ -45,36 +47,30 @@ class _PromptRunner(Runner):
         super().handle_sigterm()
 
 
-def serve(
-    deployments: Sequence[Deployment],
-    out: str,
-    port: int | None,
-    limit: int | None,
-    say: Callable[[str], None],
-) -> None:
+def serve(deployments: Sequence[Deployment], out: str, port: int | None, limit: int | None) -> None:
     """Serves until it is interrupted, on a server of its own unless one is configured."""
     limit = slots(deployments, limit)
     configs = {name: path.absolute() for d in deployments for name, path in d.configs.items()}
     os.environ.update({**PATIENCE, **os.environ, **served.environment(configs, out)})
     os.environ[served.SERVE_PID] = str(os.getpid())
     if (port := _port_to_open(port)) is not None:
-        say("Starting a Prefect server on this machine")
+        _say("Starting a Prefect server on this machine")
     with nullcontext(PREFECT_API_URL.value()) if port is None else local_server(port) as url:
         os.environ[API_URL] = url  # For the runs. This process has read its settings already.
         changed = (PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES)
         with temporary_settings({setting: os.environ[setting.name] for setting in changed}):
-            runner = _register(deployments, limit, say)
-            say(_instructions(deployments, redacted(url)))
+            runner = _register(deployments, limit)
+            _say(_instructions(deployments, redacted(url)))
             with suppress(KeyboardInterrupt):
                 asyncio.run(runner.start())
 
 
-def _register(deployments: Sequence[Deployment], limit: int, say: Callable[[str], None]) -> Runner:
+def _register(deployments: Sequence[Deployment], limit: int) -> Runner:
     flows.check_server()
     recovery.install()
     recovery.recall_interrupted_runs()
     for name in retiring.unschedule(**schedules_to_keep(deployments))["stopped"]:
-        say(f"Stopped the schedule of {name}, which the configs no longer ask for")
+        _say(f"Stopped the schedule of {name}, which the configs no longer ask for")
     runner = _PromptRunner(
         query_seconds=POLL_SECONDS,
         heartbeat_seconds=HEARTBEAT_SECONDS,

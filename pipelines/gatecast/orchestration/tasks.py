@@ -1,7 +1,7 @@
 """Shows each stage and each gate as a Prefect task."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
@@ -9,10 +9,8 @@ from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
 from gatecast.engine.outcome import Outcome
-from gatecast.monitor import Monitor
+from gatecast.monitor import Monitor, T
 from gatecast_stages.errors import GatecastError
-
-T = TypeVar("T")
 
 
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="{name}")

@@ -8,7 +8,7 @@ from gatecast.config.document import Document, Keys, remedy_for_key
 from gatecast.config.gate_settings import GATE
 from gatecast.config.items import Item, items_of
 from gatecast.planning.routes import routes
-from gatecast.steps import StepHead, all_stages, all_targets, fresh_id, options_by_kind
+from gatecast.steps import StepHead, all_stages, all_targets, fresh_id
 from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import suggest
 from gatecast_stages.stage import CONVERSIONS, Format, Stage, Target
@@ -85,8 +85,8 @@ def stages_of(target: Target) -> list[Item]:
 
 
 def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
-    if item.name not in (*options_by_kind(), *CONVERSIONS):
-        message = f'unknown stage "{item.name}". {suggest(item.name, options_by_kind())}'
+    if item.name not in (kinds := {*(stage.kind for stage in all_stages()), *CONVERSIONS}):
+        message = f'unknown stage "{item.name}". {suggest(item.name, kinds)}'
         raise document.error(item.keys, message)
     given = {key: value for key, value in item.options.items() if key in StepHead.model_fields}
     head = document.validate(StepHead, given, item.keys)
@@ -97,15 +97,12 @@ def _drafts(document: Document, item: Item, format: str) -> list[Draft]:
     else:
         stages = (_stage(document, item, format, head.via),)
     options = {key: value for key, value in item.options.items() if key not in ("id", "to", "via")}
+    gate = {key: value for key, value in options.items() if key == "gate"}
     drafts = [Draft(s, item.keys, pinned_via=bool(head.via) and s.via == head.via) for s in stages]
     for draft in drafts:
-        draft.layers.append((options if draft is drafts[-1] else _only_gate(options), item.keys))
+        draft.layers.append((options if draft is drafts[-1] else gate, item.keys))
     drafts[-1].id = head.id or ""
     return drafts
-
-
-def _only_gate(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key == "gate"}
 
 
 def _stage(document: Document, item: Item, format: str, via: str | None) -> Stage:

@@ -1,7 +1,6 @@
 """The description that is published beside a model. It holds no path of this machine."""
 
 import re
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -48,7 +47,7 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
         "target": built.result.target,
         "version": workspace.id,
         "created": f"{workspace.started:%Y-%m-%dT%H:%M:%SZ}",
-        "gatecast": _version(),
+        "gatecast": version("gatecast"),
         "source": {"model": _without_folders(config.model), "digest": source.model.digest},
         "model": {
             "file": built.model.path.name,
@@ -101,15 +100,10 @@ def _origin(outcome: Outcome, source: LoadedSource) -> Origin:
 
 def _tools(toolchain: Toolchain) -> dict[str, str]:
     if toolchain.interpreter:
-        return {"gatecast": _version(), "interpreter": toolchain.digest[:8]}
+        return {"gatecast": version("gatecast"), "interpreter": toolchain.digest[:8]}
     lines = "\n".join([toolchain.lock_file.read_text(), *toolchain.requirements])
     pins = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", lines, re.MULTILINE))
-    return {"gatecast": _version(), "python": toolchain.python_version, **pins}
-
-
-@cache
-def _version() -> str:
-    return version("gatecast")
+    return {"gatecast": version("gatecast"), "python": toolchain.python_version, **pins}
 
 
 def _options(step: Step) -> dict[str, Any]:

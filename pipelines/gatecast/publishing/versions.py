@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gatecast.storage.active_runs import RUN_ID, new_run_id
+from gatecast.storage.addresses import volume_at
 from gatecast.storage.volume import Volume
 from gatecast.system.errors import StorageError
 from gatecast.system.hashing import digest_path, files_in
@@ -200,8 +201,9 @@ def matches(folder: Path, manifest: Manifest) -> bool:
     return all(path.is_file() and digest_path(path) == digest for path, digest in files)
 
 
-def versions_of(volume: Volume, name: str, target: str | None = None) -> list[Versions]:
-    """Of every published target of a model, or of the one that is named."""
+def versions_of(out: str, name: str, target: str | None = None) -> list[Versions]:
+    """Opens the versions of every published target of a model, or of the one that is named."""
+    volume = volume_at(out)
     if name not in (names := [n for n in volume.names("") if n != "index.html"]):
         where = volume.address("")
         raise InputError(f'{where} has no model "{name}". {suggest(name, names)}')

@@ -11,14 +11,14 @@ from gatecast.system.home import home
 from gatecast_stages.errors import GatecastError
 from gatecast_stages.frozen import Frozen
 
-_MIGRATIONS = (
-    (
-        "CREATE TABLE runs (id TEXT PRIMARY KEY, name TEXT NOT NULL, status TEXT NOT NULL,"
-        " entry TEXT NOT NULL)",
-        "CREATE INDEX runs_by_name ON runs (name, id)",
-    ),
-)
-"""The schema's version is how many of these have been applied."""
+_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS runs
+    (id TEXT PRIMARY KEY, name TEXT NOT NULL, status TEXT NOT NULL, entry TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS runs_by_name ON runs (name, id);
+PRAGMA user_version = {_VERSION};
+COMMIT"""
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 """Errors that leave the history as good as it was."""
 
@@ -99,13 +99,6 @@ def read(name: str | None = None, limit: int | None = None, failed: bool = False
         return entries
 
 
-def names() -> list[str]:
-    """Of the models that have a run."""
-    with _database() as database:
-        rows = database.execute("SELECT DISTINCT CAST(name AS TEXT) FROM runs")
-        return [name.decode(errors="replace") for (name,) in rows]
-
-
 @contextmanager
 def _database() -> Iterator[sqlite3.Connection]:
     path = home() / "history.sqlite"
@@ -113,19 +106,12 @@ def _database() -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(path, timeout=30)) as database, database:
             database.text_factory = bytes  # Decoded row by row, where damage can be passed over.
-            if _version(database) < len(_MIGRATIONS):
-                database.execute("BEGIN IMMEDIATE")  # Another run may be migrating too.
-                for number in range(_version(database), len(_MIGRATIONS)):
-                    for statement in (*_MIGRATIONS[number], f"PRAGMA user_version = {number + 1}"):
-                        database.execute(statement)
-            if _version(database) > len(_MIGRATIONS):
+            if not (version := database.execute("PRAGMA user_version").fetchone()[0]):
+                database.executescript(_SCHEMA)  # Another run may be doing so too.
+            if version > _VERSION:
                 raise HistoryError(f"{path} was written by a newer gatecast. Upgrade to use it")
             yield database
     except sqlite3.Error as error:
         passing = getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
         remedy = "" if passing else ". Move it away to start a new history"
         raise HistoryError(f"{path}: {error}{remedy}") from None
-
-
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])

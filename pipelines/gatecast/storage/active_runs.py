@@ -8,7 +8,7 @@ import fcntl
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def new_run_id(started: datetime) -> str:
 @contextmanager
 def running(id: str) -> Iterator[None]:
     """The lock on the run's marker ends with its process, however that ends."""
-    with _turn(fcntl.LOCK_SH):
+    with atomic.locked(_folder() / ".lock", fcntl.LOCK_SH):
         marker = (_folder() / id).open("w")
         fcntl.flock(marker, fcntl.LOCK_EX)
     with marker:
@@ -38,14 +38,14 @@ def running(id: str) -> Iterator[None]:
 
 def stamp(path: Path) -> None:
     """Call this before looking whether the path is there."""
-    with _turn(fcntl.LOCK_SH), suppress(FileNotFoundError):
+    with atomic.locked(_folder() / ".lock", fcntl.LOCK_SH), suppress(FileNotFoundError):
         os.utime(path)
 
 
 @contextmanager
 def paused() -> Iterator[dict[str, float]]:
     """The runs in progress, each with its start. Meanwhile none starts, and nothing is stamped."""
-    with _turn(fcntl.LOCK_EX):
+    with atomic.locked(_folder() / ".lock", fcntl.LOCK_EX):
         runs = {}
         for path in _folder().glob("[!.]*"):
             with suppress(FileNotFoundError), path.open() as marker:
@@ -59,7 +59,3 @@ def paused() -> Iterator[dict[str, float]]:
 
 def _folder() -> Path:
     return home() / "running"
-
-
-def _turn(mode: int) -> AbstractContextManager[int]:
-    return atomic.locked(_folder() / ".lock", mode)

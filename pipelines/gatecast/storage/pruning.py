@@ -84,10 +84,7 @@ def prune(days: float, max_bytes: float) -> tuple[list[Item], list[Item]]:
                 doomed.append(item.path.rename(atomic.temporary_beside(item.path)))
                 removed.append(item)
     for path in doomed:  # The slow part, for which no run has to wait.
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
+        atomic.remove(path)
     return removed, spared
 
 

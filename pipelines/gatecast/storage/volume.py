@@ -3,8 +3,8 @@
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from gatecast.system import atomic
@@ -58,7 +58,7 @@ class Volume(ABC):
         if path := self.path(folder):
             atomic.sweep(path)
 
-    def locked(self, folder: str) -> AbstractContextManager[None]:
+    def locked(self, folder: str) -> AbstractContextManager[object]:
         """Remote storage has no locks. There, Prefect keeps the runs of a model apart."""
         return nullcontext()
 
@@ -122,7 +122,5 @@ class LocalVolume(Volume):
     def pointee(self, link: str) -> str | None:
         return os.readlink(self.path(link)) if self.path(link).is_symlink() else None
 
-    @contextmanager
-    def locked(self, folder: str) -> Iterator[None]:
-        with atomic.locked(self.path(folder) / ".lock"):
-            yield
+    def locked(self, folder: str) -> AbstractContextManager[object]:
+        return atomic.locked(self.path(folder) / ".lock")

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from gatecast.system.hashing import digest_of
 
+_CPUINFO = Path("/proc/cpuinfo")
+
 
 @cache
 def cpu() -> str:
@@ -27,11 +29,5 @@ def fingerprint() -> str:
 
 
 def _cpu_field(name: str) -> str:
-    match = re.search(rf"^{name}\s*: (.*)$", _cpuinfo(), re.MULTILINE)
-    return match[1] if match else ""
-
-
-@cache
-def _cpuinfo() -> str:
-    path = Path("/proc/cpuinfo")
-    return path.read_text() if path.exists() else ""
+    text = _CPUINFO.read_text() if _CPUINFO.exists() else ""
+    return match[1] if (match := re.search(rf"^{name}\s*: (.*)$", text, re.MULTILINE)) else ""

@@ -17,11 +17,8 @@ class Lifeline:
     def __init__(self) -> None:
         far, near = os.pipe()
         self._far, self._near = os.fdopen(far, "rb", 0), os.fdopen(near, "wb", 0)
-
-    @property
-    def far_end(self) -> int:
+        self.far_end = far
         """For the other process to hold."""
-        return self._far.fileno()
 
     def tie(self, owner: int) -> None:
         """To a process, or to the group `-owner`, that now holds the far end."""

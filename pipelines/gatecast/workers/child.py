@@ -22,11 +22,7 @@ _LONGEST_WAIT = 86400
 
 
 class TimeLimitError(StageError):
-    """A call did not answer in time."""
-
-
-class HangError(TimeLimitError):
-    """A call was silent for longer than its child's patience."""
+    """A call did not answer within its time limit, or was silent beyond its child's patience."""
 
 
 @dataclass
@@ -70,7 +66,7 @@ class Child:
         except TimeoutError:
             self.end()
             if time.monotonic() < deadline:
-                raise HangError(f"it was stopped after {self.patience:.3g} s") from None
+                raise TimeLimitError(f"it was stopped after {self.patience:.3g} s") from None
             raise TimeLimitError(f"it was stopped at its time limit of {seconds:.3g} s") from None
         except (EOFError, OSError):
             status = self.end()
@@ -85,10 +81,10 @@ class Child:
     def _receive(self, deadline: float) -> dict[str, Any]:
         patience = float("inf") if self.patience is None else self.patience
         start = time.monotonic() - self._waited()
-        while True:
-            seconds = _left(min(deadline, start + patience + self._waited()))
+        while (left := min(deadline, start + patience + self._waited()) - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                return self._channel.receive(min(seconds, _LONGEST_WAIT))
+                return self._channel.receive(min(left, _LONGEST_WAIT))
+        raise TimeoutError
 
     def _waited(self) -> float:
         return 0 if self.patience is None else seconds_waiting(self.pid)
@@ -105,9 +101,3 @@ class Child:
             kill_group(self.pid)
             self._status = self._reap(self.pid)
         return self._status
-
-
-def _left(deadline: float) -> float:
-    if (seconds := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
-    return seconds

@@ -12,7 +12,9 @@ from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.publishing.release import release
-from gatecast.result import BuildResult, Machine, Result, StageResult, worst
+from gatecast.reporting import history
+from gatecast.reporting.pages import write_index, write_pages
+from gatecast.result import EXIT_STATUS, BuildResult, Machine, Result, StageResult
 from gatecast.storage.addresses import volume_at
 from gatecast.storage.volume import Volume
 from gatecast.system import machine
@@ -44,7 +46,7 @@ def run_plan(
                 run.build_all(replace(plan, chains=again), refresh=True)
         result = Result(
             name=config.name,
-            status=worst(build.status for build in run.builds.values()),
+            status=min((b.status for b in run.builds.values()), key=list(EXIT_STATUS).index),
             machine=Machine(cpu=machine.cpu(), runtimes=run.runtimes),
             builds=tuple(run.builds.values()),
         )
@@ -83,9 +85,6 @@ class _Run:
 
 def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
     """Writes the report and the history. A published model stays a success if that fails."""
-    from gatecast.reporting import history
-    from gatecast.reporting.pages import write_index, write_pages
-
     workspace = run.workspace
     entry = history.Entry.of(result, workspace.id, workspace.started, run.nightly)
     page = "report"

@@ -11,7 +11,7 @@ from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
 from gatecast_stages.calibration.stage import Observation, gather, samples_of
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.gpu_calibration.batch_graph import instrument
-from gatecast_stages.gpu_calibration.exposing import REFERENCE, exposed, read_graph
+from gatecast_stages.gpu_calibration.exposing import GRAPH, GRAPH_JSON, REFERENCE, exposed
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.parallel import map_in_threads
 from gatecast_stages.onnx import FORMAT
@@ -30,7 +30,7 @@ Arrays = list[Array]
 
 def run(job: Job[CalibrateOptions]) -> Product:
     samples, folder = samples_of(job), job.sides["calibrate"]
-    graph = read_graph(folder)
+    graph = GRAPH_JSON.validate_json((folder / GRAPH).read_bytes())
     plan = ExtremeProbes(graph)
     values = ValueProbes(graph) if job.options.histograms else None
     model = read(folder / FORMAT.filename)

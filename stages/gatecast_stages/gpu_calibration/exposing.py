@@ -3,8 +3,6 @@
 Reductions come later, in ONNX, where each can be kept apart for every sample of a batch.
 """
 
-from pathlib import Path
-
 import numpy as np
 from pydantic import TypeAdapter
 
@@ -16,7 +14,7 @@ from gatecast_stages.inference.encoding import encode
 from gatecast_stages.options.calibrate import CalibrateOptions
 from gatecast_stages.stage import Job
 
-GRAPH = "graph.json"
+GRAPH, GRAPH_JSON = "graph.json", TypeAdapter(Graph)
 REFERENCE = "reference.npy"
 """The first sample's extremes on the model's own runtime. No gate sees the steps in between."""
 
@@ -26,7 +24,7 @@ def run(job: Job[CalibrateOptions]) -> None:
     format, plan = format_named(job.model.format), ExtremeProbes(editor.graph)
     probes = [Probe(name, "values") for name in exposed(editor.graph)]
     editor.instrument(probes, folder / format.filename)
-    (folder / GRAPH).write_bytes(TypeAdapter(Graph).dump_json(editor.graph))
+    (folder / GRAPH).write_bytes(GRAPH_JSON.dump_json(editor.graph))
     runner = editor.probed(plan.probes, resolve(format.runner), job.scratch / format.filename)
     first = encode(next(iter(samples_of(job))).load(), job.model.signature.inputs)
     np.save(folder / REFERENCE, plan.extremes(runner.run(first)))
@@ -36,7 +34,3 @@ def exposed(graph: Graph) -> list[str]:
     """The tensors that the outputs stand for, in order."""
     read = dict.fromkeys(probe.tensor for probe in ExtremeProbes(graph).probes)
     return [name for name in read if name not in graph.inputs]
-
-
-def read_graph(folder: Path) -> Graph:
-    return TypeAdapter(Graph).validate_json((folder / GRAPH).read_bytes())

@@ -40,18 +40,12 @@ def run(job: Job[MetadataOptions]) -> Product:
         labels.FILENAME if names else None,
     )
     _embed(job.model.path, description, labels.as_text(names), job.destination)
-    warnings = {
-        "the classes have no names. To give them some, set `labels: FILE`": (
-            task == "image-classifier" and not names
-        ),
-        "MediaPipe stretches pictures, so a client has to letterbox them first": (
-            pixels.fit == "letterbox"
-        ),
-    }
-    return Product(
-        facts={"task": task, "labels": len(names)},
-        warnings=tuple(text for text, applies in warnings.items() if applies),
-    )
+    warnings = []
+    if task == "image-classifier" and not names:
+        warnings.append("the classes have no names. To give them some, set `labels: FILE`")
+    if pixels.fit == "letterbox":
+        warnings.append("MediaPipe stretches pictures, so a client has to letterbox them first")
+    return Product(facts={"task": task, "labels": len(names)}, warnings=tuple(warnings))
 
 
 def _check_interface(signature: Signature) -> None:

@@ -35,6 +35,17 @@ class Flat(torch.nn.Module):
         return tuple(outputs[index] for index in self._keep) if self._keep else outputs
 
 
+def as_graph(flat: Flat, examples: tuple[torch.Tensor, ...]) -> Flat:
+    """Records the ops that a module runs, since `torch.export` cannot enter TorchScript."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # Traces call an internal form of convolution, whose last arguments are only hints for cuDNN.
+    aten = torch.ops.aten
+    public = {aten._convolution.default: lambda *arguments: aten.convolution(*arguments[:9])}
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        return Flat(make_fx(flat, public)(*examples), (), "position", ())
+
+
 def tensors_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield keys, value

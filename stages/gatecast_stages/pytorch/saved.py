@@ -25,7 +25,7 @@ from gatecast_stages.pytorch.examples import (
     example_inputs,
     example_sizes,
 )
-from gatecast_stages.pytorch.flat import Flat, Passing
+from gatecast_stages.pytorch.flat import Flat, Passing, as_graph
 from gatecast_stages.pytorch.probing import check_repeatable, probe_outputs
 from gatecast_stages.stage import Job, Product
 
@@ -125,8 +125,6 @@ def exportable(path: Path) -> Flat:
     flat = open_module(path)
     if not isinstance(flat.model, torch.jit.ScriptModule):
         return flat
-    from gatecast_stages.pytorch.sources.torchscript import as_graph
-
     return as_graph(flat, examples_for(path))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-import socket
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -33,18 +33,10 @@ class Channel:
         return self._connection.poll()
 
     def send_descriptor(self, descriptor: int) -> None:
-        with self._socket() as carrier:
-            socket.send_fds(carrier, [b"."], [descriptor])
+        reduction.send_handle(self._connection, descriptor, destination_pid=0)  # Unused on Unix.
 
     def receive_descriptor(self) -> int:
-        with self._socket() as carrier:
-            _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
-        if not descriptors:
-            raise EOFError
-        return descriptors[0]
+        return int(reduction.recv_handle(self._connection))
 
     def close(self) -> None:
         self._connection.close()
-
-    def _socket(self) -> socket.socket:
-        return socket.socket(fileno=os.dup(self._connection.fileno()))

@@ -2,15 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from rich.console import Console
 from rich.spinner import Spinner
 from rich.text import Text
 
-from gatecast.monitor import Monitor
-
-T = TypeVar("T")
+from gatecast.monitor import Monitor, T
 
 PLAIN_INTERVAL = 5.0
 """Seconds between lines of progress, where there is no terminal to redraw."""

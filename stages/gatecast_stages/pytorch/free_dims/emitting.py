@@ -11,6 +11,7 @@ from litert_torch.backend.lowerings.utils import ir, stablehlo
 FREE = export_utils.IR_DYNAMIC
 
 Shape = Sequence[int]
+_FUSING = ("add", "sub", "mul", "div")
 
 
 class Emitter:
@@ -35,11 +36,12 @@ class Emitter:
             backend_config=ir.StringAttr.get(str(ir.DictAttr.get(attributes))),
         )
 
-    def binary(self, name: str, x: Any, y: Any, shape: Shape | None = None) -> Any:
-        fused = (
-            {"fused_activation_function": "NONE"} if name in ("add", "sub", "mul", "div") else {}
-        )
-        return self.op(name, self.cast(x), self.cast(y), shape=shape, dtype=None, **fused)
+    def binary(
+        self, name: str, x: Any, y: Any, shape: Shape | None = None, dtype: Any = None
+    ) -> Any:
+        fused = {"fused_activation_function": "NONE"} if name in _FUSING else {}
+        operands = self.cast(x, dtype), self.cast(y, dtype)
+        return self.op(name, *operands, shape=shape, dtype=dtype, **fused)
 
     def cast(self, x: Any, dtype: Any = None) -> Any:
         """A number becomes a constant."""
@@ -61,11 +63,8 @@ class Emitter:
         shape = self.shape if shape is None else shape
         if list(shape).count(FREE) < 2:
             sizes = [-1 if size == FREE else size for size in shape]
-        return self.op("reshape", x, self.ints(sizes), shape=shape, dtype=dtype_of(x))
-
-
-def dtype_of(x: Any) -> Any:
-    return export_utils.ir_element_type_to_torch_dtype(x.type.element_type)
+        dtype = export_utils.ir_element_type_to_torch_dtype(x.type.element_type)
+        return self.op("reshape", x, self.ints(sizes), shape=shape, dtype=dtype)
 
 
 def _type(shape: Shape, dtype: Any) -> Any:

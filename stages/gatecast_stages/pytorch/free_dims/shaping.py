@@ -115,9 +115,8 @@ def index(emit: Emitter, x: Any, indices: Sequence[Any]) -> Any:
     first, after, sizes, own = axes[0], axes[-1] + 1, emit.sizes(x), list(x.type.shape)
 
     def arithmetic(name: str, a: Any, b: Any) -> Any:
-        operands = (emit.cast(value, torch.int32) for value in (a, b))
         out = _broadcast(*(getattr(getattr(v, "type", None), "shape", []) for v in (a, b)))
-        return emit.op(name, *operands, shape=out, dtype=torch.int32, **_UNFUSED.get(name, {}))
+        return emit.binary(name, a, b, out, torch.int32)
 
     joined = None
     for axis in axes:
@@ -129,9 +128,6 @@ def index(emit: Emitter, x: Any, indices: Sequence[Any]) -> Any:
         flat = [*own[:first], FREE, *own[after:]]
         x = emit.reshape(x, [*sizes[:first], -1, *sizes[after:]], flat)
     return take(emit, x, first, joined)
-
-
-_UNFUSED = {name: {"fused_activation_function": "NONE"} for name in ("add", "mul")}
 
 
 def _broadcast(one: Shape, other: Shape) -> list[int]:

@@ -9,7 +9,6 @@ import torch
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.pytorch import saved
-from gatecast_stages.pytorch.flat import Flat
 from gatecast_stages.pytorch.inputs import declared_inputs
 from gatecast_stages.pytorch.probing import dtype_name
 from gatecast_stages.pytorch.sources.screening import screen_torchscript
@@ -37,17 +36,6 @@ def open_file(job: Job[LoadOptions], path: Path) -> saved.Origin:
 def rebuild(folder: Path) -> torch.nn.Module:
     module: torch.nn.Module = torch.jit.load(folder / FILENAME, map_location="cpu")
     return module
-
-
-def as_graph(flat: Flat, examples: tuple[torch.Tensor, ...]) -> Flat:
-    """`torch.export` cannot enter TorchScript, so the ops that it runs are recorded first."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    # Traces call an internal form of convolution, whose last arguments are only hints for cuDNN.
-    aten = torch.ops.aten
-    public = {aten._convolution.default: lambda *arguments: aten.convolution(*arguments[:9])}
-    with torch.no_grad(), torch.jit.optimized_execution(False):
-        return Flat(make_fx(flat, public)(*examples), (), "position", ())
 
 
 def _traced_inputs(path: Path) -> dict[str, InputOverride]:
