@@ -39,13 +39,13 @@ def stocked(project, monkeypatch):
     """A folder with a tiny stand-in for each file that the manual names."""
     monkeypatch.chdir(project.folder)
     (project.folder / "photos").mkdir()
-    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 4, 4, 3))):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (16, 2, 2, 3))):
         Image.fromarray(pixels.astype(np.uint8)).save(f"photos/{number}.png")
     for name in ("labelled.txt", "labelled.csv"):
         project.write(name, "photos/0.png,0\nphotos/1.png,1\n")
     for name in ("labels.txt", "classes.txt", "sentences.txt"):
         project.write(name, "one word\nanother\n")
-    project.samples("samples.npy", 12, 3, 16, 16)
+    project.samples("samples.npy", 16, 3, 16, 16)
     litert_classifier(project.folder / "model.tflite")
     model = onnx_classifier(project.folder / "model.onnx")
     for name in ("main", "branch", "before", "after"):

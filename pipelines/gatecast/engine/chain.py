@@ -98,7 +98,14 @@ class ChainRunner:
             if comparison.baseline.digest != self.source.model.digest:
                 raise
             raise InputError(f"the source model does not run: {error.reason}") from None
-        check_evidence(report.fidelity, comparison.budget)
+        if report.fidelity:
+            gated = [
+                replace(outcome, comparison=comparison, report=report),
+                *self._outcomes.values(),
+            ]
+            check_evidence(
+                max(o.samples_of(comparison.candidate) for o in gated), comparison.budget
+            )
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         kept = {"signature": comparison.expected, "endings": comparison.endings}
         model = comparison.candidate.model_copy(update=kept)

@@ -57,6 +57,12 @@ class Outcome:
             found.append(f"each sample took as long as {cost:.0f} float inferences")
         return [f"{self.step.id}: {text}" for text in found]
 
+    def samples_of(self, model: Artifact) -> int:
+        """Counts the different, real samples on which this step's gate has judged a model."""
+        seen, fidelity = self.comparison, self.report.fidelity if self.report else None
+        judged = seen and seen.feed.path and seen.candidate.digest == model.digest
+        return fidelity.distinct if fidelity and judged else 0
+
     def row(self) -> StageResult:
         report, produced = self.report or GateReport(), self.produced
         has_model = bool(self.step.stage.gives) or self.step.verifies

@@ -62,8 +62,8 @@ class Produced:
 
 def stored(workspace: Workspace, work: Work) -> Produced | None:
     """Finds the output in the store, if nothing that it depends on has changed."""
-    options = work.step.options
-    reuse = workspace.reuse and not (isinstance(options, LoadOptions) and options.refresh)
+    # A hub's revision is resolved anew on request, and a generator always runs.
+    reuse = workspace.reuse and not getattr(work.step.options, "refresh", False)
     record = workspace.store.read("stages", _key(workspace, work), StageRecord) if reuse else None
     if record and _still_holds(workspace, record):
         return Produced(record, _model(workspace, work, record), cached=True)

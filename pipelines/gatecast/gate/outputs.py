@@ -57,9 +57,9 @@ def _score(fidelity: Fidelity, budget: Budget) -> Score | None:
 
 def _fall(verify: VerifyOptions, score: Score) -> str:
     if verify.code_fields or verify.metric == "cosine":
-        values = f"{score.baseline:.4g} to {score.candidate:.4g} (±{score.error:.2g})"
+        values = f"{score.baseline:.4g} to {score.candidate:.4g} (+-{score.error:.2g})"
         return f"{verify.metric} fell from {values}, and may fall by {verify.max_drop:g}"
-    values = f"{score.baseline:.1%} to {score.candidate:.1%} (±{100 * score.error:.1f})"
+    values = f"{score.baseline:.1%} to {score.candidate:.1%} (+-{100 * score.error:.1f})"
     return f"{verify.metric} fell from {values}, and may fall by {100 * verify.max_drop:g} points"
 
 
@@ -93,12 +93,12 @@ def _problem(output: OutputFidelity, budget: Budget, scored: bool) -> str | None
     return f"{kind}has {loss}, and may have {loss.amount(loss.limit)}"
 
 
-def check_evidence(fidelity: Fidelity | None, budget: Budget) -> None:
-    """Stops a build whose verdict would rest on too few samples."""
+def check_evidence(samples: int, budget: Budget) -> None:
+    """Stops a build whose verdict would rest on too few different, real samples."""
     least = min(MIN_SAMPLES, budget.settings.samples)
-    if fidelity and budget.needs_samples and fidelity.distinct < least:
+    if budget.needs_samples and samples < least:
         raise InputError(
-            f"the gate had only {fidelity.distinct} different samples, which cannot show what "
+            f"the gate had only {samples} different samples, which cannot show what "
             f"this quantization loses. Give at least {2 * least} in `data.calibration`, and "
             "better 100 or more. A dynamic or an 8-bit weight-only target needs none"
         )

@@ -78,7 +78,7 @@ class Loss(Frozen):
         return self.value / (self.limit + 1e-9)
 
     def __str__(self) -> str:
-        error = f" (±{self.amount(float(f'{self.error:.1g}'))})" if self.error else ""
+        error = f" (+-{self.amount(float(f'{self.error:.1g}'))})" if self.error else ""
         return f"{self.amount(self.value)}{error} {self.name}"
 
     def amount(self, number: float) -> str:

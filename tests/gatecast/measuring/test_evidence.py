@@ -40,6 +40,13 @@ def test_evaluation_data_is_evidence_too(project):
     assert stages(build)["verify"].fidelity["distinct"] == 24
 
 
+def test_noise_is_no_evidence_where_nothing_reads_the_evaluation_data(project):
+    config = classifier_project(project, "onnx").replace("calibration", "evaluation") + UNTIMED
+    result = project.run(f"{config}stages: [quantize: {{mode: weight-only, weights: int4}}]")
+    assert result.exit_status == 2
+    assert "only 0 different samples" in result.builds[0].message
+
+
 def test_large_outputs_are_compared_in_parts_and_none_is_left_out(project, monkeypatch):
     """Each model gives 630 MB in all. Only the last sample makes the second one differ."""
     net = OnnxBuilder(1, 4, 2, 2)

@@ -132,7 +132,8 @@ def test_the_casts_that_float16_adds_on_a_cpu_are_caught(project):
         x = net.op("Gather", net.op("Concat", x, x, axis=0), np.array([0]))
     net.save(project.folder / "net.onnx", x, 1, 512)
     config = "model: net.onnx\nstages: [quantize: {mode: float16, activations: float16}]\n"
-    (build,) = project.run(f"{config}gate: {{repair: false, max_ratio: 1, reproducer: off}}").builds
+    gate = "gate: {repair: false, max_ratio: 1, outputs: off, reproducer: off}"
+    (build,) = project.run(config + gate).builds
     assert (build.status, build.stopped_at) == ("rejected", "quantize")
     assert "120 Cast ops are new" in build.message
 

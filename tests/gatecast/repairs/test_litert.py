@@ -45,7 +45,7 @@ def hard_swish_network(net):
 def test_caught_without_the_repair_and_cured_with_it(project, network, mode, repair, cause):
     net = LiteRtBuilder(1, *SHAPE)
     net.save(project.folder / "net.tflite", network(net))
-    project.samples("samples.npy", 12, *SHAPE)
+    project.samples("samples.npy", 16, *SHAPE)
     config = f"""
         model: net.tflite
         data: {{calibration: samples.npy}}
@@ -78,7 +78,7 @@ def test_a_lone_batch_normalisation_becomes_one_layer(project):
         x = net.op("MUL", x, factors, options=schema.MulOptionsT())
     x = net.op("ADD", x, net.normal(16), options=schema.AddOptionsT(fusedActivationFunction=1))
     net.save(project.folder / "net.tflite", net.conv(x, 16))
-    project.samples("samples.npy", 12, 8, 8, 3)
+    project.samples("samples.npy", 16, 8, 8, 3)
     config = "model: net.tflite\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
     build = passed(project.run(f"{config}targets: [litert-int8]"))
     quantize, ops = stages(build)["quantize"], describe(build.artifact).ops

@@ -7,6 +7,9 @@ from tests.support.models import OnnxBuilder
 from tests.support.project import passed, stages
 
 SHAPE = (3, 16, 16)
+# These models score all noise much alike, so only a cosine says anything of them.
+GATE = "gate: {latency: off, min_cosine: 0.97}\n"
+START = "model: net.onnx\ndata: {calibration: samples.npy}\n" + GATE
 
 
 def executed(path):
@@ -22,7 +25,7 @@ def mobile(project):
     x = net.conv(net.op("Mul", x, net.op("Sigmoid", x)), 32, 32)
     net.save(project.folder / "net.onnx", net.head(x, 32), 1, 10)
     project.samples("samples.npy", 16, *SHAPE)
-    return "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
+    return START
 
 
 def test_known_wins_are_taken_unprompted_unless_repair_is_off(project, mobile):
@@ -48,8 +51,7 @@ def test_a_batch_normalisation_behind_a_concatenation_runs_on_integers(project):
     x = net.op("Relu", net.op("BatchNormalization", x, gain, shift, mean, variance))
     net.save(project.folder / "net.onnx", net.head(x, 32), 1, 10)
     project.samples("samples.npy", 16, *SHAPE)
-    config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
-    quantize = stages(passed(project.run(f"{config}targets: [onnx-int8]")))["quantize"]
+    quantize = stages(passed(project.run(f"{START}targets: [onnx-int8]")))["quantize"]
     assert "fold-channel-scales" in quantize.repairs
     assert quantize.facts["float_ops"] == {}
 
@@ -92,6 +94,5 @@ def test_the_runtime_does_not_quantize_an_excluded_layer_by_itself(project):
     x = net.conv(net.op("Relu", net.conv(net.conv(net.input, 4, 16), 16, 16)), 16, 16)
     net.save(project.folder / "net.onnx", x, 1, 16, 8, 8)
     project.samples("samples.npy", 16, 4, 8, 8)
-    config = "model: net.onnx\ndata: {calibration: samples.npy}\ngate: {latency: off}\n"
-    build = passed(project.run(f"{config}targets: [onnx-int8: {{exclude: [conv1]}}]"))
+    build = passed(project.run(f"{START}targets: [onnx-int8: {{exclude: [conv1]}}]"))
     assert executed(build.artifact)["QLinearConv"] == 2

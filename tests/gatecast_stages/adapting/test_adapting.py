@@ -80,7 +80,7 @@ def test_an_onnx_models_own_transpose_cancels(project):
 @FORMATS
 def test_with_uint8_io_the_model_takes_a_pictures_own_bytes(project, format):
     source = channels_first(format, project.folder)
-    np.save(project.folder / "s.npy", nchw(normalised(pixels(12).clip(20, 230))))
+    np.save(project.folder / "s.npy", nchw(normalised(pixels(16).clip(20, 230))))
     target = f"{format}-int8: {{layout: nhwc, fold_normalisation: true, io: uint8}}"
     model = passed(built(project, source, target, f"calibration: s.npy, {IMAGE}")).artifact
     picture = pixels().clip(20, 230)

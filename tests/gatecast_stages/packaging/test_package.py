@@ -29,7 +29,8 @@ def usage(folder, *arguments):
 def test_the_usage_script_gives_the_source_s_answer(project, format, int8):
     build, name, _ = CLASSIFIERS[format]
     source, pictures = build(project.folder / name), write_pictures(project)
-    adapted = "adapt: {layout: nhwc, fold_normalisation: true}, calibrate, quantize: {io: uint8}"
+    quantize = "quantize: {io: uint8, ranges: minmax}"
+    adapted = f"adapt: {{layout: nhwc, fold_normalisation: true}}, calibrate, {quantize}"
     stages = f"stages: [{adapted if int8 else 'optimize'}, package: {{labels: labels.txt}}]"
     folder = passed(project.run(f"model: {name}\n{DATA}{QUICK}{stages}")).artifact.parent
     # The greyest picture lies inside the ranges that calibration finds.

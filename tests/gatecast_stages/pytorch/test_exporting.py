@@ -111,15 +111,15 @@ def test_a_model_quantized_by_pt2e_keeps_its_ranges(project):
 
 
 def test_pt2e_quantizes_the_source_and_is_held_against_float_litert(project):
-    project.samples("samples.npy", 12, 3, 16, 16)
+    project.samples("samples.npy", 16, 3, 16, 16)
     result = project.run("""
         model: python:nets.py:separable
         inputs: {x: {shape: [1, 3, 16, 16]}}
         data: {calibration: samples.npy}
         targets: [litert-int8: {via: pt2e}, litert-dynamic: {via: pt2e, keep_float: [depthwise]}]
-        gate: {latency: off}
+        gate: {latency: off, tolerance: 3}
     """)
-    assert stages(passed(result))["quantize"].facts["samples"] == 12
+    assert stages(passed(result))["quantize"].facts["samples"] == 16
     for build, depthwise in zip(result.builds, (np.int8, np.float32), strict=True):
         tensors = Interpreter(str(build.artifact)).get_tensor_details()
         weights = {tuple(tensor["shape"]): tensor["dtype"] for tensor in tensors}

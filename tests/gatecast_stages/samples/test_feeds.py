@@ -12,7 +12,7 @@ GENERATORS = """
 
     def representative_dataset():
         scale = float(open("scale.txt").read())
-        for _ in range(6):
+        for _ in range(16):
             yield [scale * np.random.rand(1, 3, 16, 16).astype(np.float32)]
 
     def loader():
@@ -29,14 +29,15 @@ GENERATORS = """
 def config(project, data, target="onnx-int8"):
     onnx_classifier(project.folder / "tiny.onnx")
     project.write("feed.py", GENERATORS)
-    return f"model: tiny.onnx\ndata: {data}\ntargets: [{target}]\ngate: {{latency: off}}"
+    gate = "gate: {latency: off, min_cosine: 0.97}"
+    return f"model: tiny.onnx\ndata: {data}\ntargets: [{target}]\n{gate}"
 
 
 def test_a_generator_is_run_every_time_and_known_by_what_it_yields(project):
     data = "{calibration: python:feed.py:representative_dataset, evaluation: python:feed.py:loader}"
     project.write("scale.txt", "1")
     first = stages(passed(project.run(config(project, data), "verify.max_drop=1")))
-    assert first["calibrate"].facts["samples"] == 6
+    assert first["calibrate"].facts["samples"] == 16
     assert first["verify"].fidelity["samples"] == 7
     assert "top1" in first["verify"].fidelity["scores"]
     assert stages(project.run().builds[0])["calibrate"].cached
@@ -77,5 +78,5 @@ def test_the_config_can_add_packages_for_its_own_code(project):
     code = "import einops, numpy\nsamples = lambda: einops.repeat(numpy.eye(16), 'h w -> 4 3 h w')"
     project.write("extra.py", code)
     assert "einops" in project.run(text).builds[0].message
-    build = passed(project.run(None, "requirements=[einops]"))
+    build = passed(project.run(None, "requirements=[einops]", "gate.outputs=off"))
     assert stages(build)["calibrate"].facts["samples"] == 4

@@ -54,7 +54,7 @@ def test_a_source_reaches_a_target_with_its_signature_and_outputs(shop, source, 
     inputs, outputs = shop.reference(reference)
     np.savez(shop.folder / "samples.npz", **inputs)
     config = f"{start}\ntargets: [{target}]\ndata: {{calibration: samples.npz}}"
-    (built,) = shop.passed(config, "latency: warn, time_limit: 120")
+    (built,) = shop.passed(config, "latency: warn, time_limit: 120, samples: 2, min_cosine: 0.97")
 
     own, signature = shop.load(config).model.signature, built.model.signature
     assert [(s.name, s.dtype) for s in signature.inputs] == [

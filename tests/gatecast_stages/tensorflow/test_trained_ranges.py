@@ -20,7 +20,7 @@ def test_a_qdq_model_reaches_litert_as_int8_with_its_ranges(shop):
 
 def test_fake_quant_ranges_reach_both_formats(shop):
     inputs, outputs = shop.reference("fake_quant")
-    shop.project.samples("narrow.npy", 8, 8, 8, 3)
+    shop.project.samples("narrow.npy", 16, 8, 8, 3)
     targets = "targets: [onnx, litert, onnx-int8, litert-int8]"
     for built in shop.passed(f"model: fake_quant.pb\n{targets}\ndata: {{calibration: narrow.npy}}"):
         assert activation_scales(built.model.path) == pytest.approx([5.1 / 255, 8 / 255], 1e-3)

@@ -15,9 +15,14 @@ from gatecast_stages.onnx.quantization.dynamic import quantize_dynamically
 from gatecast_stages.onnx.quantization.integer_elu import shorten_elus
 from gatecast_stages.onnx.quantization.integer_io import set_integer_io
 from gatecast_stages.onnx.quantization.kernels import fuse_silu, hold_in_float, miscounts_padding
-from gatecast_stages.onnx.quantization.static import INTEGER_OPS, PASSING, insert_conversions
+from gatecast_stages.onnx.quantization.static import (
+    INTEGER_OPS,
+    PASSING,
+    insert_conversions,
+    round_float_weights,
+)
 from gatecast_stages.onnx.quantization.weights import compress_weights
-from gatecast_stages.quantization.exclusions import already_quantized
+from gatecast_stages.quantization.exclusions import already_quantized, asked_for
 
 PER_CHANNEL_OPSET = 13
 SMALL_TYPES_OPSET = 21
@@ -50,6 +55,7 @@ def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     unsafe = {str(node.name) for node in model.graph if miscounts_padding(node)}
     recipe = replace(recipe, float_ops=recipe.float_ops | unsafe)
     insert_conversions(model, recipe)
+    round_float_weights(model, already_quantized(graph) - asked_for(graph, recipe.options), recipe)
     shorten_elus(model, recipe.float_ops)
     fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
     hold_in_float(model, (recipe.float_ops & fusable) - already_quantized(graph))

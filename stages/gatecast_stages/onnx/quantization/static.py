@@ -12,6 +12,7 @@ import onnx_ir as ir
 from gatecast_stages.graph import Recipe
 from gatecast_stages.onnx.nodes import (
     constant_of,
+    made_by,
     number_of,
     only_reader,
     optional_input,
@@ -50,6 +51,17 @@ def insert_conversions(model: ir.Model, recipe: Recipe) -> None:
             (writer.arithmetic if node.op_type in _ARITHMETIC else writer.passing)(node)
     for value in list(model.graph.outputs) if recipe.options.io != "float" else ():
         writer.round_output(value)
+
+
+def round_float_weights(model: ir.Model, names: Container[str], recipe: Recipe) -> None:
+    """Round the weights of those layers whose input came with a range, as after training."""
+    rounder = Rounder(model, recipe.options)
+    for node in [n for n in model.graph if n.name in names and n.op_type in ("Conv", *_DENSE)]:
+        rounded = made_by(node.inputs[0], "DequantizeLinear")
+        grid = [constant_of(value) for value in rounded.inputs[1:]] if rounded else []
+        parts = [part.numpy() for part in grid if part is not None and part.size == 1]
+        if len(parts) == 2 and constant_of(node.inputs[1]) is not None:
+            rounder.round_constants(node, Grid(parts[0], parts[1]))
 
 
 class _Writer:

@@ -28,7 +28,7 @@ def recovered(editor, path, count=24):
     for name in ("out", "scratch"):
         (folder / name).mkdir()
     job = Job(
-        options=QuantizeOptions(recover=Recovery()),
+        options=QuantizeOptions(recover=Recovery(min_cosine=0.97)),
         destination=folder / "out" / path.name,
         scratch=folder / "scratch",
         progress=lambda *_: None,
@@ -84,8 +84,8 @@ def test_an_inexact_group_is_dropped_and_the_others_stay(tmp_path):
         last.name: Layer(final.weights * np.sqrt(loud), final.bias),
     }
     editor.edited(layers, []).write(path)
-    first = recovered(OnnxEditor(path), path)[1]["trade_offs"][0]
-    assert first["loss"] < 0.1
+    (only,) = recovered(OnnxEditor(path), path)[1]["trade_offs"]
+    assert only["loss"] < 0.1
 
 
 def test_ranges_after_the_pool_reach_past_the_samples_peaks(tmp_path):
