@@ -37,7 +37,7 @@ CONFIG = """
     model: tiny.onnx
     data: {calibration: samples.npy}
     keep: 2
-    gate: {latency: off, repair: false}
+    gate: {latency: off, repair: false, min_cosine: 0.97}
     stages: [python: {call: 'step.py:edit'}, calibrate, quantize, verify, package]
 """
 STATUSES = {
