@@ -116,7 +116,7 @@ class Search:
             dynamic = self._attempt(label, base, float_ops=everything, dynamic=True)
             if self._passes(dynamic) and dynamic.ratio <= base.ratio:
                 return
-            if dynamic.loss <= WORTH_FLOAT:
+            if dynamic.loss <= WORTH_FLOAT and dynamic.ratio < 1:
                 floor, remedies = dynamic.loss, dynamic.remedies
 
         def leaving(runs: Runs) -> Remedies:
