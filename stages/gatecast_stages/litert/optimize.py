@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Rule, apply
+from gatecast_stages.litert.rewrites.prelu import fuse_prelu
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
 
@@ -101,5 +102,5 @@ def whole_pool_as_mean(
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
-    rules: list[Rule] = [FuseActivation(), pad_pool_with_zeros, merge_transposes]
+    rules: list[Rule] = [fuse_prelu, FuseActivation(), pad_pool_with_zeros, merge_transposes]
     return apply(job, [*rules, whole_pool_as_mean], unpack=False)
