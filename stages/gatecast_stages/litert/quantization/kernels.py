@@ -49,12 +49,15 @@ SQUASHING = {"LOGISTIC": 0, "SOFTMAX": 0, "TANH": -1}
 FLAT_PAST = {"LOGISTIC": 6.5, "TANH": 3.25}
 """In 8 bits, an input that is further from zero gives the same result."""
 RESCALING = frozenset({
-    "ADD", "SUB", "MUL", "BATCH_MATMUL", "MEAN", "SUM", "RELU", "RELU6", "RELU_N1_TO_1",
-    "LEAKY_RELU", "HARD_SWISH", "GELU",
+    "ADD", "SUB", "MUL", "MEAN", "SUM", "RELU", "RELU6", "RELU_N1_TO_1",
+    "LEAKY_RELU", "HARD_SWISH",
 })  # fmt: skip
 """Each input and output has a grid of its own."""
-LAST_RESORT = frozenset({"RSQRT", "SQRT", "SQUARED_DIFFERENCE", "DIV", "PRELU", "ABS", "EXP"})
-"""These rescale too, but lose small values or are slower than in float."""
+LAST_RESORT = frozenset({
+    "RSQRT", "SQRT", "SQUARED_DIFFERENCE", "DIV", "PRELU", "ABS", "EXP", "GELU", "SOFTMAX",
+    "BATCH_MATMUL",
+})  # fmt: skip
+"""XNNPACK has these only in float, which is quicker and keeps small values."""
 ONLY_8_BITS = frozenset({
     "HARD_SWISH", "SQUARED_DIFFERENCE", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "PRELU", "RELU_N1_TO_1",
     "TILE",

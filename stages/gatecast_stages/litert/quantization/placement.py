@@ -18,7 +18,7 @@ def integer_ops(model: Flatbuffer, graph: Graph, recipe: Recipe) -> set[str]:
         op.name
         for op, raw in zip(graph.ops, model.ops, strict=True)
         if op.name not in recipe.float_ops
-        and (op.name in needed or op.type not in LAST_RESORT)
+        and (op.name in needed or op.type not in LAST_RESORT or _has_weights(graph, op))
         and _has_kernel(model, raw, recipe)
     }
     names -= _only_rounding(graph, names, needed)
@@ -84,7 +84,7 @@ def _has_weights(graph: Graph, op: Op) -> bool:
     if op.type.startswith("GATHER"):
         table = graph.tensors[op.inputs[0]]
         return table.constant and len(table.shape or ()) > 1
-    return op.type in (*LAYERS, "BATCH_MATMUL")
+    return op.type in (*LAYERS, "BATCH_MATMUL") and graph.tensors[op.inputs[1]].constant
 
 
 def _reached(graph: Graph, anchors: list[Op], names: set[str]) -> set[str]:
