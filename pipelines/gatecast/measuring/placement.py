@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,8 @@ from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, StageError
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.options.runtime import Setup
-from gatecast_stages.stage import Lock
 
 BENCH = "gatecast_stages.measuring.session"
-
-
-class ChosenRuntime(Toolchain):
-    """A worker's own few needs, and the runtime that the config asked for. It has no lock."""
-
-    @cached_property
-    def _lock(self) -> Lock:
-        return Lock(self.name, ("3.11",), Path(__file__).parents[1] / "locks" / "worker.in")
 
 
 @dataclass(frozen=True)
@@ -66,7 +56,7 @@ def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placeme
     if setup.packages is None:
         toolchain = workspace.toolchain(setup.toolchain)
     else:
-        toolchain = ChosenRuntime(setup.toolchain, setup.packages)
+        toolchain = Toolchain(setup.toolchain, setup.packages, locked=False)
     settings = RuntimeSettings(options=to_jsonable_python(options))
     return Placement(setup, toolchain, settings, tuple(files))
 

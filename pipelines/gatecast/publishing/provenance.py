@@ -41,8 +41,9 @@ def first_difference(old: Provenance, new: Provenance) -> tuple[str, str]:
         if known and known.output != stage.output:
             earlier = {s.id for s in old.stages[: old.stages.index(known)]}
             gone = sorted(earlier - {s.id for s in new.stages})
+            source = "weights" if known.graph == stage.graph else "model's graph"
             changes = [
-                *([] if number else [_source_change(known, stage)]),
+                *([] if number else [f"the {source} changed"]),
                 *([f"the config no longer has {_some(gone)}"] if gone else []),
                 *_changes(known, stage),
                 *_tool_changes(old.tools[known.toolchain], new.tools[stage.toolchain]),
@@ -59,10 +60,6 @@ def costliest(old: Provenance, new: Provenance) -> Origin | None:
     }
     grown = (stage for stage in new.stages if growth.get(stage.id, 0) > 1.1)
     return max(grown, key=lambda stage: growth[stage.id], default=None)
-
-
-def _source_change(old: Origin, new: Origin) -> str:
-    return "the weights changed" if old.graph == new.graph else "the model's graph changed"
 
 
 def _changes(old: Origin, new: Origin) -> list[str]:

@@ -22,6 +22,7 @@ from gatecast_stages.stage import Lock
 
 READY = "gatecast-ready"
 """Written last. A folder without it is an interrupted install, and is built again."""
+_LOCKS = Path(__file__).parents[1] / "locks"
 _PROJECT_SETTINGS = (
     "UV_CONSTRAINT",
     "UV_EXCLUDE",
@@ -41,14 +42,18 @@ class Toolchain:
     """Added to the lock, for the user's own code."""
     interpreter: Path | None = None
     """The user's own Python, which replaces the lock."""
+    locked: bool = True
+    """False for a runtime that a config chose, which has only a worker's own few needs beside it."""
 
     @cached_property
     def _lock(self) -> Lock:
+        if not self.locked:
+            return Lock(self.name, ("3.11",), _LOCKS / "worker.in")
         return next(lock for lock in declared(Lock) if lock.name == self.name)
 
     @property
     def lock_file(self) -> Path:
-        return self._lock.file or Path(__file__).parents[1] / "locks" / f"{self.name}.txt"
+        return self._lock.file or _LOCKS / f"{self.name}.txt"
 
     @cached_property
     def python_version(self) -> str:

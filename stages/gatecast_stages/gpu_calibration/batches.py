@@ -77,7 +77,8 @@ class Engine:
             return self.run(batch)
         if self.largest_batch == 1:
             alone = [self._together([sample])[0] for sample in batch]
-            if not _alike(np.array([row[0] for row in rows]), np.array([row[0] for row in alone])):
+            one, other = ([row[0] for row in each] for each in (rows, alone))
+            if not np.allclose(one, other, TOLERANCE, TOLERANCE / 10, equal_nan=True):
                 self.refusal = "the model mixes the samples of a batch"
                 return alone
         self.largest_batch = max(self.largest_batch, len(batch))
@@ -100,10 +101,6 @@ def _check(found: Array, expected: Array, names: Sequence[str]) -> None:
                 f"{other[0]:.4g} to {other[1]:.4g} on the model's own runtime. "
                 "Set `device: cpu`, without `batch`"
             )
-
-
-def _alike(one: Array, other: Array) -> bool:
-    return bool(np.allclose(one, other, TOLERANCE, TOLERANCE / 10, equal_nan=True))
 
 
 def _batches(samples: Iterable[Arrays], size: int) -> Iterator[list[Arrays]]:

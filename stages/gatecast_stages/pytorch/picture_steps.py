@@ -3,16 +3,18 @@
 A processor's settings do not say: EfficientNet's divides by its std twice, for one.
 """
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from gatecast_stages.artifact import ImageSteps, TensorSpec
+from gatecast_stages.artifact import Dim, ImageSteps, PictureProcessor, TensorSpec, Traits
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.images import ImageReader
 
@@ -92,6 +94,37 @@ class RealProcessor:
 
     def _in_mode(self, picture: Image.Image) -> Image.Image:
         return picture.convert("L") if self.channels == 1 else picture
+
+
+def timm_traits(pretrained: dict[str, Any], shape: Sequence[Dim], scratch: Path) -> Traits:
+    """Finds how pictures become an input of this shape, by a timm model's `pretrained_cfg`."""
+    from timm.data import resolve_data_config  # It takes seconds, and not every toolchain has it.
+
+    settings = resolve_data_config(pretrained_cfg=pretrained)
+    channels, *trained = settings["input_size"]
+    sides = zip(shape[-2:], trained, strict=True)
+    height, width = (side if isinstance(side, int) else default for side, default in sides)
+    settings["input_size"] = (channels, height, width)
+    resized = tuple(math.floor(side / settings["crop_pct"]) for side in (height, width))
+    steps = ImageSteps(
+        resize=resized[0] if height == width and settings["crop_mode"] != "squash" else resized,
+        crop=(height, width),
+        mean=settings["mean"],
+        std=settings["std"],
+        interpolation=settings["interpolation"],
+    )
+    if RealProcessor(timm_transform(settings), channels, height, scratch).first_match([steps]):
+        return Traits(image=steps)
+    needed = PictureProcessor(name="timm.data.create_transform", settings=settings)
+    return Traits(image=steps, picture_processor=needed)
+
+
+def timm_transform(settings: dict[str, Any]) -> Callable[[Image.Image], Array]:
+    """Builds timm's own preprocessing of one picture."""
+    from timm.data import create_transform
+
+    composed = create_transform(**settings)
+    return lambda picture: composed(picture).numpy()
 
 
 def _alike(found: Array, wanted: Array) -> bool:

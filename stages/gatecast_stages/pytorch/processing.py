@@ -12,6 +12,7 @@ from PIL import Image
 from gatecast_stages.artifact import ImageSteps, PictureProcessor, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.samples import ProcessOptions
+from gatecast_stages.pytorch.picture_steps import timm_transform
 from gatecast_stages.pytorch.transformer.pictures import pixel_values
 from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo, find
 from gatecast_stages.runner import Array
@@ -69,9 +70,7 @@ def _by_input(named: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> list[
 
 def _picture_processor(repo: Repo, named: PictureProcessor) -> Callable[[Image.Image], Array]:
     if named.name.startswith("timm."):
-        from gatecast_stages.pytorch.sources import timm  # Only PyTorch's toolchain has it.
-
-        return timm.transform(named.settings)
+        return timm_transform(named.settings)
     return partial(pixel_values, repo.load(transformers.AutoImageProcessor.from_pretrained))
 
 

@@ -1,23 +1,18 @@
 """`timm:NAME`, or `timm:NAME@REVISION`."""
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from PIL import Image
-from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset, resolve_data_config
+from timm.data import ImageNetInfo, infer_imagenet_subset
 
-from gatecast_stages.artifact import Dim, ImageSteps, PictureProcessor, Traits
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch import hub, saved
 from gatecast_stages.pytorch.inputs import image_input
-from gatecast_stages.pytorch.picture_steps import RealProcessor
-from gatecast_stages.runner import Array
+from gatecast_stages.pytorch.picture_steps import timm_traits
 from gatecast_stages.stage import Job, Product
 
 _AS_PRETRAINED = {"fbnetc_100": {"bn_eps": 1e-3}}
@@ -67,33 +62,6 @@ def _origin(
     module = rebuild(job.scratch, name, **keywords, **once)
     inputs = image_input(job.options.inputs, config.input_size)
     blueprint = saved.Blueprint(rebuild=f"{__name__}:rebuild", arguments={"name": name, **keywords})
-    traits = picture_traits(config.to_dict(), inputs[0].shape, job.scratch)
+    traits = timm_traits(config.to_dict(), inputs[0].shape, job.scratch)
     traits = traits.model_copy(update={"classifier": bool(module.num_classes)})
     return saved.Origin(module, blueprint, inputs, traits)
-
-
-def picture_traits(pretrained: dict[str, Any], shape: Sequence[Dim], scratch: Path) -> Traits:
-    """How pictures become an input of this shape, by a model's `pretrained_cfg`."""
-    settings = resolve_data_config(pretrained_cfg=pretrained)
-    channels, *trained = settings["input_size"]
-    sides = zip(shape[-2:], trained, strict=True)
-    height, width = (side if isinstance(side, int) else default for side, default in sides)
-    settings["input_size"] = (channels, height, width)
-    resized = tuple(math.floor(side / settings["crop_pct"]) for side in (height, width))
-    steps = ImageSteps(
-        resize=resized[0] if height == width and settings["crop_mode"] != "squash" else resized,
-        crop=(height, width),
-        mean=settings["mean"],
-        std=settings["std"],
-        interpolation=settings["interpolation"],
-    )
-    if RealProcessor(transform(settings), channels, height, scratch).first_match([steps]):
-        return Traits(image=steps)
-    needed = PictureProcessor(name="timm.data.create_transform", settings=settings)
-    return Traits(image=steps, picture_processor=needed)
-
-
-def transform(settings: dict[str, Any]) -> Callable[[Image.Image], Array]:
-    """timm's own preprocessing of one picture."""
-    composed = create_transform(**settings)
-    return lambda picture: composed(picture).numpy()

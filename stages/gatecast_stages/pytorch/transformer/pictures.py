@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 from gatecast_stages.artifact import Dim, ImageSteps, PictureProcessor, Traits
-from gatecast_stages.pytorch.picture_steps import RealProcessor
+from gatecast_stages.pytorch.picture_steps import RealProcessor, timm_traits
 from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo
 from gatecast_stages.runner import Array
 
@@ -30,11 +30,9 @@ def picture_input(
 ) -> tuple[tuple[Dim, ...], Traits]:
     """The input's default shape, and how pictures get there. Saves a processor that is needed."""
     if config.model_type == "timm_wrapper":
-        from gatecast_stages.pytorch.sources import timm  # It takes seconds to import.
-
         settings = config.pretrained_cfg
         own = (1, *settings["input_size"])
-        return own, timm.picture_traits(settings, given or own, scratch)
+        return own, timm_traits(settings, given or own, scratch)
     channels, side = getattr(config, "num_channels", 3), getattr(config, "image_size", None)
     trained = (side or 224,) * 2 if isinstance(side, int | None) else (side[0], side[1])
     unstated = (1, channels, *trained), Traits()
