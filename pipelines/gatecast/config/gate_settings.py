@@ -75,7 +75,7 @@ class GateSettings(OutputBudgets):
         return any(getattr(self, key) for key in _ABSOLUTE)
 
     def without_absolute_budgets(self) -> Self:
-        """For a model on the way to the final one, which may be as large and slow as it likes."""
+        """Lifts the limits for a model on the way, which may be as large and slow as it likes."""
         return self.model_copy(update=dict.fromkeys(_ABSOLUTE))
 
 

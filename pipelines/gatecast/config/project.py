@@ -26,7 +26,7 @@ class Project:
     """From `--set`, by stage id. The planner applies them, since it gives out the ids."""
 
     def path(self, written: str) -> Path:
-        """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+        """Finds a path. Windows writes backslashes, and macOS stores an accent apart."""
         name = os.path.expanduser(written.replace("\\", "/"))
         forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
         return self.folder / next((f for f in forms if os.path.exists(self.folder / f)), name)

@@ -38,7 +38,7 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
 
 
 def cutting_advice(last: StageResult, outputs: JsonValue) -> tuple[str, ...]:
-    """For a build that broke or came out wrong, if its source has sizes that depend on the data."""
+    """Advises a cut, for a broken or wrong build whose source has sizes that follow the data."""
     if not outputs or (last.verdict != "error" and _WRONG.isdisjoint(last.failed_checks)):
         return ()
     return (
@@ -48,7 +48,7 @@ def cutting_advice(last: StageResult, outputs: JsonValue) -> tuple[str, ...]:
 
 
 def _distance(attempt: Attempt) -> tuple[bool, bool, float]:
-    """A right model that is slow is nearer than a wrong one, and that than a stage that broke."""
+    """Ranks attempts: a right but slow model, then a wrong one, then a stage that broke."""
     broke = attempt.verdict == "error"
     return broke, not _WRONG.isdisjoint(attempt.failed_checks), attempt.ratio or 1
 

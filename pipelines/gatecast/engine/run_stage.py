@@ -101,7 +101,7 @@ def _key(workspace: Workspace, work: Work) -> str:
 
 
 def _source_at(path: Path, workspace: Workspace) -> str:
-    """With its folder, since two equal graphs may each have other weights in a file beside them."""
+    """Hashes a source with its folder, since equal graphs may have other weights beside them."""
     try:
         return digest_of(digest_path(path), _portable(path.parent, workspace.folder))
     except OSError as error:
@@ -181,7 +181,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
 
 
 def _is_small(work: Work) -> bool:
-    """A source is, only if it is a plain graph in a file. Others run code and bring a framework."""
+    """Whether the input is small. A source must be a plain graph, as others bring a framework."""
     step, options = work.step, work.step.options
     if isinstance(options, LoadOptions):
         is_graph = options.is_path and format_named(str(step.stage.gives)).editor
@@ -217,7 +217,7 @@ def _description(child: Child, step: Step, path: Path) -> Description:
 
 
 def _portable(path: Path, folder: Path) -> str:
-    """Relative wherever the file could move with the project, so that a copy checks its own."""
+    """Spells a path as relative if it could move with the project, so a copy checks its own."""
     for spelling in (folder, folder.resolve()):
         if path.is_relative_to(spelling):
             return str(path.relative_to(spelling))

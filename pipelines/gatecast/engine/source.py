@@ -25,7 +25,7 @@ class LoadedSource:
 
 
 def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> LoadedSource:
-    """Loads it, or finds it in the store. `refresh` resolves a hub model's revision anew."""
+    """Loads the source, or finds it in the store. `refresh` looks for a newer hub revision."""
     work = Work(plan.load.with_options(refresh=refresh))
 
     def load() -> Produced:

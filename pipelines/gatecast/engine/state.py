@@ -70,7 +70,7 @@ def _place(specs: tuple[TensorSpec, ...], name: str, role: str) -> int:
 
 
 def _fits(output: TensorSpec, fed: TensorSpec) -> bool:
-    """An output may not know its shape."""
+    """Whether an output can be fed to an input. It may not know its own shape."""
     pairs = zip(output.shape, fed.shape, strict=False)
     return (
         output.dtype == fed.dtype

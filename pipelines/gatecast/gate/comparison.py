@@ -67,7 +67,7 @@ class Comparison:
         return setting(self) == setting(earlier)
 
     def passed_timing(self, threads: int, dims: dict[str, int]) -> Timing | None:
-        """A pass holds for any budget that is no tighter."""
+        """Finds an earlier gate's timing that passed, which holds for any budget no tighter."""
         timings = (timing for report in self.earlier for timing in report.timings)
         for timing in (timing for timing in timings if timing.decision == "pass"):
             limit = self.budget.ratio_limit(timing.baseline_ms / 1000)
@@ -83,7 +83,7 @@ class Comparison:
 
     @property
     def known_starts(self) -> tuple[Loaded, ...] | None:
-        """Where a gate has timed both models under these very conditions, and that still holds."""
+        """How both models started, if a gate has timed them just so and that still holds."""
         if self.conditions and all(self.passed_timing(*each) for each in self.conditions):
             for report in self.earlier:
                 if [(one.threads, one.dims) for one in report.timings] == self.conditions:
@@ -97,7 +97,7 @@ class Comparison:
         return sizes_for(signature, self.budget.settings.dims, self.feed.survey.sizes)
 
     def feeds(self, dims: dict[str, int]) -> tuple[Feed, Feed]:
-        """The baseline's and the candidate's."""
+        """Gives the baseline's feed and the candidate's, at these sizes."""
         feed = self.feed.model_copy(update={"dims": dims})
         return feed, Feed(inputs=self.expected.inputs, dims=dims) if self.own_inputs else feed
 

@@ -71,7 +71,7 @@ def by_layer(before: Sequence[Layer], after: Sequence[Layer]) -> list[Pair]:
 
 
 def short_name(name: str) -> str:
-    """Converters join the whole path of every op that they fuse into one name."""
+    """Shortens a layer's name, into which converters join the paths of all that they fuse."""
     if len(name) <= 48:
         return name
     longest = max(reversed(name.split(";")), key=lambda part: part.count("/"))

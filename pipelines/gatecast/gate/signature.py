@@ -31,8 +31,8 @@ def _names(specs: Sequence[TensorSpec]) -> str:
 
 
 def _same_shape(one: TensorSpec, other: TensorSpec, role: str) -> bool:
-    """Formats name free dimensions as they like. An output's shape is only as good as a format's
-    inference, so what it leaves open is settled by running the model."""
+    """Whether two shapes agree, however formats name free dimensions. An output's shape is only as
+    good as a format's inference, so what it leaves open is settled by running the model."""
     if len(one.shape) != len(other.shape):
         return role == "output" and not (one.shape and other.shape)
     free = all if role == "input" else any

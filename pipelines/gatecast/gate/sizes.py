@@ -58,6 +58,6 @@ def second_size(first: Dims, largest: Dims, accepts: Callable[[Dims], bool]) -> 
 
 
 def _above(size: int) -> int:
-    """Stays a multiple of a network's stride. A smaller size may be too small for its kernels."""
+    """Gives a larger size that keeps a network's stride. A smaller may not fit its kernels."""
     stride = math.gcd(size, 32)
     return size + max(size // 8 // stride, 1) * stride

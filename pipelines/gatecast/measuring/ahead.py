@@ -19,8 +19,8 @@ SLICE_SECONDS = 0.05
 
 
 class Ahead:
-    """It only saves time: a gate that does not find these outputs computes the same ones itself,
-    and meets any error again."""
+    """Records outputs in a thread. That only saves time: a gate that does not find them computes
+    the same ones itself, and meets any error again."""
 
     def __init__(self, workspace: Workspace, foresee: Callable[[], Comparison | None]) -> None:
         self._workspace, self._foresee = workspace, foresee

@@ -23,7 +23,7 @@ BLAME_DB = 3.0
 def with_layer_errors(
     workspace: Workspace, comparison: Comparison, report: GateReport, log: Path
 ) -> GateReport:
-    """Tensors are matched by name, so both models must have the same format."""
+    """Adds each layer's error. Tensors are matched by name, so the formats must be the same."""
     check = next((name for name in ("outputs", "metric") if name in report.failures), None)
     format = format_named(comparison.baseline.format)
     if not check or not format.editor or comparison.candidate.format != format.name:

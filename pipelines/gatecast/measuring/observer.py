@@ -82,7 +82,7 @@ class Observer:
         return quietly(partial(self.time, threads, dims), *self._waiting, remote)
 
     def _recall(self) -> bool:
-        """`verify` loads no model that an earlier gate has timed and run on the same samples."""
+        """Takes over what an earlier gate timed and ran, so that `verify` loads no model again."""
         comparison, seen = self._comparison, self._seen
         starts, compares = comparison.known_starts, self._budget.settings.outputs != "off"
         if not (starts and self._budget.verify and compares):
@@ -109,8 +109,8 @@ class Observer:
         self._share_a_core(threads)
 
     def _share_a_core(self, threads: int) -> None:
-        """Cores differ in speed, and in who their neighbours are. With more threads the choice is
-        left to the scheduler, which knows which cores are two halves of one."""
+        """Pins both models to one core, since cores differ in speed and in their neighbours. With
+        more threads the scheduler chooses, as it knows which cores are two halves of one."""
         if threads == 1 and self._cores:
             core = random.choice(self._cores)
             for side in self._both:
@@ -155,8 +155,8 @@ class Observer:
         self._compare_recordings()
 
     def _compare_recordings(self) -> None:
-        """A candidate that is close enough to the source spares the baseline its run. One that is
-        not is compared with the baseline, so that the right stage gets the blame."""
+        """Compares outputs with the source's, which spares the baseline its run. Where they are not
+        close enough, it compares with the baseline's, so that the right stage gets the blame."""
         (baseline, candidate), comparison, budget = self._both, self._comparison, self._budget
         recording = comparison.recording
         fidelity = None
@@ -171,7 +171,7 @@ class Observer:
         self._seen.fidelity = fidelity
 
     def _look_inside(self) -> None:
-        """Evidence is welcome, but a runtime that cannot give it must not change the verdict."""
+        """Notes what the runtimes execute. One that cannot say must not change the verdict."""
         seen, budget = self._seen, self._budget
         slowest = seen.slowest if budget.latency != "report" and seen.same_machine else None
         if slowest:

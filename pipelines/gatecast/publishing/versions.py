@@ -44,7 +44,7 @@ class Versions:
     """`<name>/<target>`."""
 
     def all(self) -> list[str]:
-        """Oldest first, and without anything that gatecast did not write."""
+        """Lists the versions, oldest first, and nothing that gatecast did not write."""
         names = self.volume.names(f"{self.folder}/versions")
         return [name for name in names if re.fullmatch(RUN_ID, name)]
 
@@ -61,7 +61,7 @@ class Versions:
         return f"{self.folder}/versions/{version}"
 
     def manifest(self, version: str | None) -> Manifest | None:
-        """None for a version that is missing, unfinished or damaged."""
+        """Reads a version's manifest, or gives None if it is missing, unfinished or damaged."""
         manifest = self._json(f"{self.place(version)}/{MANIFEST}") if version else None
         whole = isinstance(manifest, dict) and all(
             isinstance(manifest.get(key), dict) for key in ("model", "files")
@@ -152,7 +152,7 @@ class Versions:
         return sorted(file for file in files if file != MANIFEST and not ours(file))
 
     def _surplus(self, keep: int) -> list[str]:
-        """Unfinished and rolled back versions go first, so that one to go back to stays."""
+        """Picks versions to remove, unfinished and rolled back first, so that a fallback stays."""
         if len(versions := self.all()) <= keep:
             return []
         unwanted = {*self.withdrawn(), None}
@@ -181,7 +181,7 @@ class Versions:
         return same and self._intact(version, old)
 
     def _intact(self, version: str, manifest: Manifest) -> bool:
-        """Remote files are only seen to be there, since reading them would be a download."""
+        """Checks a version's files. Remote ones are only listed, since reading is a download."""
         if folder := self.volume.path(self.place(version)):
             return matches(folder, manifest)
         return manifest["model"].get("file") in self.volume.names(self.place(version))

@@ -140,13 +140,13 @@ def _padded(values: Sequence[float]) -> tuple[float, float]:
 
 
 def _shortened(text: str, length: int = LABEL_LENGTH) -> str:
-    """Layers differ in the ends of their names."""
+    """Cuts off the start of a long text, since layers differ in the ends of their names."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
 def _svg(chart: Any, classes: str) -> Markup:
-    """Without what pygal adds for its own tooltips. A dot's label becomes the browser's."""
+    """Renders a chart without pygal's own tooltips. A dot's label becomes the browser's."""
     root = chart.render_tree()
     for parent in list(root.iter()):
         for child in list(parent):

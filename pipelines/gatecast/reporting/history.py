@@ -28,7 +28,7 @@ class HistoryError(GatecastError):
 
 
 class BuildEntry(Frozen):
-    """The figures are those of the last model that the build made."""
+    """One build of a run, with the figures of the last model that it made."""
 
     target: str
     status: Status
@@ -87,7 +87,7 @@ def record(*entries: Entry) -> None:
 
 
 def read(name: str | None = None, limit: int | None = None, failed: bool = False) -> list[Entry]:
-    """The newest first."""
+    """Lists the recorded runs, the newest first."""
     conditions = ["name = :name" if name else "1", "status != 'passed'" if failed else "1"]
     query = f"SELECT entry FROM runs WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :limit"
     with _database() as database:

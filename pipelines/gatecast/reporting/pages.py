@@ -35,7 +35,7 @@ _SIGNATURE = b'<meta name="generator" content="gatecast">'
 def write_pages(
     result: Result, plan: Plan, entry: Entry, output: Volume, spare: Path
 ) -> tuple[Path, str]:
-    """The report's path on this machine, and its address in the output."""
+    """Writes the report and the card. Gives the report's local path, and its address."""
     folder = f"{result.name}/reports"
     name, page = f"{folder}/{entry.id}.html", render_report(result, plan, entry)
     with output.locked(folder):

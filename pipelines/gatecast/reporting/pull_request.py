@@ -63,6 +63,6 @@ def _table(rows: list[Row]) -> str:
 
 
 def _text(text: str) -> str:
-    """Names come from a model file, and must not become markup, a link or a mention."""
+    """Escapes text, since a model's names must not become markup, a link or a mention."""
     escaped = re.sub(r"([\\`*_\[\]<>|#~&$])", r"\\\1", " ".join(text.split()))
     return re.sub(r"@|:(?=//)|\bwww(?=\.)", r"\g<0><!-- -->", escaped)

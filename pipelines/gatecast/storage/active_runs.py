@@ -25,7 +25,7 @@ def new_run_id(started: datetime) -> str:
 
 @contextmanager
 def running(id: str) -> Iterator[None]:
-    """The lock on the run's marker ends with its process, however that ends."""
+    """Marks a run as in progress, by a lock that ends with its process, however that ends."""
     with atomic.locked(_folder() / ".lock", fcntl.LOCK_SH):
         marker = (_folder() / id).open("w")
         fcntl.flock(marker, fcntl.LOCK_EX)
@@ -37,7 +37,7 @@ def running(id: str) -> Iterator[None]:
 
 
 def stamp(path: Path) -> None:
-    """Call this before looking whether the path is there."""
+    """Marks a path as in use. Call this before looking whether it is there."""
     with atomic.locked(_folder() / ".lock", fcntl.LOCK_SH), suppress(FileNotFoundError):
         os.utime(path)
 

@@ -8,7 +8,7 @@ from gatecast_stages.errors import InputError
 
 
 def checked_address(place: str) -> str:
-    """An address is shown in results, reports and notifications, so it may hold no secret."""
+    """Refuses an address with a secret, since results, reports and notifications show it."""
     match = re.search(r"([a-z][a-z0-9+]+):/+([^/:]*:.*@|.*\?.*=)", place, re.IGNORECASE)
     if match:
         raise InputError(

@@ -41,7 +41,7 @@ class Item:
 
 
 def size_of(path: Path) -> int:
-    """A file that goes away meanwhile counts for nothing."""
+    """Adds up the bytes at a path. A file that goes away meanwhile counts for nothing."""
     total = 0
     inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
     for file in inside if path.is_dir() else [str(path)]:
@@ -51,7 +51,7 @@ def size_of(path: Path) -> int:
 
 
 def items() -> list[Item]:
-    """The least recently used first."""
+    """Lists what the cache holds, the least recently used first."""
     found = []
     for part in PARTS:
         for path in (path for path in _paths(part) if _OURS.fullmatch(path.name)):
@@ -61,7 +61,7 @@ def items() -> list[Item]:
 
 
 def choose(found: list[Item], unused_since: float, max_bytes: float) -> list[Item]:
-    """All that is older than the time, and then the oldest until the rest fits."""
+    """Picks all that is older than the time, and then the oldest until the rest fits."""
     excess, chosen = sum(item.size for item in found) - max_bytes, []
     for item in found:
         if item.used < unused_since or excess > 0 or item.part == "scratch":
@@ -71,7 +71,7 @@ def choose(found: list[Item], unused_since: float, max_bytes: float) -> list[Ite
 
 
 def prune(days: float, max_bytes: float) -> tuple[list[Item], list[Item]]:
-    """What was removed, and what was spared since a run in progress may be using it."""
+    """Removes old entries. Gives those, and the ones spared for a run in progress."""
     chosen = choose(items(), time.time() - days * 86400, max_bytes)
     removed, spared, doomed = [], [], []
     with active_runs.paused() as runs:
@@ -121,7 +121,7 @@ def after_run(id: str) -> None:
 
 
 def after_killed_runs() -> None:
-    """Their scratch folders can hold several models each, and may be what filled the disk."""
+    """Removes killed runs' scratch folders, whose models may be what filled the disk."""
     found = {path.name for path in _paths("scratch") if re.fullmatch(active_runs.RUN_ID, path.name)}
     if found:
         with active_runs.paused() as runs:

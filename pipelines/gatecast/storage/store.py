@@ -22,7 +22,7 @@ _SEALED = re.compile(r'{"seal":"(\w+)","record":(.*)}', re.DOTALL)
 
 
 class Store:
-    """A shared volume gets all that is written, and is asked for all that is missing here."""
+    """Keeps objects and records. A shared volume gets all of them, and supplies missing ones."""
 
     def __init__(self, root: Path, shared: Volume | None = None) -> None:
         self.root = root
@@ -48,7 +48,7 @@ class Store:
         return digest
 
     def read(self, shelf: str, key: str, kind: type[Record]) -> Record | None:
-        """A record that is missing or damaged is only work to be done again."""
+        """Reads a record. One that is missing or damaged is None, and only work to do again."""
         name = f"{shelf}/{key}.json"
         active_runs.stamp(self.root / name)
         for volume in filter(None, (self._local, self._shared)):
@@ -71,7 +71,7 @@ class Store:
                 volume.write(f"{shelf}/{key}.json", sealed)
 
     def discard(self, digest: str) -> None:
-        """For an object that has rotted with no sign in its size or its times."""
+        """Removes an object that has rotted with no sign in its size or its times."""
         atomic.remove(self.folder(digest))
 
     def _holds_here(self, digest: str) -> bool:
@@ -104,7 +104,7 @@ class Store:
                 raise
 
     def _download(self, digest: str) -> bool:
-        """A machine may have died while it uploaded, so only the right content counts."""
+        """Fetches a shared object if its content is right, as an upload may be cut off."""
         if not self._shared:
             return False
         spare = atomic.temporary_beside(self.folder(digest))
@@ -121,7 +121,7 @@ class Store:
 
 @contextmanager
 def _reaching(volume: Volume) -> Iterator[None]:
-    """A folder that is full or not mounted is a stage's error, which a nightly build retries."""
+    """Makes a full or unmounted folder a stage's error, which a nightly build retries."""
     try:
         yield
     except StorageError:

@@ -11,7 +11,7 @@ from gatecast.system import atomic
 
 
 class Volume(ABC):
-    """Names are relative, with forward slashes. Trouble with the storage raises `OSError`."""
+    """Holds files under relative names with forward slashes. Trouble raises `OSError`."""
 
     @abstractmethod
     def address(self, name: str) -> str: ...
@@ -21,22 +21,22 @@ class Volume(ABC):
 
     @abstractmethod
     def write(self, name: str, text: str) -> None:
-        """A reader sees all of it or none."""
+        """Writes a file so that a reader sees all of it or none."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """Sorted, and without unfinished ones."""
+        """Lists a folder, sorted, and without unfinished entries."""
 
     @abstractmethod
     def files(self, folder: str) -> list[str]:
-        """All of them, at any depth, relative to the folder."""
+        """Lists the files at any depth, relative to the folder."""
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
     @abstractmethod
     def upload(self, folder: Path, name: str, last: Mapping[str, str] | None = None) -> None:
-        """`last` holds more files, as text, that are never seen before the others."""
+        """Copies a folder in. `last` holds more files, as text, never seen before the others."""
 
     @abstractmethod
     def fetch(self, name: str, spare: Path) -> Path:
@@ -44,13 +44,13 @@ class Volume(ABC):
 
     @abstractmethod
     def point(self, link: str, target: str) -> None:
-        """In one step."""
+        """Moves a link in one step."""
 
     @abstractmethod
     def pointee(self, link: str) -> str | None: ...
 
     def path(self, name: str) -> Path | None:
-        """None on remote storage."""
+        """Gives the path on this machine, or None on remote storage."""
         return None
 
     def sweep(self, folder: str) -> None:
@@ -59,7 +59,7 @@ class Volume(ABC):
             atomic.sweep(path)
 
     def locked(self, folder: str) -> AbstractContextManager[object]:
-        """Remote storage has no locks. There, Prefect keeps the runs of a model apart."""
+        """Locks a folder. Remote storage cannot, so there Prefect keeps a model's runs apart."""
         return nullcontext()
 
 

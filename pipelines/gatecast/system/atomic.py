@@ -35,7 +35,7 @@ def point_link(link: Path, target: str) -> None:
 
 
 def remove(path: Path) -> None:
-    """A folder leaves its place in one step, and is only then emptied."""
+    """Removes a path. A folder leaves its place in one step, and is only then emptied."""
     if path.is_dir() and not path.is_symlink():
         doomed = temporary_beside(path)
         with suppress(FileNotFoundError):
@@ -67,7 +67,7 @@ def flush(*paths: Path) -> None:
 
 @contextmanager
 def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[int]:
-    """Gives the lock's descriptor. If we are killed, it lasts while a process holds that."""
+    """Locks a file. If we are killed, that lasts while a process holds the given descriptor."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as lock:
         fcntl.flock(lock, mode)

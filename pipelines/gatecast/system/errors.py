@@ -23,7 +23,7 @@ class StorageError(HaltingError, OSError):
 
 
 def storage_error(error: Exception, place: Path | str) -> StorageError:
-    """`place` stands in for the file's name, which the error of a write lacks."""
+    """Words a failure of storage. `place` stands in for the name that a write's error lacks."""
     if isinstance(error, StorageError):
         return error
     reason, file = getattr(error, "strerror", None), getattr(error, "filename", None)
@@ -32,7 +32,7 @@ def storage_error(error: Exception, place: Path | str) -> StorageError:
 
 
 def check_room(folder: Path) -> None:
-    """Native code meets a full disk with any error at all, or with a file that is cut short."""
+    """Raises on a full disk, which native code meets with any error, or a file cut short."""
     disk = os.statvfs(folder)
     free = disk.f_bavail if os.geteuid() else disk.f_bfree
     if disk.f_blocks and free * disk.f_frsize < _NO_ROOM:

@@ -22,7 +22,7 @@ def digest_of(*parts: object) -> str:
 
 
 def digest_files(paths: Sequence[str | Path]) -> str:
-    """Of the contents, in order. Files whose size, times and inode are known are not read again."""
+    """Hashes the contents, in order. Files of known size, times and inode are not read again."""
     stats = [os.stat(path) for path in paths]
     seen = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
     memo = home() / "digests" / digest_of(seen)
@@ -44,7 +44,7 @@ def files_in(path: Path) -> list[Path]:
 
 
 def digest_path(path: Path) -> str:
-    """Of a file's content, or of the names and contents in a folder."""
+    """Hashes a file's content, or the names and contents in a folder."""
     files = files_in(path)
     return digest_of([file.relative_to(path).as_posix() for file in files], digest_files(files))
 

@@ -28,7 +28,7 @@ class Times(Frozen):
 
 
 class Ledger:
-    """For the thread that drives the run. Charges are not nested."""
+    """Adds up seconds by account, for the thread that drives the run. Charges are not nested."""
 
     def __init__(self) -> None:
         self._opened = time.perf_counter()

@@ -21,7 +21,7 @@ class Lifeline:
         """For the other process to hold."""
 
     def tie(self, owner: int) -> None:
-        """To a process, or to the group `-owner`, that now holds the far end."""
+        """Ties the line to a process, or to the group `-owner`, that now holds the far end."""
         with self._far, suppress(OSError):
             if set_signal := getattr(fcntl, "F_SETSIG", None):
                 fcntl.fcntl(self._far, fcntl.F_SETOWN, owner)

@@ -19,7 +19,7 @@ _SHAPES = re.compile(
 
 
 def redacted(text: str) -> str:
-    """Without the environment's secrets, hub tokens and the credentials in addresses."""
+    """Masks the environment's secrets, hub tokens and the credentials in addresses."""
     values = {value.strip() for name, value in os.environ.items() if is_secret(name)}
     for value in sorted(values, key=len, reverse=True):
         if len(value) >= _SHORTEST:
@@ -28,7 +28,7 @@ def redacted(text: str) -> str:
 
 
 def redact_logs(folder: Path) -> None:
-    """Converters write to their logs directly, so those are cleaned once the writers have ended."""
+    """Masks the secrets in logs once their writers have ended, as converters write directly."""
     for log in folder.glob("*.log"):
         with suppress(OSError):
             text = log.read_text("utf-8", errors="replace")

@@ -40,7 +40,7 @@ class Child:
 
     @property
     def is_ready(self) -> bool:
-        """An idle child says nothing, unless it is that it has gone."""
+        """Whether it can take a call. An idle child says nothing, unless that it has gone."""
         return self._status is None and not self._channel.has_news
 
     def start_afresh(self, log: Path, seconds: float) -> None:

@@ -43,7 +43,7 @@ class Toolchain:
     interpreter: Path | None = None
     """The user's own Python, which replaces the lock."""
     locked: bool = True
-    """False for a runtime that a config chose, which has only a worker's own few needs beside it."""
+    """False for a runtime that a config chose, which gets only a worker's own few needs too."""
 
     @cached_property
     def _lock(self) -> Lock:
@@ -57,7 +57,7 @@ class Toolchain:
 
     @cached_property
     def python_version(self) -> str:
-        """Ours where the packages allow it, so that no second Python has to be fetched."""
+        """The Python to use: ours where the packages allow it, so that no other is fetched."""
         ours = f"{sys.version_info.major}.{sys.version_info.minor}"
         return ours if ours in self._lock.pythons else self._lock.pythons[-1]
 
@@ -103,7 +103,7 @@ class Toolchain:
 
 
 def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
-    """With `holding`, whatever outlives a killed run keeps the next one out of the folder."""
+    """Runs uv. With `holding`, what outlives a killed run keeps the next out of the folder."""
     from uv import find_uv_bin
 
     # Away from the working directory, whose pyproject.toml must not change a locked environment.

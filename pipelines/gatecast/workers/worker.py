@@ -154,7 +154,7 @@ class Worker:
         self._imported, self._killed = set(), []
 
     def _ask(self, *descriptors: int, **request: object) -> dict[str, Any]:
-        """A worker that is left with a question open is ended, or its answers would lag by one."""
+        """Asks the worker. One left with a question open is ended, or its answers would lag."""
         assert self._process
         try:
             self._channel.send(**request)
@@ -202,7 +202,7 @@ class Workers:
 
 
 def _proxies() -> dict[str, str]:
-    """With none of these set, urllib asks macOS for them, which crashes a forked process."""
+    """Gives macOS's proxies, or urllib would ask for them, which crashes a forked process."""
     if sys.platform == "darwin":
         from urllib.request import getproxies
 

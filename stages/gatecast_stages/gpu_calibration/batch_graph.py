@@ -18,7 +18,7 @@ _REDUCTIONS = {"min": "ReduceMin", "max": "ReduceMax"}
 
 
 def instrument(model: ir.Model, names: Sequence[str], probes: Sequence[Probe]) -> None:
-    """`names` are those that the probes use for the model's inputs, and then for its outputs.
+    """Adds the probes, which call the model's inputs and then its outputs by these `names`.
 
     The first output has a row of extremes for each sample. Each `values` probe adds another.
     """
@@ -44,7 +44,7 @@ def instrument(model: ir.Model, names: Sequence[str], probes: Sequence[Probe]) -
 
 
 def _free_the_batch(model: ir.Model) -> ir.Value:
-    """Exact for one sample. For more it is a guess, which the caller has to check."""
+    """Frees the first axis. For more than one sample that is a guess, which callers check."""
     graph = model.graph
     for value in graph.inputs:
         if value.shape:

@@ -92,7 +92,7 @@ class Engine:
 
 
 def _check(found: Array, expected: Array, names: Sequence[str]) -> None:
-    """Each end has to be within about one step of int8."""
+    """Raises unless each end of each range is within about one step of int8."""
     for name, one, other in zip(names, found, expected, strict=True):
         step = np.abs(other).max() / 256
         if np.isfinite(step) and not np.allclose(one, other, 0, max(step, TOLERANCE)):

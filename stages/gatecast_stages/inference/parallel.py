@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 def map_with_runners(
     work: Callable[[Runner, Item], Result], runner: Runner, items: Iterable[Item]
 ) -> Iterator[Result]:
-    """Like `map`, in order. Runtimes and image decoders release the GIL, so threads are enough."""
+    """Maps in order, a runner to a thread. Runtimes and decoders release the GIL."""
     idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
     idle.put(runner)
 

@@ -13,7 +13,7 @@ _WORDNET_ID = re.compile(r"^n\d{8},?\s+")
 
 
 def labels_for(scores: TensorSpec, file: Path | None, known: Sequence[str]) -> list[str]:
-    """Those in `file`, which have to fit the output, or else the `known` ones if they do."""
+    """Gives the labels in `file`, which must fit the output, or else the `known` if they do."""
     if not file:
         names = _tidied(_WORDNET_ID.sub("", name) for name in known)
         return names if len(names) in scores.shape[-1:] else []
@@ -31,5 +31,5 @@ def as_text(labels: Sequence[str]) -> str:
 
 
 def _tidied(names: Iterable[str]) -> list[str]:
-    """A line break inside a name would shift every later label."""
+    """Puts each name on one line, since a line break would shift every later label."""
     return "\n".join(" ".join(name.split()) for name in names).rstrip().splitlines()

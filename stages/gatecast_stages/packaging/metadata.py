@@ -73,7 +73,7 @@ def _is_single(spec: TensorSpec) -> bool:
 
 
 def _normalisation(pixels: Preprocessing) -> tuple[float, float]:
-    """MediaPipe 1.5 has one mean and one std for all channels, and applies neither to uint8."""
+    """Finds the one mean and std that MediaPipe 1.5 applies to all channels, unless uint8."""
     if pixels.channels != "rgb":
         raise InputError("MediaPipe feeds RGB, and data.image has BGR. Swap them in the model")
     multiply, add = np.array(pixels.multiply), np.array(pixels.add)

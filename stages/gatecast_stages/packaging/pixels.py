@@ -26,7 +26,7 @@ class Preprocessing(Framing):
 def preprocessing(
     source: Sequence[TensorSpec], final: Sequence[TensorSpec], steps: ImageSteps
 ) -> Preprocessing | None:
-    """From the inputs of the source model and of the final one. None unless they are a picture."""
+    """Works out the steps from the source's and the final inputs, if those are a picture."""
     if len(final) != 1 or len(final[0].shape) not in (3, 4):
         return None
     spec, encoding = final[0], final[0].encoding or Encoding()

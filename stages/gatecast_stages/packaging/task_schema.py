@@ -21,7 +21,7 @@ _NORMALIZATION_OPTIONS, _TENSOR_AXIS_LABELS = 1, 2
 def image_task(
     image: str, mean: float, std: float, outputs: Sequence[str], labels_file: str | None
 ) -> bytes:
-    """The labels belong to the first output."""
+    """Builds an image task's metadata. The labels belong to the first output."""
     means, stds = np.array([[mean], [std]], np.float32)
     normalisation = _union(_NORMALIZATION_OPTIONS, {0: means, 1: stds})
     picture = _tensor(image, _union(_IMAGE_PROPERTIES, {0: _RGB}), process_units=[normalisation])

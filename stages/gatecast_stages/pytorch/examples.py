@@ -45,7 +45,7 @@ def example_inputs(inputs: Sequence[TensorSpec], sizes: Sizes) -> tuple[torch.Te
 
 
 def dynamic_shapes(inputs: Sequence[TensorSpec]) -> tuple[Any, ...] | None:
-    """In the form that `torch.export` wants for `Flat.forward`."""
+    """Marks the free axes, in the form that `torch.export` wants for `Flat.forward`."""
     free = tuple(
         {axis: torch.export.Dim.DYNAMIC for axis, d in enumerate(spec.shape) if isinstance(d, str)}
         for spec in inputs

@@ -62,7 +62,7 @@ def tensors_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor
 
 
 def names_of(value: Any, plain: str) -> list[str]:
-    """Dict keys and field names, or `output_0` and so on for the members of a plain tuple."""
+    """Names tensors by dict keys and fields, or as `output_0` and so on in a plain tuple."""
     paths = [keys for keys, _ in tensors_in(value)]
     named = [keys if keys and isinstance(keys[0], str) else (plain, *keys) for keys in paths]
     if len(paths) == 1 and named != paths:

@@ -57,7 +57,7 @@ def fetch(job: Job[Any], repo: str, revision: str, candidates: Sequence[str]) ->
 
 
 def optional(repo: str, commit: str, name: str) -> Path | None:
-    """None only where the repo has no such file. A hub that does not answer has not said so."""
+    """Fetches a file, or gives None if the repo has none. A silent hub has not said so."""
     known = try_to_load_from_cache(repo, name, revision=commit)
     absent = _mark(repo, commit, f"without {name}")  # Of a mirror, the client keeps no such note.
     if known is None and not absent.exists() and _may_have(repo, commit, name):
@@ -74,9 +74,9 @@ def optional(repo: str, commit: str, name: str) -> Path | None:
 
 
 def connecting_once(repo: str, commit: str, purpose: str, load: Callable[..., T]) -> T:
-    """transformers lists a repo on the hub at every load, even at a commit that it has whole.
+    """Loads a repo, offline once that has succeeded: only then is no optional file still to come.
 
-    Only a load that has once succeeded shows that no optional file is still to be downloaded.
+    transformers would list the repo on the hub at every load, even at a commit that it has whole.
     """
     if (whole := _mark(repo, commit, purpose)).exists():
         with suppress(OSError, ValueError):  # The files have been removed since.
@@ -88,7 +88,7 @@ def connecting_once(repo: str, commit: str, purpose: str, load: Callable[..., T]
 
 
 def failed_download(repo: str, error: BaseException) -> StageError | None:
-    """Where the connection is behind this error, which a later try may well not meet."""
+    """Gives the error of a failed connection behind this one, which a later try may not meet."""
     cause: BaseException | None = error
     while cause:
         status = getattr(getattr(cause, "response", None), "status_code", 500)
@@ -99,7 +99,7 @@ def failed_download(repo: str, error: BaseException) -> StageError | None:
 
 
 def _may_have(repo: str, commit: str, name: str) -> bool:
-    """A download of the whole repo, as by `hf download`, leaves the list of its files."""
+    """Whether a file may exist, by the list that a whole download, as by `hf download`, leaves."""
     try:
         return any(file.path == name for file in get_cached_repo_tree(repo, revision=commit))
     except CachedRepoTreeNotFoundError:
@@ -107,7 +107,7 @@ def _may_have(repo: str, commit: str, name: str) -> bool:
 
 
 def _mark(repo: str, commit: str, fact: str) -> Path:
-    """Beside the snapshots, so that it goes when the repo is removed from the cache."""
+    """Places a note beside the snapshots, so that it goes when the repo leaves the cache."""
     return _folder(repo) / "gatecast" / commit / quote(fact, safe="")
 
 
@@ -122,7 +122,7 @@ def _folder(repo: str) -> Path:
 
 
 def _answers(repo: str, revision: str, known: str) -> bool:
-    """Whatever goes wrong, `hf_hub_download` hands back the file that it has, without a word."""
+    """Whether the hub answers. On any error, `hf_hub_download` silently gives the old file."""
     try:
         get_hf_file_metadata(hf_hub_url(repo, Path(known).name, revision=revision))
     except (EntryNotFoundError, RevisionNotFoundError):

@@ -128,7 +128,7 @@ def timm_transform(settings: dict[str, Any]) -> Callable[[Image.Image], Array]:
 
 
 def _alike(found: Array, wanted: Array) -> bool:
-    """Libraries give a crop's odd pixel to different sides, so a shift of one is no difference."""
+    """Whether two pictures agree within a shift of one, as libraries place odd crops apart."""
     if found.shape != wanted.shape:
         return False
     shifted = (np.roll(found, shift, (1, 2)) for shift in product((0, -1, 1), repeat=2))
@@ -136,5 +136,5 @@ def _alike(found: Array, wanted: Array) -> bool:
 
 
 def _rounded(values: Array) -> tuple[float, ...]:
-    """Without the noise of float32."""
+    """Rounds away the noise of float32."""
     return tuple(float(f"{value:.6g}") + 0.0 for value in values)

@@ -14,7 +14,7 @@ from gatecast_stages.pytorch.flat import Flat, names_of, tensors_in
 def probe_outputs(
     flat: Flat, inputs: Sequence[TensorSpec], sizes: tuple[Sizes, Sizes], names: Sequence[str]
 ) -> tuple[TensorSpec, ...]:
-    """Two sizes show which output dimensions follow a free one. `names` replace the module's."""
+    """Finds the outputs, at two sizes to see the free axes. `names` replace the module's."""
     first = _run(flat, inputs, sizes[0])
     last = _run(flat, inputs, sizes[1]) if sizes[0] else first
     own = names_of(first, "output")
@@ -34,7 +34,7 @@ def probe_outputs(
 
 
 def check_repeatable(flat: Flat, inputs: Sequence[TensorSpec], sizes: Sizes) -> None:
-    """`eval()` misses dropout that is called as a function, and whatever a trace has baked in."""
+    """Refuses a module that varies. `eval()` misses functional dropout, and what traces hold."""
 
     def after_a_call() -> list[torch.Tensor]:
         outputs = [tensor for _, tensor in tensors_in(_run(flat, inputs, sizes))]

@@ -75,7 +75,7 @@ def _picture_processor(repo: Repo, named: PictureProcessor) -> Callable[[Image.I
 
 
 def _pixels(process: Callable[[Image.Image], Array], row: Row, spec: TensorSpec) -> Any:
-    """Our own reader opens the file, with its limits, and turns the picture upright."""
+    """Processes a picture that our own reader has opened, within its limits and upright."""
     whole = TensorSpec(name=spec.name, dtype="uint8", shape=("height", "width", spec.shape[-3]))
     pixels = ImageReader([whole], ImageSteps()).read(row.path)
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -56,7 +56,7 @@ def run(job: Job[Pt2eOptions]) -> Product:
 
 
 def _back_to_float(path: Path, types: set[str]) -> None:
-    """In dynamic mode, litert-torch 0.10 quantizes every weight, whatever PT2E was told."""
+    """Restores float weights. In dynamic mode litert-torch 0.10 quantizes all, even untold."""
     model = Flatbuffer.read(path)
     for op in model.ops:
         if model.type_of(op) in types and model.dtype(weights := op.inputs[1]) == "int8":

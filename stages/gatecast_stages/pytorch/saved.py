@@ -154,7 +154,7 @@ def _flat(
 
 
 def _ops(module: torch.nn.Module) -> dict[str, int]:
-    """Only a graph says what it calls."""
+    """Counts the ops that a module calls, which only a graph says."""
     graphs = (m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule))
     targets = (node.target for graph in graphs for node in graph.nodes)
     return Counter(str(target) for target in targets if isinstance(target, torch._ops.OpOverload))

@@ -12,7 +12,7 @@ from gatecast_stages.stage import Job
 
 
 def by_tracing(job: Job[ExportOptions]) -> None:
-    """The default, since it takes a fifth of the time. The gate catches what tracing bakes in."""
+    """Exports by tracing, in a fifth of dynamo's time. The gate catches what that bakes in."""
     signature = job.model.signature
     axes = {
         spec.name: {axis: dim for axis, dim in enumerate(spec.shape) if isinstance(dim, str)}

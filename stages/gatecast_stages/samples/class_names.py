@@ -31,7 +31,7 @@ def class_count(scores: TensorSpec) -> int | None:
 
 
 def read_class_names(path: Path, count: int | None) -> list[str]:
-    """By index. `count` is how many the model scores, which tells a comment from a class."""
+    """Reads the names by index. `count`, of the model's scores, tells a comment from a class."""
     text = read_text(path)
     if path.suffix.lower() == ".json":
         return _from_json(path, text)
@@ -61,14 +61,14 @@ def read_class_names(path: Path, count: int | None) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """Without the quotes and the empty cells that a spreadsheet adds."""
+    """Strips the quotes and the empty cells that a spreadsheet adds to a name."""
     cell = cell.strip().rstrip(",;\t ") or cell
     quoted = _QUOTED.fullmatch(cell)
     return " ".join((quoted[2].replace('""', '"') if quoted else cell).split())
 
 
 def _numbered(lines: Pairs) -> Pairs:
-    """Where each class has its number beside it. What comes before them is a title or a header."""
+    """Reads classes that have their numbers beside them, after any title or header."""
     for pattern in (_INDEX_FIRST, _INDEX_LAST, _INDEX_AND_SPACE):
         found = [pattern.fullmatch(line.rstrip(",;\t ")) for _, line in lines]
         start = next((index for index, match in enumerate(found[:4]) if match), len(found))
@@ -99,7 +99,7 @@ def _in_order(path: Path, pairs: Pairs) -> list[str]:
 
 
 def _from_table(path: Path, text: str) -> list[str] | None:
-    """Where a header says which of several columns holds the names."""
+    """Reads the names from the column that a header names."""
     for rows in (delimited(path, text, delimiter) for delimiter in DELIMITERS):
         for start, (_, header) in enumerate(rows[:3], 1):
             if sum(map(bool, header)) < 2 or (named := column(header, _NAME_COLUMNS)) is None:

@@ -11,7 +11,7 @@ from gatecast_stages.runner import Array
 
 
 def fit(arrays: Sequence[Array], inputs: Sequence[TensorSpec], where: object) -> list[Array]:
-    """A sample may come with its batch axis or without."""
+    """Fits a sample to the model's inputs. It may come with its batch axis or without."""
     return [_fit(array, spec, where) for array, spec in zip(arrays, inputs, strict=True)]
 
 

@@ -102,7 +102,7 @@ def _unbatched(
     streams: bool,
     where: str,
 ) -> Iterator[tuple[Sequence[Array], str | None]]:
-    """A data loader's batch is so many samples, unless it is the very batch the model takes."""
+    """Splits a data loader's batch into samples, unless it is the batch the model takes."""
     batched = not streams and all(  # The rows of a frame are streams that run side by side.
         array.ndim == len(spec.shape) > 1 for array, spec in zip(arrays, inputs, strict=True)
     )

@@ -11,7 +11,7 @@ from gatecast_stages.errors import InputError, check_utf8, suggest
 def class_indices(
     labels: Collection[str], classes: Sequence[str], count: int | None, by_folder: bool
 ) -> dict[str, int]:
-    """`classes` are the known names, and `count` is how many scores the model gives, if known."""
+    """Gives each label's index, from the known `classes` and the model's `count` of scores."""
     for label in labels:
         check_utf8("the class", label)
     known = _index(classes)
@@ -44,7 +44,7 @@ def check_count(classes: Sequence[str], count: int | None) -> None:
 
 
 def _index(classes: Sequence[str]) -> dict[str, int]:
-    """A class goes by its whole name, or by any synonym in it that no other class shares."""
+    """Indexes classes by their whole names, and by each synonym that no other class shares."""
     owners: dict[str, set[int]] = {}
     for index, name in enumerate(classes):
         for synonym in re.split(r",|(?<=^n\d{8})\s", name):

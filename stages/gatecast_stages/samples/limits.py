@@ -21,7 +21,7 @@ def check_tensor(what: str, shape: Sequence[int], dtype: str) -> None:
 
 
 def check_inputs(inputs: Iterable[TensorSpec], sizes: Mapping[str, Sequence[int]]) -> None:
-    """`sizes` are those of the free dimensions, which grow together. Any other counts as 1."""
+    """Refuses inputs too large at these `sizes`, which grow together. Any other counts as 1."""
 
     def size(dim: Dim, step: int) -> int:
         known = (dim,) if isinstance(dim, int) else sizes.get(dim, (1,))

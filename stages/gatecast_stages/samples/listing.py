@@ -28,7 +28,7 @@ _PACKED = {
 
 
 def list_data(path: Path, labels: bool = False) -> Listing:
-    """`labels` says whether a manifest's labels, or the names of class folders, are wanted."""
+    """Lists the samples at a path. With `labels`, a manifest's or its folders' come too."""
     with reading(path):
         return _listing(path, labels)
 
@@ -68,7 +68,7 @@ def _listing(path: Path, labels: bool) -> Listing:
 
 
 def _folder(root: Path, labels: bool) -> list[Row]:
-    """Files are labelled by their top folder. Either all of them are in one, or none is."""
+    """Lists files, labelled by their top folder. Either all of them are in one, or none is."""
     found = list(_walk(str(root), None, {os.path.realpath(root)}))
     loose = [path for path, top in found if not top]
     if labels and 0 < len(loose) < len(found):

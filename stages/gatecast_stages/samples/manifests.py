@@ -73,7 +73,7 @@ def _spaced(text: str) -> list[Line]:
 
 
 def _json_lines(path: Path, text: str) -> list[Line]:
-    """As a table, whose header is every key. One array of objects is read too."""
+    """Reads JSON Lines, or one array of objects, as a table whose header is every key."""
     # A line of JSON cannot start as a comment does, so none is lost.
     text = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
     if text.lstrip().startswith("["):
@@ -100,7 +100,7 @@ def _json(path: Path, line: int, text: str) -> Any:
 
 
 def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
-    """The right delimiter is the one that gives files that exist, or a header that we know."""
+    """Scores a delimiter: the right one gives files that exist, or a header that we know."""
     rows = [cells for _, cells in table[:_SAMPLED_LINES]]
     named = [cell for cells in rows for cell in cells if _is_media(cell)]
     headers = [cells for cells in rows if column(cells, TEXT_COLUMNS) is not None]
@@ -109,7 +109,7 @@ def _plausibility(path: Path, table: list[Line]) -> tuple[int, ...]:
 
 
 def _names_files(path: Path, lines: list[Line]) -> bool:
-    """A sentence can end in a file's name too, but most do not."""
+    """Whether the lines name files. A sentence can end in a file's name too, but most do not."""
     existing, _, named = _plausibility(path, lines)
     return existing > 0 or 2 * named >= len(lines[:_SAMPLED_LINES])
 
@@ -208,7 +208,7 @@ def _is_comment(path: Path, cells: Sequence[str]) -> bool:
 
 
 def find_file(manifest: Path, name: str) -> str | None:
-    """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+    """Finds a listed file. Windows writes backslashes, and macOS stores an accent apart."""
     name = name.replace("\\", "/")
     for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
         if os.path.isfile(file := os.path.join(manifest.parent, spelling)):

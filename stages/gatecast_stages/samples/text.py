@@ -20,6 +20,6 @@ def read_text(path: Path, remedy: str = "Save it as UTF-8") -> str:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers from 1."""
+    """Gives the lines that are not blank, with their numbers from 1."""
     stripped = (line.strip() for line in io.StringIO(text, newline=None))
     return ((number, line) for number, line in enumerate(stripped, 1) if line)

@@ -13,12 +13,12 @@ _CREDENTIAL_NAME = re.compile(
 
 
 def is_secret(variable: str) -> bool:
-    """Whether it may be one. To mask a value in vain costs little."""
+    """Whether a variable may hold a secret. To mask a value in vain costs little."""
     return bool(_SECRET_NAME.search(variable))
 
 
 def is_credential(variable: str) -> bool:
-    """Whether it surely is one. `CHECKPOINT_KEY` or `PAD_TOKEN` may well change a model."""
+    """Whether it surely holds a secret. `CHECKPOINT_KEY` or `PAD_TOKEN` may change a model."""
     return bool(_CREDENTIAL_NAME.search(variable))
 
 

@@ -9,8 +9,8 @@ _M_MMAP_MAX = -4
 
 
 def keep_freed_memory() -> None:
-    """glibc gives each large block back at once, so every copy of the weights faults its pages in
-    anew. That is most of the time that reading or writing a model takes."""
+    """Has glibc keep freed memory. It would give each large block back at once, so that every copy
+    of the weights faults its pages in anew: most of the time of reading or writing a model."""
     gc.set_threshold(50_000, 1, 1)  # Or a large graph is walked again and again as it is built.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

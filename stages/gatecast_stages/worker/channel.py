@@ -18,7 +18,7 @@ class Channel:
         self._connection.send_bytes(to_json(message))
 
     def receive(self, seconds: float | None = None) -> dict[str, Any]:
-        """Raises `TimeoutError` after `seconds`, and `EOFError` when the other end is gone."""
+        """Waits for a message. Raises `TimeoutError` after `seconds`, and `EOFError` at the end."""
         if not self._connection.poll(seconds):
             raise TimeoutError
         try:

@@ -40,7 +40,7 @@ def describe(reader: str, path: Path) -> Description:
 
 
 def _copy_links(folder: Path) -> None:
-    """A stored model stands alone. What a link points to may change, or go with the scratch."""
+    """Replaces links by copies, since what one points to may change, or go with the scratch."""
     for link in [path for path in folder.rglob("*") if path.is_symlink()]:
         target = link.resolve()
         link.unlink()

@@ -35,13 +35,13 @@ def report_progress(done: int, total: int) -> None:
 
 
 def report_note(text: str) -> None:
-    """For what concerns this run alone. A stage's warnings are stored, and shown at every reuse."""
+    """Shows a line in this run alone. A stage's warnings are stored, and shown at every reuse."""
     if _caller:
         _caller.send(note=text)
 
 
 def start_afresh(log: str) -> None:
-    """Between the stages of a child that is kept. Graphs hold cycles, and with them weights."""
+    """Readies a kept child for a stage. Graphs hold cycles, and with them weights."""
     _write_to(log)
     gc.collect()
 

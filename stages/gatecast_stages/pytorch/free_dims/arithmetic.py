@@ -84,7 +84,7 @@ def layer_norm(emit: Emitter, x: Any, sizes: Any, weight: Any, bias: Any, eps: f
 def batch_norm(
     emit: Emitter, x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: float, eps: float
 ) -> Any:
-    """As a product and a sum with constants, which the converter folds into a convolution."""
+    """Normalises by a product and a sum, which the converter folds into a convolution."""
     flat = mean.type.shape
     scale = emit.op("rsqrt", emit.binary("add", var, eps, flat), shape=flat)
     scale = scale if weight is None else emit.binary("mul", scale, weight, flat)

@@ -15,7 +15,7 @@ _FUSING = ("add", "sub", "mul", "div")
 
 
 class Emitter:
-    """For one node. An op has the shape and the type of the node's result, unless told."""
+    """Writes one node's ops. Each has the shape and type of the node's result, unless told."""
 
     def __init__(self, node: Any) -> None:
         self.node = node
@@ -44,7 +44,7 @@ class Emitter:
         return self.op(name, *operands, shape=shape, dtype=dtype, **fused)
 
     def cast(self, x: Any, dtype: Any = None) -> Any:
-        """A number becomes a constant."""
+        """Converts a value's type. A number becomes a constant."""
         dtype = dtype or self.dtype
         if not isinstance(x, ir.Value):
             return utils.numpy_array_constant(torch.tensor(x, dtype=dtype).numpy())
@@ -59,7 +59,7 @@ class Emitter:
         return [stablehlo.get_dimension_size(x, axis) if n == FREE else n for axis, n in shape]
 
     def reshape(self, x: Any, sizes: Sequence[Any], shape: Shape | None = None) -> Any:
-        """With a constant shape where one can do, since XNNPACK takes no other."""
+        """Reshapes, by a constant shape where one can do, since XNNPACK takes no other."""
         shape = self.shape if shape is None else shape
         if list(shape).count(FREE) < 2:
             sizes = [-1 if size == FREE else size for size in shape]

@@ -108,7 +108,7 @@ def gather(emit: Emitter, x: Any, dim: int, indices: Any, **_: Any) -> Any:
 
 
 def index(emit: Emitter, x: Any, indices: Sequence[Any]) -> Any:
-    """The indexed axes are joined into one, so that the indices broadcast by arithmetic."""
+    """Indexes a tensor. The axes are joined into one, so that indices broadcast by arithmetic."""
     axes = [axis for axis, given in enumerate(indices) if given is not None]
     if axes != list(range(axes[0], axes[-1] + 1)):
         raise NotImplementedError("indexing of axes that lie apart, with a free dimension")

@@ -13,7 +13,7 @@ Pair = Sequence[int]
 
 
 def pad(emit: Emitter, x: Any, widths: Sequence[int], value: float = 0) -> Any:
-    """ATen lists the widths from the last axis backwards."""
+    """Pads a tensor. ATen lists the widths from the last axis backwards."""
     if not all(isinstance(width, int) and width >= 0 for width in widths):
         raise NotImplementedError("padding that crops, or that depends on a free dimension")
     pairs = np.zeros((x.type.rank, 2), np.int32)
@@ -56,7 +56,7 @@ def average_pool(
 def _pool(
     emit: Emitter, name: str, x: Any, size: Pair, stride: Pair, padding: Pair, fill: float
 ) -> Any:
-    """LiteRT pools with the channels last. The converter cancels the transposes."""
+    """Pools with the channels last, as LiteRT does. The converter cancels the transposes."""
     order, stride = (0, 2, 3, 1), stride or size
     x = emit.op("transpose", x, emit.ints(order), shape=[x.type.shape[axis] for axis in order])
     if any(padding):

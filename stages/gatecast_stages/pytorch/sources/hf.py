@@ -103,7 +103,7 @@ def rebuild(folder: Path, kind: str, trust: bool, pooler: bool, **served: Any) -
 
 
 def _path_of(whole: Any, part: str | None) -> str:
-    """A part is named from the whole model, or from the model under its head."""
+    """Finds a part, which is named from the whole model or from the model under its head."""
     modules = dict(whole.named_modules())
     for path in (part or "", f"{whole.base_model_prefix}.{part}"):
         if path in modules:
@@ -119,7 +119,7 @@ def _untrained(kind: str, config: Any, trust: bool) -> Any:
 
 
 def _check_shards(repo: Repo) -> None:
-    """transformers joins an index's names to the folder, wherever they lead."""
+    """Refuses shards outside the folder, since transformers follows an index's names anywhere."""
     for index in () if repo.commit else Path(repo.name).glob("*.index.json"):
         content = repo.json(index.name)
         shards = content.get("weight_map") if isinstance(content, dict) else None

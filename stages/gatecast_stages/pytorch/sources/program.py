@@ -57,7 +57,7 @@ def _read(path: Path, name: str) -> Any:
 
 
 def flat_module(program: Any) -> Any:
-    """Takes and gives bare tensors, with no checks that would cost time or refuse a size."""
+    """Gives a module of bare tensors, with no checks that would cost time or refuse a size."""
     module = program.module(check_guards=False)
     module._forward_pre_hooks.clear()
     module._forward_hooks.clear()
@@ -96,7 +96,7 @@ def _is_tensor(node: Any) -> bool:
 
 
 def _own_name(name: str) -> str:
-    """Export renames an input that is called `input`, or as any other builtin is."""
+    """Undoes export's renaming of an input that is called `input`, or as another builtin is."""
     own = name.removesuffix("_1")
     return own if hasattr(builtins, own) else name
 

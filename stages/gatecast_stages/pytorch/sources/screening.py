@@ -41,7 +41,7 @@ _SHAPE_FUNCTIONS = {
 
 
 def members(path: Path, name: str) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    """By their paths under the archive's one top folder, each with a function that reads it."""
+    """Yields each member's path under the archive's top folder, with a function that reads it."""
 
     def read(archive: zipfile.ZipFile, member: str) -> bytes:
         try:
@@ -87,7 +87,7 @@ def screen_program(path: Path, name: str) -> None:
 
 
 def _findings(value: Any, key: str) -> Iterator[str]:
-    """Names end up in generated source code, so each must be no more than a name."""
+    """Yields what is more than plain data or a name, since names end up in generated code."""
     if key in _NEVER_RUN:
         return
     if isinstance(value, dict):

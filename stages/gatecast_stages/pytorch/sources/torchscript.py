@@ -39,7 +39,7 @@ def rebuild(folder: Path) -> torch.nn.Module:
 
 
 def _traced_inputs(path: Path) -> dict[str, InputOverride]:
-    """A trace keeps the shapes that it was made with. A script has none."""
+    """Reads the shapes that a trace was made with. A script has none."""
     with suppress(RuntimeError, TypeError, AttributeError, ValueError):
         module = torch.jit.load(path, map_location="cpu", _restore_shapes=True)
         names = [argument.name for argument in module.forward.schema.arguments]

@@ -24,7 +24,7 @@ _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 def interface_of(
     job: Job[LoadOptions], repo: Repo, model: Any, embeds: bool
 ) -> tuple[tuple[TensorSpec, ...], Traits]:
-    """Saves the model's processor in the artifact, for the data to be read with."""
+    """Finds the inputs and traits, and saves the processor for the data to be read with."""
     overrides, folder = job.options.inputs, job.destination.parent
     parameters = inspect.signature(model.forward).parameters
     if isinstance(model, Decoder):
@@ -55,7 +55,7 @@ def interface_of(
 def _overridden(
     shapes: dict[str, tuple[Dim, ...]], overrides: Mapping[str, InputOverride], known: list[str]
 ) -> tuple[TensorSpec, ...]:
-    """The token inputs have one shape, so giving one of them is enough."""
+    """Applies the config's shapes. Token inputs have one shape, so giving one is enough."""
     for name, override in overrides.items():
         if name not in known or (name not in shapes and override.shape is None):
             raise InputError(f'the model has no input "{name}". {suggest(name, shapes or known)}')

@@ -64,7 +64,7 @@ def picture_input(
 
 
 def _processor(repo: Repo) -> Any:
-    """transformers 5 saves a picture processor within the processor that holds it."""
+    """Loads the picture processor, which transformers 5 saves within the one that holds it."""
     if repo.json("preprocessor_config.json") or "image_processor" in (
         repo.json("processor_config.json") or ()
     ):

@@ -54,7 +54,7 @@ class Repo:
         return tokenizer
 
     def json(self, filename: str) -> Any:
-        """None where there is no such file."""
+        """Reads a JSON file, or gives None where there is none."""
         path = Path(self.name, filename)
         found = hub.optional(self.name, self.commit, filename) if self.commit else path
         with self._explained():
@@ -74,7 +74,7 @@ class Repo:
 
 
 def find(job: Job[Any], written: str, markers: Sequence[str], trust: bool) -> Repo:
-    """`REPO`, `REPO@REVISION` or a folder, which has to hold one of the files `markers`."""
+    """Finds `REPO`, `REPO@REVISION` or a folder, which has to hold one of the `markers`."""
     if (folder := Path(written).expanduser()).is_dir():
         # The listing stands for the optional files, and a pooling module has a folder of its own.
         files = filter(Path.is_file, (*folder.glob("*"), *folder.glob("*/config.json")))
