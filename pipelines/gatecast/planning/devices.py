@@ -2,14 +2,12 @@
 
 import ctypes
 from dataclasses import replace
-from functools import cache
 
 from gatecast.steps import Step, Steps
 from gatecast_stages.gpu_calibration import batched_route
 from gatecast_stages.options.calibrate import CalibrateOptions
 
 
-@cache
 def has_gpu() -> bool:
     """Asks the driver, which knows of CUDA_VISIBLE_DEVICES and of what a container may use."""
     try:
