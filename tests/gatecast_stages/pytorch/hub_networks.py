@@ -1,5 +1,6 @@
 """Holds the networks that sources load against the libraries' own. This runs in their toolchain."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -37,7 +38,7 @@ def tuned(architecture, side):
     return load("checkpoint", "tuned.pth", architecture=architecture, inputs=inputs)[0]
 
 
-def inception(name, tag="", side=96, **keywords):
+def inception(name, tag, side=96, **keywords):
     x = torch.randn(2, 3, side, side)
     net = torchvision.models.get_model(name, num_classes=3, init_weights=False, **keywords)
     wanted = settled(net, x)(x)
@@ -45,7 +46,12 @@ def inception(name, tag="", side=96, **keywords):
 
 
 def case_googlenet_transforms_its_input():
-    inception("googlenet", transform_input=True)
+    inception("googlenet", "@IMAGENET1K_V1", transform_input=True)
+    said = refusal("checkpoint", "tuned.pth", architecture="torchvision:googlenet")
+    assert "googlenet@IMAGENET1K_V1" in said and "googlenet@none" in said
+    published = f"googlenet-{hashlib.sha256(Path('tuned.pth').read_bytes()).hexdigest()[:8]}.pth"
+    with mock.patch.object(torchvision.models.GoogLeNet_Weights.DEFAULT.value, "url", published):
+        assert saved.open_module(tuned("torchvision:googlenet", 96)).model.transform_input
 
 
 def case_googlenet_from_scratch_does_not():
@@ -53,7 +59,17 @@ def case_googlenet_from_scratch_does_not():
 
 
 def case_inception_transforms_its_input():
-    inception("inception_v3", transform_input=True, aux_logits=False)
+    inception("inception_v3", "@DEFAULT", transform_input=True, aux_logits=False)
+
+
+def case_of_two_sets_of_weights_none_is_picked_by_chance():
+    one, other = (timm.create_model("test_resnet", num_classes=3).eval() for _ in range(2))
+    x = torch.randn(2, 3, 64, 64)
+    torch.save(torch.nn.ModuleDict({"ema": other, "model": one}).state_dict(), "tuned.pth")
+    assert_gives(tuned("timm:test_resnet", 64), one(x), x)
+    torch.save(torch.nn.ModuleDict({"student": one, "teacher": other}).state_dict(), "tuned.pth")
+    said = refusal("checkpoint", "tuned.pth", architecture="timm:test_resnet")
+    assert 'under "student." and "teacher."' in said
 
 
 def case_timm_keeps_the_pretrained_epsilon():

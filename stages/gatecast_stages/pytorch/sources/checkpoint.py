@@ -117,7 +117,7 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
     job = replace(job, options=job.options.model_copy(update={"trust": trust}))
     origin = source.architecture(job, rest.strip(), None)
     target = getattr(origin.module, "weighted", origin.module)
-    weights = _without_prefix(weights, target.state_dict())
+    weights = _without_prefix(weights, target.state_dict(), name)
     spare = getattr(source, "TRAINING_HEADS", ())
     weights = {key: value for key, value in weights.items() if not key.startswith(spare)}
     if kind != "python" and (classes := _classes(weights, target.state_dict())):
@@ -149,11 +149,22 @@ def _source(kind: str) -> Any:
     return python
 
 
-def _without_prefix(weights: Weights, own: Weights) -> Weights:
+def _without_prefix(weights: Weights, own: Weights, name: str) -> Weights:
     """DataParallel and training frameworks put the model under a name of their own."""
     prefixes = {"", *(".".join(key.split(".")[:n]) + "." for key in weights for n in (1, 2))}
-    best = max(sorted(prefixes), key=lambda prefix: sum(prefix + key in weights for key in own))
-    return {key.removeprefix(best): value for key, value in weights.items() if key.startswith(best)}
+    fits = {prefix: sum(prefix + key in weights for key in own) for prefix in sorted(prefixes)}
+    most = max(fits.values())
+    tied = [prefix for prefix, fit in fits.items() if fit == most] if most else [""]
+    # A copy beside the model, such as its moving average, has a name that is no holder's.
+    best, *rivals = [p for p in tied if set(p.split(".")) <= {"", *_HOLDERS}] or tied
+    found = {key.removeprefix(best): v for key, v in weights.items() if key.startswith(best)}
+    for rival in rivals:
+        if not all(torch.equal(v, weights.get(rival + key, v)) for key, v in found.items()):
+            raise InputError(
+                f'{name} holds two sets of weights that fit, under "{best}" and "{rival}". '
+                "Save the one to convert in a file of its own"
+            )
+    return found
 
 
 def _classes(weights: Weights, own: Weights) -> int | None:

@@ -1,5 +1,6 @@
 """`torchvision:NAME`, or `torchvision:NAME@WEIGHTS`. `@none` gives seeded, untrained weights."""
 
+import hashlib
 import inspect
 from pathlib import Path
 from typing import Any
@@ -36,10 +37,12 @@ def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved
     weights, pretrained = _weights(name, tag), tag != "none"
     keywords: dict[str, Any] = {} if classes is None else {"num_classes": classes}
     if name.endswith(_INCEPTIONS):
+        _check_is_known(job, name, tag, "`transform_input`")
         keywords |= {"transform_input": pretrained, "aux_logits": False, "init_weights": False}
     elif name.startswith("vit_") and pretrained:
         keywords["image_size"] = weights.meta["min_size"][0]
     elif name in _WITHOUT_EPSILON and pretrained and weights.name == "COCO_V1":
+        _check_is_known(job, name, tag, "batch normalisation without an epsilon")
         keywords["epsilon"] = 0.0
     return _origin(job, name, tag, keywords)
 
@@ -57,6 +60,22 @@ def rebuild(_: Path, name: str, epsilon: float | None = None, **keywords: Any) -
         if epsilon is not None and isinstance(layer, torch.nn.BatchNorm2d):
             layer.eps = epsilon
     return module
+
+
+def _check_is_known(job: Job[LoadOptions], name: str, tag: str, setting: str) -> None:
+    """Asks for the tag, unless the file is torchvision's own, whose address holds its hash."""
+    if tag:
+        return
+    weights = _weights(name, tag)
+    with open(job.options.model, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if f"-{digest[:8]}." not in weights.url:
+        raise InputError(
+            f"torchvision's pretrained {name} has {setting}, an untrained one has not, and "
+            f"{Path(job.options.model).name} does not say which it was trained as. Write "
+            f"`architecture: torchvision:{name}@{weights.name}` if it was built with those "
+            f"`weights`, as for fine-tuning, or else `architecture: torchvision:{name}@none`"
+        )
 
 
 def _weights(name: str, tag: str) -> Any:
