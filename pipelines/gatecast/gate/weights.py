@@ -41,6 +41,11 @@ def differ_in_precision(baseline: Description, candidate: Description, converted
     return baseline.quantized or candidate.quantized or halved
 
 
+def is_below_eight_bits(model: Description) -> bool:
+    """Whether some weights are so coarse that their harm depends on the data."""
+    return any(one.dtype.endswith(("int2", "int4")) for one in model.weights or ())
+
+
 def _half_share(weights: Sequence[Weights]) -> float:
     return round(_bytes(one for one in weights if one.dtype in _HALVES) / (_bytes(weights) or 1), 2)
 
@@ -69,7 +74,10 @@ def _cause(weights: Sequence[Weights], share: float, mode: str | None) -> str:
             place = " inside a branch, a loop or a function" if one.nested else ""
             holders[f"{one.dtype} in {one.op} ops{place}"] += _bytes([one])
     held = (f"{size / _bytes(weights):.0%} are {who}" for who, size in holders.most_common(3))
+    remedy = "Choose another mode or a float target, or exclude less"
+    if holders.most_common(1)[0][0].startswith("float64"):
+        remedy = "No mode quantizes float64. Export the model in float32"
     return (
         f"next to nothing was quantized: {share:.1%} of the weight bytes changed type, and "
-        f"{', '.join(held)}. Choose another mode or a float target, or exclude less"
+        f"{', '.join(held)}. {remedy}"
     )

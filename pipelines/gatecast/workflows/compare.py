@@ -14,6 +14,7 @@ from gatecast.gate import signature, tensor_alignment
 from gatecast.gate.budget import budget_between
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.report import GateReport
+from gatecast.gate.weights import is_below_eight_bits
 from gatecast.measuring.layer_errors import with_layer_errors
 from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.measuring.run_gate import BaselineError, run_gate
@@ -57,6 +58,12 @@ def compare(
             )
         except BaselineError as error:
             raise InputError(f"the baseline, {baseline}, does not run: {error.reason}") from None
+    coarser = is_below_eight_bits(after.model) and not is_below_eight_bits(before.model)
+    if coarser and report.fidelity and not (report.failures or comparison.feed.path):
+        raise InputError(
+            f"{candidate} has weights of under 8 bits, and only real samples can show what they "
+            "lose. Add --data, or --outputs off to compare speed alone"
+        )
     warnings = [*report.warnings]
     if comparison.own_inputs:
         warnings.append("the signatures differ, so each model was timed on inputs of its own")

@@ -76,7 +76,8 @@ def in_a_gru(net):
 @pytest.mark.parametrize(
     ("build", "target", "holder"),
     [
-        (in_float64, "onnx-float16", "float64 in MatMul ops"),
+        (in_float64, "onnx-float16", "float64 in MatMul ops. No mode quantizes float64"),
+        (in_float64, "onnx-int8", "float64 in MatMul ops. No mode quantizes float64"),
         (in_branches, "onnx-weight-only", "float32 in MatMul ops inside a branch"),
         (in_branches, "onnx-int8", "float32 in MatMul ops inside a branch"),
         (in_a_gru, "onnx-dynamic", "float32 in GRU ops"),

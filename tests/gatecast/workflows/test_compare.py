@@ -162,6 +162,17 @@ def test_quantized_ports_are_compared_as_the_numbers_that_they_stand_for(project
         assert output["sqnr_db"] > 20
 
 
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_four_bit_weights_do_not_pass_on_generated_inputs(project, format):
+    start = f"{classifier_project(project, format)}gate: {{latency: off, outputs: off}}\n"
+    coarse = passed(project.run(f"{start}targets: [{format}-weight-only: {{weights: int4}}]"))
+    pair = (*project.folder.glob(f"*{coarse.artifact.suffix}"), coarse.artifact)
+    gate = {"latency": "off", "tolerance": 100}
+    with pytest.raises(InputError, match="only real samples can show"):
+        compare(*pair, gate)
+    assert compare(*pair, gate, project.folder / "samples.npy").verdict == "pass"
+
+
 def test_a_zero_point_does_not_hide_a_wrong_answer(project):
     def model(name, *ops):
         net = OnnxBuilder(1, 100)
