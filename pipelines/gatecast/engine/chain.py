@@ -83,7 +83,9 @@ class ChainRunner:
         return replace(outcome, produced=produced, after=state)
 
     def _gate(self, outcome: Outcome, earlier: Steps) -> Outcome:
-        if not (comparison := comparison_for(self.source, outcome, earlier)):
+        model = outcome.after.model
+        judged = max((other.samples_of(model) for other in self._outcomes.values()), default=0)
+        if not (comparison := comparison_for(self.source, outcome, earlier, judged)):
             return outcome
         reports = tuple(
             other.report
@@ -99,13 +101,8 @@ class ChainRunner:
                 raise
             raise InputError(f"the source model does not run: {error.reason}") from None
         if report.fidelity:
-            gated = [
-                replace(outcome, comparison=comparison, report=report),
-                *self._outcomes.values(),
-            ]
-            check_evidence(
-                max(o.samples_of(comparison.candidate) for o in gated), comparison.budget
-            )
+            gated = replace(outcome, comparison=comparison, report=report)
+            check_evidence(max(judged, gated.samples_of(model)), comparison.budget)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         kept = {"signature": comparison.expected, "endings": comparison.endings}
         model = comparison.candidate.model_copy(update=kept)

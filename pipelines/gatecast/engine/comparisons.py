@@ -5,11 +5,17 @@ from gatecast.engine.outcome import Outcome
 from gatecast.engine.source import LoadedSource
 from gatecast.gate.budget import budget_for
 from gatecast.gate.comparison import Comparison
+from gatecast.gate.outputs import MIN_SAMPLES
 from gatecast.steps import Steps
 
 
-def comparison_for(source: LoadedSource, outcome: Outcome, earlier: Steps) -> Comparison | None:
-    """Gives None for a step that has left nothing to check."""
+def comparison_for(
+    source: LoadedSource, outcome: Outcome, earlier: Steps, judged: int = 0
+) -> Comparison | None:
+    """Gives None for a step that has left nothing to check.
+
+    `judged` is the number of real samples on which an earlier gate has judged the step's model.
+    """
     step, before, model = outcome.step, outcome.before, outcome.after.model
     verify = step.verifies
     baseline = source.model if verify else before.model if step.serves else before.baseline
@@ -22,6 +28,8 @@ def comparison_for(source: LoadedSource, outcome: Outcome, earlier: Steps) -> Co
     budget = budget_for(step, earlier, baseline, model)
     if not verify and source.plan.verifies_on_evaluation_data:
         budget = budget.model_copy(update={"needs_samples": False})
+    if evaluation and budget.needs_samples and judged < MIN_SAMPLES:
+        budget = budget.model_copy(update={"sole_evidence": True})
     stands_in = budget.lossy and baseline.digest != source.model.digest
     return Comparison(
         baseline,

@@ -30,6 +30,8 @@ class Budget(Frozen):
     """Whether outputs are held to a quantization's standard, and not a float conversion's."""
     needs_samples: bool = False
     """Whether the change is one that only real samples can show to be harmless."""
+    sole_evidence: bool = False
+    """Whether it needs samples, and no earlier gate has had enough real ones."""
     verify: VerifyOptions | None = None
 
     def ratio_limit(self, baseline_seconds: float) -> float:

@@ -13,6 +13,8 @@ from gatecast_stages.messages.verification import (
 
 MIN_SAMPLES = 8
 """The gate gets every second calibration sample, so twice as many are asked for."""
+MIN_LABELS = 100
+"""With fewer, a metric alone cannot tell a fall of 2 points from one of 10."""
 
 
 def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
@@ -21,10 +23,13 @@ def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
     verify, score = budget.verify, _score(fidelity, budget)
     if verify and score and score.baseline - score.candidate > verify.max_drop + 1e-9:
         failures["metric"] = _fall(verify, score)
+    # Among a few labels, a large loss can flip none. Then closeness has to hold too.
+    few = budget.sole_evidence and fidelity.distinct < MIN_LABELS
+    scored = bool(score) and not (few and verify and not verify.code_fields)
     problems = [
         f'output "{name}" {problem}'
         for index, (name, output) in enumerate(fidelity.outputs.items())
-        if (problem := _problem(output, budget, scored=bool(score) and index == 0))
+        if (problem := _problem(output, budget, scored=scored and index == 0))
     ]
     return failures | ({"outputs": "; ".join(problems)} if problems else {})
 

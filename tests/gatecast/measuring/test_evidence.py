@@ -40,6 +40,25 @@ def test_evaluation_data_is_evidence_too(project):
     assert stages(build)["verify"].fidelity["distinct"] == 24
 
 
+def test_a_few_labels_that_stay_right_do_not_excuse_a_large_change(project):
+    """Rounding loses the small weights. They narrow each sample's lead, and flip none."""
+    weights = np.zeros((32, 4), np.float32)
+    weights[:4], weights[4:8] = 8 * np.eye(4), 0.45 * (1 - np.eye(4))
+    net = OnnxBuilder(1, 32)
+    net.save(
+        project.folder / "net.onnx", net.op("Softmax", net.op("MatMul", net.input, weights)), 1, 4
+    )
+    labels, x = np.arange(12) % 4, np.zeros((12, 32), np.float32)
+    x[:, :4] = np.eye(4)[labels] * np.linspace(1, 1.1, 12)[:, None]
+    x[:, 4:8] = 14 * np.eye(4)[labels]
+    np.savez(project.folder / "few.npz", x=x, labels=labels)
+    config = f"model: net.onnx\ndata: {{evaluation: few.npz}}\n{UNTIMED}"
+    unseen = "{weights: int4, quantize: {gate: {tolerance: 100}}, verify: {gate: {tolerance: 1}}}"
+    (build,) = project.run(f"{config}targets: [onnx-weight-only: {unseen}]").builds
+    assert (build.stopped_at, build.decisive.failed_checks) == ("verify", ("outputs",))
+    assert build.decisive.fidelity["scores"]["top1"]["candidate"] == 1
+
+
 def test_noise_is_no_evidence_where_nothing_reads_the_evaluation_data(project):
     config = classifier_project(project, "onnx").replace("calibration", "evaluation") + UNTIMED
     result = project.run(f"{config}stages: [quantize: {{mode: weight-only, weights: int4}}]")
