@@ -87,7 +87,7 @@ def check(
     from gatecast.planning.scaling import rests_on_scaling
 
     plan = load(config, overrides or (), targets, data=data, evaluation=evaluation, image=image)
-    if plan.project.config.data.image is None and rests_on_scaling(plan, quantized_source=True):
+    if plan.project.config.data.scaling is None and rests_on_scaling(plan, quantized_source=True):
         from gatecast.commands.output.progress import TerminalMonitor
         from gatecast.workflows.check import look_for_scaling
 

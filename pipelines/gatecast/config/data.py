@@ -1,6 +1,6 @@
 """The keys under `data:`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, PositiveInt
 
@@ -52,3 +52,17 @@ class Data(Frozen):
     """For WAV files and a model that takes a waveform: its sample rate in Hz, or keys."""
     processor: str | None = None
     """`hf:REPO` or a folder with the tokenizer or feature extractor, where the model has none."""
+
+    @property
+    def scaling(self) -> Literal["stated", "default"] | None:
+        """How the config settles the scaling of pixels, if it does.
+
+        `{}` states 0..1, and a mapping of sizes defaults to it. One that frames pictures in its own
+        way is mostly a detector's, whose responses could not show that default to be wrong.
+        """
+        if self.image is None:
+            return None
+        given = self.image.model_fields_set
+        if not given or self.image.scaling or given & {"scale", "mean", "std"}:
+            return "stated"
+        return None if given & {"fit", "fill", "anchor"} else "default"

@@ -11,7 +11,12 @@ from gatecast.engine.toolchains import WAVEFORM_TOOLCHAIN, processing_toolchain
 from gatecast.measuring.surveying import survey_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
-from gatecast.planning.scaling import rests_on_scaling, takes_float_pictures, unstated_scaling
+from gatecast.planning.scaling import (
+    name_of_scaling,
+    rests_on_scaling,
+    takes_float_pictures,
+    unstated_scaling,
+)
 from gatecast.steps import Chain, Step
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.workspace import Workspace
@@ -21,7 +26,7 @@ from gatecast_stages.errors import GatecastError, InputError, reading
 from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
-from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions
+from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions, TrialOptions
 from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.labels import check_count, class_indices
 from gatecast_stages.samples.listing import Listing
@@ -29,6 +34,7 @@ from gatecast_stages.stage import Stage
 
 _GENERATE = "gatecast_stages.samples.generator:run"
 _TRY_SCALINGS = "gatecast_stages.calibration.likely_scaling:run"
+_HINT_SECONDS = 4
 _UNROLL = "gatecast_stages.calibration.unrolling:run"
 _WAVEFORMS = "gatecast_stages.samples.waveforms:run"
 _PROCESS = "gatecast_stages.pytorch.processing:run"
@@ -124,13 +130,25 @@ class Feeds:
     @property
     def lacks_scaling(self) -> bool:
         """Whether the model may take float pictures, and nobody has said how they are scaled."""
-        inputs = [(spec.dtype, spec.shape) for spec in self._source.signature.inputs]
-        return not (self._traits.image or self._data.image) and takes_float_pictures(inputs)
+        return not (self._traits.image or self._data.scaling) and self._takes_float_pictures
 
     def require_scaling(self, what: str | None) -> None:
-        """Stop if `what` would rest on a guess of how pixels are scaled."""
-        if what and self.lacks_scaling:
-            raise unstated_scaling(what, self._likely_scalings())
+        """Stop if `what` would rest on a guess of the scaling, or on a default that looks wrong."""
+        if what and (self.lacks_scaling or self._default_scaling):
+            likely = self._likely_scalings()
+            if self.lacks_scaling or (likely and self._default_scaling not in likely):
+                raise unstated_scaling(what, likely)
+
+    @property
+    def _takes_float_pictures(self) -> bool:
+        return takes_float_pictures([(s.dtype, s.shape) for s in self._source.signature.inputs])
+
+    @property
+    def _default_scaling(self) -> str | None:
+        """The scaling in use, where neither the config nor the weights' own source states it."""
+        own = self._traits.image and not self._plan.project.config.architecture
+        stated = own or self._data.scaling == "stated" or not self._takes_float_pictures
+        return None if stated else name_of_scaling(self.image)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -138,18 +156,19 @@ class Feeds:
             return ()
         return (
             "data: the models were compared on pixels from 0 to 1, and no preprocessing is "
-            "published. For that, and for scores that mean something, set data.image or --image",
+            "published. For that, and for scores that mean something, name a scaling with --image",
         )
 
     def _likely_scalings(self) -> list[str]:
         plan, data = self._plan, self._data
+        options = TrialOptions(seconds=_HINT_SECONDS if self.lacks_scaling else None)
         sets = ((plan.calibration, data.calibration), (plan.evaluation, data.evaluation))
         for listing, written in sets:
             if listing and listing.kind == "images":
-                with suppress(GatecastError):  # The request for the fact stands without a hint.
+                with suppress(GatecastError):  # The stages will report bad data or a bad model.
                     toolchain = format_named(self._source.format).toolchain
                     feed = self._feed(listing, written)
-                    record = self._prepare(_TRY_SCALINGS, toolchain, Options(), feed, self._source)
+                    record = self._prepare(_TRY_SCALINGS, toolchain, options, feed, self._source)
                     if isinstance(likely := record.product.facts["likely"], list):
                         return [str(name) for name in likely]
         return []

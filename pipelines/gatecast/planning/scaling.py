@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gatecast.planning.plan import Plan
 from gatecast.steps import Step
+from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.adapt import AdaptOptions
@@ -39,7 +40,7 @@ def check_scaling(plan: Plan) -> None:
     config, source = plan.project.config, plan.load.stage
     may_bring_one = any(s.gives_traits for s in declared(Source) if s.name == source.via)
     inputs = [(given.dtype or "", given.shape or ()) for given in config.inputs.values()]
-    stated = config.data.image or may_bring_one
+    stated = config.data.scaling or may_bring_one
     if not stated and takes_float_pictures(inputs) and (what := rests_on_scaling(plan)):
         raise unstated_scaling(what)
 
@@ -49,12 +50,24 @@ def takes_float_pictures(inputs: Sequence[tuple[str, Sequence[int | str]]]) -> b
     return any("float" in dtype and len(shape) in (3, 4) for dtype, shape in inputs)
 
 
+def name_of_scaling(steps: ImageSteps) -> str | None:
+    """Give the usual name of these steps' scale, mean and std, if they have one."""
+
+    def figures(one: ImageSteps) -> list[object]:
+        each = (value if isinstance(value, tuple) else (value,) for value in (one.mean, one.std))
+        return [one.scale or 1 / 255, *([*dict.fromkeys(values)] for values in each)]
+
+    named = (name for name, usual in SCALINGS.items() if figures(usual.steps) == figures(steps))
+    return next(named, None)
+
+
 def unstated_scaling(what: str, likely: Sequence[str] = ()) -> InputError:
     """Word the refusal. `likely` are the scalings that the model responds to best."""
     lines = [
         f"the model does not say how its pixels are scaled, and a wrong guess would spoil {what}. "
         "Say how it was trained, with --image NAME or with `image: NAME` under `data`:",
         *(f"  {name:<9} {scaling.meaning}" for name, scaling in SCALINGS.items()),
+        "Beside other keys, write `image: {scaling: NAME, ...}`",
         "For any other, give the figures: `image: {mean: [R, G, B], std: [R, G, B]}`",
     ]
     if likely:

@@ -104,9 +104,8 @@ class Package:
         """A shape alone does not tell a picture from a spectrogram."""
         steps, inputs = self.source.feeds.image, self.built.model.signature.inputs
         stated = self.source.plan.project.config.data.image or steps != ImageSteps()
-        if self.manifest["picture_processor"] or not (
-            self.manifest["image"] or self._task or stated
-        ):
+        unknown = self.manifest["picture_processor"] or self.source.feeds.lacks_scaling
+        if unknown or not (self.manifest["image"] or self._task or stated):
             return None
         return preprocessing(self.source.model.signature.inputs, inputs, steps)
 

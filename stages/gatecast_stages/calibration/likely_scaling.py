@@ -1,7 +1,8 @@
-"""Tries each usual scaling of pixels on a classifier, as a hint for a user who has stated none.
+"""Tries each usual scaling of pixels on a classifier, where the user has stated none.
 
 Fed as it was trained, a classifier is sure of each picture, and of different classes for different
-pictures. Fed otherwise it is unsure, or sure of the same few classes. No verdict rests on this.
+pictures. Fed otherwise it is unsure, or sure of the same few classes. The answer never
+chooses a scaling: it gives a hint, or stops a run whose default looks wrong.
 """
 
 import time
@@ -13,7 +14,7 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.inference.encoding import decode
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import RuntimeSettings
-from gatecast_stages.options import Options
+from gatecast_stages.options.samples import TrialOptions
 from gatecast_stages.options.scalings import SCALINGS
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Entry, Samples
@@ -22,25 +23,24 @@ from gatecast_stages.stage import Job, Product
 _PICTURES = 32
 _FEWEST_PICTURES = 16
 _FEWEST_CLASSES = 10
-_SECONDS = 4
 _USUAL_SIZE = (224, 224)
 _CLEAR_ERRORS = 3
 _TELLING = 0.8
 """The share of the most information possible, under which the model may be no classifier."""
 
 
-def run(job: Job[Options]) -> Product:
+def run(job: Job[TrialOptions]) -> Product:
     assert job.feed
     signature = job.model.signature
     settings = RuntimeSettings(signature=signature)
     runner = resolve(format_named(job.model.format).runner)(job.model.path, settings)
     names = [name for name in SCALINGS if name != "imagenet" or 3 in signature.inputs[0].shape]
     scores: dict[str, list[Array]] = {name: [] for name in names}
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + (job.options.seconds or np.inf)
     for entries in zip(*(_pictures(job.feed, name) for name in names), strict=True):
         for name, entry in zip(names, entries, strict=True):
             first = decode(runner.run(entry.load()), signature.outputs)[0]
-            if first.ndim < 2 or first[0].size != max(first.shape[1:]):
+            if first.ndim < 2 or not _FEWEST_CLASSES <= first[0].size == max(first.shape[1:]):
                 return Product(facts={"likely": []}, unchanged=True)
             scores[name].append(first[0].ravel())
         if time.monotonic() > deadline:

@@ -38,3 +38,10 @@ class ProcessOptions(Options):
     """A hub repo or a folder. None stands for the source model's own."""
     trust: bool
     pictures: PictureProcessor | None = None
+
+
+class TrialOptions(Options):
+    """For trying each usual scaling of pixels on a model."""
+
+    seconds: float | None
+    """After this long, no more pictures are tried. Only a mere hint may depend on a clock."""

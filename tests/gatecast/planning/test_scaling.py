@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 import gatecast
+from gatecast.planning.scaling import name_of_scaling
+from gatecast_stages.artifact import ImageSteps
 from tests.support.models import OnnxBuilder, onnx_classifier
 from tests.support.project import passed
 
@@ -39,6 +41,7 @@ def manifest(build):
     [
         (["onnx", "onnx-int8"], {"data": "photos"}),
         (["onnx-dynamic"], {"data": "photos"}),
+        (["onnx-int8"], {"data": "photos", "overrides": ["data.image.fit=letterbox"]}),
         (["onnx-weight-only"], {"evaluation": "photos"}),
         (["onnx"], {"overrides": ["targets.onnx.fold_normalisation=true"]}),
     ],
@@ -61,8 +64,9 @@ def test_a_stated_scaling_reaches_the_manifest_and_compare_asks_for_it_too(proje
     assert project.cli(*compare, "--image", "imagenet").returncode == 0
 
 
-def test_a_float_conversion_needs_no_scaling_and_publishes_none(photos):
-    build = passed(run("onnx", data="photos", overrides=["targets.onnx.package={}"]))
+@pytest.mark.parametrize("framing", [[], ["data.image.fit=letterbox"]])
+def test_a_float_conversion_needs_no_scaling_and_publishes_none(photos, framing):
+    build = passed(run("onnx", data="photos", overrides=["targets.onnx.package={}", *framing]))
     assert manifest(build)["image"] is None
     assert not build.artifact.with_name("preprocessing.json").exists()
 
@@ -112,12 +116,42 @@ def test_an_unknown_name_is_refused(photos):
         gatecast.load("m.onnx", targets=["onnx"], image="0-1")
 
 
-def test_the_scaling_that_a_classifier_responds_to_is_named(project, photos):
-    """Each of its classes is one of the pictures, scaled from -1 to 1."""
-    known = np.float32(photos.transpose(0, 3, 1, 2).reshape(32, -1) / 127.5 - 1)
+def knowing(project, scaled):
+    """Writes a classifier each of whose classes is one of these pictures."""
+    known = np.float32(scaled.transpose(0, 3, 1, 2).reshape(32, -1))
     net = OnnxBuilder(1, 3, 16, 16)
     gaps = net.op("Sub", net.op("Flatten", net.input), known)
     nearness = net.op("Exp", net.op("Mul", net.op("Abs", gaps), np.float32(-20)))
     scores = net.op("MatMul", nearness, np.full((768, 1), 0.02, np.float32))
     net.save(project.folder / "m.onnx", net.op("Softmax", net.op("Transpose", scores)), 1, 32)
+
+
+def test_the_scaling_that_a_classifier_responds_to_is_named(project, photos):
+    knowing(project, photos / 127.5 - 1)
     assert "likely to be -1..1:" in run("onnx-int8", data="photos").builds[0].message
+
+
+def test_a_mapping_of_sizes_means_0_to_1_unless_the_model_belies_it(project, photos):
+    def folded(image):
+        overrides = [f"data.image={image}", "targets.onnx.fold_normalisation=true"]
+        return run("onnx", data="photos", overrides=overrides)
+
+    knowing(project, photos / 255)
+    assert manifest(passed(folded("{resize: 16}")))["image"]["mean"] == 0
+    knowing(project, photos / 127.5 - 1)
+    refused = folded("{resize: 16}")
+    assert refused.exit_status == 2 and "likely to be -1..1:" in refused.builds[0].message
+    passed(folded("{}"))
+
+
+@pytest.mark.parametrize(
+    ("steps", "name"),
+    [
+        ({"resize": 8}, "0..1"),
+        ({"scale": 1 / 255, "mean": (0.5,) * 3, "std": (0.5,) * 3}, "-1..1"),
+        ({"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}, "imagenet"),
+        ({"mean": 0.45, "std": 0.225}, None),
+    ],
+)
+def test_an_architecture_s_scaling_is_known_by_its_figures(steps, name):
+    assert name_of_scaling(ImageSteps(**steps)) == name

@@ -91,7 +91,8 @@ def test_mediapipe_applies_a_normalisation_that_all_channels_share(project):
 def test_the_mediapipe_script_letterboxes_what_mediapipe_would_stretch(project):
     source, picture = litert_classifier(project.folder / "m.tflite"), project.folder / "wide.png"
     Image.new("RGB", (16, 8), "white").save(picture)
-    config = "model: m.tflite\ndata: {image: {fit: letterbox}}\nstages: [metadata, package]"
+    data = "data: {image: {scaling: 0..1, fit: letterbox}}"
+    config = f"model: m.tflite\n{data}\nstages: [metadata, package]"
     build = passed(project.run(config, "gate.latency=off"))
     assert "has to letterbox them first" in build.warnings[0]
     boxed = np.zeros((1, 16, 16, 3), np.float32)

@@ -54,7 +54,7 @@ def test_the_usage_script_gives_the_source_s_answer(project, format, int8):
 def test_the_usage_script_frames_a_picture_as_the_gate_did(project, steps):
     source, picture = onnx_classifier(project.folder / "m.onnx"), project.folder / "wide.png"
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (17, 30, 3), np.uint8)).save(picture)
-    data = f"data: {{calibration: wide.png, image: {json.dumps(steps)}}}\n"
+    data = f"data: {{calibration: wide.png, image: {json.dumps(steps | {'std': 1})}}}\n"
     folder = passed(project.run(f"model: m.onnx\n{data}{QUICK}stages: [package]")).artifact.parent
     spec = TensorSpec(name="x", dtype="float32", shape=(1, 3, 16, 16))
     (expected,) = infer(source, ImageReader([spec], ImageSteps(**steps)).read(str(picture))[None])
