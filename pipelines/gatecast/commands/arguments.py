@@ -11,17 +11,16 @@ def examples(*commands: str) -> str:
     return "\n".join(["\b", title, *(f"  gatecast {command}" for command in commands)])
 
 
-def target_names(incomplete: str) -> list[tuple[str, str]]:
+def target_names() -> list[tuple[str, str]]:
     from gatecast.steps import all_targets
 
-    targets = all_targets().items()
-    return [(name, target.description) for name, target in targets if name.startswith(incomplete)]
+    return [(name, target.description) for name, target in all_targets().items()]
 
 
-def scaling_names(incomplete: str) -> list[tuple[str, str]]:
+def scaling_names() -> list[tuple[str, str]]:
     from gatecast_stages.options.scalings import SCALINGS
 
-    return [(name, s.meaning) for name, s in SCALINGS.items() if name.startswith(incomplete)]
+    return [(name, s.meaning) for name, s in SCALINGS.items()]
 
 
 Targets = Annotated[

@@ -44,10 +44,6 @@ def list_toolchains() -> None:
     print(f"They are in {home() / 'toolchains'}")
 
 
-def _toolchain_names(incomplete: str) -> list[str]:
-    return [name for name in _known() if name.startswith(incomplete)]
-
-
 @app.command(
     epilog=examples(
         "toolchains install runtimes",
@@ -99,7 +95,7 @@ def remove(
         typer.Argument(
             metavar="NAME...",
             help="As listed. A name takes its variants too.",
-            autocompletion=_toolchain_names,
+            autocompletion=lambda: list(_known()),
         ),
     ],
 ) -> None:

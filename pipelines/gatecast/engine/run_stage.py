@@ -17,7 +17,7 @@ from gatecast.workers.child import Child
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import declared, format_named
-from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.errors import InputError, StageError, reading
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.metrics.kinds import all_kinds
@@ -87,7 +87,7 @@ def _key(workspace: Workspace, work: Work) -> str:
         model = _source_at(Path(options.model), workspace) if options.is_path else options.model
         options = options.model_copy(update={"model": model, "refresh": False})
     readers = [format_named(stage.gives).describe] if stage.gives else []
-    readers += builders_of(stage.from_source or stage.takes)
+    readers += builders_of(stage.from_source or stage.takes or stage.gives or "")
     readers += (kind.measure for kind in all_kinds() if stage.lossy)  # A search goes by them.
     return digest_of(
         stage.run,
@@ -102,10 +102,8 @@ def _key(workspace: Workspace, work: Work) -> str:
 
 def _source_at(path: Path, workspace: Workspace) -> str:
     """Hashes a source with its folder, since equal graphs may have other weights beside them."""
-    try:
+    with reading(path):
         return digest_of(digest_path(path), _portable(path.parent, workspace.folder))
-    except OSError as error:
-        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from None
 
 
 def own_reads(folder: Path, record: StageRecord) -> list[Path]:

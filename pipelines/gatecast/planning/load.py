@@ -40,7 +40,8 @@ def load(
     """
     find_plugins_again()
     written = os.fspath(config)
-    wanted = _target_names([targets] if isinstance(targets, str) else targets or ())
+    lists = [targets] if isinstance(targets, str) else targets or ()
+    wanted = list(dict.fromkeys(name.strip() for names in lists for name in names.split(",")))
     given = {"calibration": data, "evaluation": evaluation}
     samples = {role: os.fspath(path) for role, path in given.items() if path is not None}
     if names_a_model(written):
@@ -87,10 +88,6 @@ def stem_of(model: str) -> str:
     else:
         path = Path(model.split(":")[-2] if is_code else model.rpartition(":")[2].partition("@")[0])
     return path.stem if is_code or os.path.isfile(path) else path.name
-
-
-def _target_names(given: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
 
 
 def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Document:

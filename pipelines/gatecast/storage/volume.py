@@ -1,6 +1,7 @@
 """A folder on this machine or on remote storage, behind the few operations that both make safe."""
 
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -55,8 +56,9 @@ class Volume(ABC):
 
     def sweep(self, folder: str) -> None:
         """Remove what killed writers left in a folder. Call it under the lock that they take."""
-        if path := self.path(folder):
-            atomic.sweep(path)
+        for path in top.glob(".*.partial") if (top := self.path(folder)) else ():
+            if re.fullmatch(atomic.PARTIAL, path.name):
+                atomic.remove(path)
 
     def locked(self, folder: str) -> AbstractContextManager[object]:
         """Locks a folder. Remote storage cannot, so there Prefect keeps a model's runs apart."""
@@ -116,7 +118,8 @@ class LocalVolume(Volume):
         path = self.path(link)
         if path.is_dir() and not path.is_symlink():  # A copy of the output has followed the link.
             atomic.remove(path)
-        atomic.point_link(path, target)
+        (partial := atomic.temporary_beside(path)).symlink_to(target, target_is_directory=True)
+        partial.replace(path)
         atomic.flush(path.parent)
 
     def pointee(self, link: str) -> str | None:

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -28,12 +27,6 @@ def write_text(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def point_link(link: Path, target: str) -> None:
-    partial = temporary_beside(link)
-    partial.symlink_to(target, target_is_directory=True)
-    os.replace(partial, link)
-
-
 def remove(path: Path) -> None:
     """Removes a path. A folder leaves its place in one step, and is only then emptied."""
     if path.is_dir() and not path.is_symlink():
@@ -43,13 +36,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(doomed, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
-
-
-def sweep(folder: Path) -> None:
-    """Remove what killed writers left in a folder. No other may be at work there."""
-    for path in folder.glob(".*.partial"):
-        if re.fullmatch(PARTIAL, path.name):
-            remove(path)
 
 
 def flush(*paths: Path) -> None:

@@ -6,20 +6,23 @@ from typing import Any, Literal
 
 import torch
 
+from gatecast_stages.artifact import TensorSpec
+
 Passing = Literal["position", "keyword", "dict"]
 Keys = tuple[str | int, ...]
+Keep = tuple[int, ...]
 
 
 class Flat(torch.nn.Module):
     """Takes tensors by position and gives a flat tuple."""
 
     def __init__(
-        self, module: torch.nn.Module, names: Sequence[str], passing: Passing, keep: Sequence[int]
+        self, model: torch.nn.Module, specs: Sequence[TensorSpec], passing: Passing, keep: Keep = ()
     ) -> None:
         """`keep` picks outputs by position. Where it is empty, all are kept."""
         super().__init__()
-        self.model = module
-        self._names, self._passing, self._keep = tuple(names), passing, tuple(keep)
+        self.model = model
+        self._names, self._passing, self._keep = [spec.name for spec in specs], passing, keep
         self.eval()
         for parameter in self.parameters():
             parameter.requires_grad_(False)
@@ -43,7 +46,7 @@ def as_graph(flat: Flat, examples: tuple[torch.Tensor, ...]) -> Flat:
     aten = torch.ops.aten
     public = {aten._convolution.default: lambda *arguments: aten.convolution(*arguments[:9])}
     with torch.no_grad(), torch.jit.optimized_execution(False):
-        return Flat(make_fx(flat, public)(*examples), (), "position", ())
+        return Flat(make_fx(flat, public)(*examples), (), "position")
 
 
 def tensors_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor]]:

@@ -46,7 +46,7 @@ def run(job: Job[Pt2eOptions]) -> Product:
             module(*examples)  # The weights are observed as they are used.
     module = convert_pt2e(module, fold_quantize=False)
     module.train = lambda mode=True: module
-    flat = Flat(module, (), "position", ())
+    flat = Flat(module, (), "position")
     convert(
         flat, examples, source.signature, QuantConfig(pt2e_quantizer=quantizer), job.destination
     )

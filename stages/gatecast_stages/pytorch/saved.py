@@ -74,7 +74,7 @@ def finish_loading(job: Job[LoadOptions], origin: Origin) -> Product:
 
     def finish(sizes: tuple[Sizes, Sizes]) -> None:
         if options.repeatable:
-            flat = _flat(origin.module, origin.blueprint, origin.inputs)
+            flat = Flat(origin.module, origin.inputs, origin.blueprint.passing)
             check_repeatable(flat, origin.inputs, sizes[0])
         save(origin, sizes, options.outputs, job.destination)
 
@@ -91,7 +91,7 @@ def finish_loading(job: Job[LoadOptions], origin: Origin) -> Product:
 
 
 def save(origin: Origin, sizes: tuple[Sizes, Sizes], wanted: tuple[str, ...], path: Path) -> None:
-    flat = _flat(origin.module, origin.blueprint, origin.inputs)
+    flat = Flat(origin.module, origin.inputs, origin.blueprint.passing)
     outputs = probe_outputs(flat, origin.inputs, sizes, origin.output_names)
     names = [spec.name for spec in outputs]
     if unknown := [name for name in wanted if name not in names]:
@@ -113,7 +113,7 @@ def open_module(path: Path) -> Flat:
     module = resolve(saved.blueprint.rebuild)(path.parent, **saved.blueprint.arguments)
     if saved.blueprint.needs_weights:
         module.load_state_dict(torch.load(path.with_name(WEIGHTS), weights_only=True, mmap=True))
-    return _flat(module, saved.blueprint, saved.description.signature.inputs, saved.keep)
+    return Flat(module, saved.description.signature.inputs, saved.blueprint.passing, saved.keep)
 
 
 def examples_for(path: Path) -> tuple[torch.Tensor, ...]:
@@ -142,15 +142,6 @@ def exported(path: Path) -> torch.export.ExportedProgram:
 
 def describe(path: Path) -> Description:
     return Description(**dict(Saved.read(path).description))
-
-
-def _flat(
-    module: torch.nn.Module,
-    blueprint: Blueprint,
-    inputs: tuple[TensorSpec, ...],
-    keep: tuple[int, ...] = (),
-) -> Flat:
-    return Flat(module, [spec.name for spec in inputs], blueprint.passing, keep)
 
 
 def _ops(module: torch.nn.Module) -> dict[str, int]:

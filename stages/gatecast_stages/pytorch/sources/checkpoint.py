@@ -6,6 +6,7 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +113,7 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
             "  x: {shape: [1, 3, 224, 224], dtype: float32}"
         )
     kind, _, rest = job.options.architecture.partition(":")
-    source = _source(kind)
+    source = import_module(f"{__package__}.{kind}")  # Only this one, since each takes seconds.
     trust = job.options.trust_architecture
     job = replace(job, options=job.options.model_copy(update={"trust": trust}))
     origin = source.architecture(job, rest.strip(), None)
@@ -128,25 +129,6 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
     target.load_state_dict(weights, strict=False)
     blueprint = origin.blueprint.model_copy(update={"needs_weights": True})
     return saved.finish_loading(job, replace(origin, blueprint=blueprint))
-
-
-def _source(kind: str) -> Any:
-    """Each of these takes seconds to import, and a checkpoint needs one."""
-    if kind == "timm":
-        from gatecast_stages.pytorch.sources import timm
-
-        return timm
-    if kind == "torchvision":
-        from gatecast_stages.pytorch.sources import torchvision
-
-        return torchvision
-    if kind == "hf":
-        from gatecast_stages.pytorch.sources import hf
-
-        return hf
-    from gatecast_stages.pytorch.sources import python
-
-    return python
 
 
 def _without_prefix(weights: Weights, own: Weights, name: str) -> Weights:

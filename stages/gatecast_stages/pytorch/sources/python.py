@@ -29,7 +29,7 @@ def architecture(job: Job[LoadOptions], call: str, classes: int | None) -> saved
         # `forward` may import and read files of its own. An error is reported by the next run.
         with suppress(Exception), torch.no_grad():
             examples = example_inputs(inputs, example_sizes(inputs, job.options.sizes)[0])
-            Flat(module, [spec.name for spec in inputs], passing, ())(*examples)
+            Flat(module, inputs, passing)(*examples)
     job.reads.update(reads)
     blueprint = saved.Blueprint(
         rebuild=f"{__name__}:rebuild",
