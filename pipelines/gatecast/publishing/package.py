@@ -1,12 +1,11 @@
 """What the `package` stage puts beside a model."""
 
-import hashlib
 import json
 import re
 import shutil
 import zipfile
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from gatecast.engine.build import Built
 from gatecast.engine.source import LoadedSource
 from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
 from gatecast.reporting import summary
-from gatecast.system.hashing import digest_of, files_in
+from gatecast.system.hashing import digest_file, digest_of, files_in
 from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.catalog import format_named
 from gatecast_stages.options.package import Labelled, MetadataOptions, PackageOptions
@@ -26,6 +25,14 @@ from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
 CARD = "README.md"
 CHECKSUMS = "SHA256SUMS"
 _MARKUP = r"[`|\s]"
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+# A tensor's name can hold anything. It stays a literal in Python, and text in Markdown.
+_TEMPLATES.filters |= {"py": repr, "code": lambda v: f"`{re.sub(_MARKUP, ' ', str(v))}`"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Package:
             shutil.copyfile(file, copy)
         for name, text in {**self._texts, CARD: self._render(CARD)}.items():
             (folder / name).write_text(text, encoding="utf-8")
-        sums = "".join(f"{_sha256(f)}  {f.relative_to(folder)}\n" for f in files_in(folder))
+        sums = "".join(f"{digest_file(f)}  {f.relative_to(folder)}\n" for f in files_in(folder))
         (folder / CHECKSUMS).write_text(sums, encoding="utf-8")
         if name := self.described["package"]["archive"]:
             files, manifest = files_in(folder), manifest_text(folder, self.described)
@@ -114,42 +121,20 @@ class Package:
         assert usage
         survey = self.source.feeds.calibration.survey
         timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
-        return (
-            _templates()
-            .get_template(f"{name}.jinja")
-            .render(
-                manifest=self.manifest,
-                model=self.built.model,
-                build=self.built.result,
-                pixels=self._pixels,
-                labels=self._labels,
-                task=self._task,
-                sizes=next(timed, next(iter(survey.sizes), {})),
-                constants=survey.constants,
-                summary=summary,
-                usage=usage,
-                run=_templates().from_string(usage.run),
-            )
+        return _TEMPLATES.get_template(f"{name}.jinja").render(
+            manifest=self.manifest,
+            model=self.built.model,
+            build=self.built.result,
+            pixels=self._pixels,
+            labels=self._labels,
+            task=self._task,
+            sizes=next(timed, next(iter(survey.sizes), {})),
+            constants=survey.constants,
+            summary=summary,
+            usage=usage,
+            run=_TEMPLATES.from_string(usage.run),
         )
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    # A tensor's name can hold anything. It stays a literal in Python, and text in Markdown.
-    environment.filters |= {"py": repr, "code": lambda v: f"`{re.sub(_MARKUP, ' ', str(v))}`"}
-    return environment
 
 
 def _json(value: Any) -> str:
     return json.dumps(value, indent=2) + "\n"
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -32,7 +32,7 @@ def digest_files(paths: Sequence[str | Path]) -> str:
             return known.decode()
     changed = max((stat.st_ctime_ns for stat in stats), default=0)
     settled = time.time_ns() - changed > (_SETTLED_NS if changed % 10**7 else _COARSE_SETTLED_NS)
-    digest = digest_of([_digest_file(path) for path in paths])
+    digest = digest_of([digest_file(path) for path in paths])
     if settled:
         with suppress(OSError):
             atomic.write_text(memo, digest)
@@ -49,6 +49,6 @@ def digest_path(path: Path) -> str:
     return digest_of([file.relative_to(path).as_posix() for file in files], digest_files(files))
 
 
-def _digest_file(path: str | Path) -> str:
+def digest_file(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
