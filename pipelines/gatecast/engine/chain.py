@@ -123,6 +123,6 @@ class ChainRunner:
 
 
 def _with_weights_judged(outcome: Outcome) -> Outcome:
-    """A step that changed nothing has no gate, so this check stands apart from it."""
+    """Adds the check of weights. It stands apart, as a step that changed nothing has no gate."""
     report = judge_weights(outcome.report or GateReport(), outcome.after.model, outcome.step.mode)
     return replace(outcome, report=report)

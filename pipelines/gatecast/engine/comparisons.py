@@ -12,10 +12,7 @@ from gatecast.steps import Steps
 def comparison_for(
     source: LoadedSource, outcome: Outcome, earlier: Steps, judged: int = 0
 ) -> Comparison | None:
-    """Gives None for a step that has left nothing to check.
-
-    `judged` is the number of real samples on which an earlier gate has judged the step's model.
-    """
+    """Sets up the gate after a step, or gives None if the step has left nothing to check."""
     step, before, model = outcome.step, outcome.before, outcome.after.model
     verify = step.verifies
     baseline = source.model if verify else before.model if step.serves else before.baseline

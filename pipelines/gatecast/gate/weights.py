@@ -51,7 +51,7 @@ def _half_share(weights: Sequence[Weights]) -> float:
 
 
 def _is_narrow(weights: Weights, mode: str | None) -> bool:
-    """A plugin's quantizer need not name a mode, and may then choose any narrow type."""
+    """Whether the type suits the mode. A plugin that names no mode may choose any narrow type."""
     if weights.dtype in _HALVES:
         return mode not in (*_COMPUTE_ON_INTEGERS, "weight-only")
     return weights.dtype not in ("float32", "float64")

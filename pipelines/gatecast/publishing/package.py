@@ -108,7 +108,7 @@ class Package:
 
     @cached_property
     def _pixels(self) -> Preprocessing | None:
-        """A shape alone does not tell a picture from a spectrogram."""
+        """The stated preprocessing. A shape alone does not tell a picture from a spectrogram."""
         steps, inputs = self.source.feeds.image, self.built.model.signature.inputs
         stated = self.source.plan.project.config.data.image or steps != ImageSteps()
         unknown = self.manifest["picture_processor"] or self.source.feeds.lacks_scaling

@@ -41,7 +41,7 @@ def compare(
     monitor: Monitor | None = None,
     same_signature: bool = True,
 ) -> StageResult:
-    """`gate` holds the keys of a config's `gate:`, and `overrides` are as for `--set`."""
+    """Gates two files. `gate` holds the keys of `gate:`, and `overrides` are as for `--set`."""
     models = {"BASELINE": baseline, "CANDIDATE": candidate}
     plans = [_plan(role, path, gate or {}, data, overrides or []) for role, path in models.items()]
     with Workspace(Path.cwd(), monitor or Monitor(), fresh_timings=True) as workspace:
@@ -117,7 +117,7 @@ def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
 
 
 def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
-    """Between formats, names and layout are the converter's choice."""
+    """Says how the interface changed. Between formats, names and layout are free to."""
     converted = baseline.format != candidate.format
     placed = (
         tensor_alignment.by_position(baseline.signature, candidate.signature) if converted else None

@@ -57,7 +57,7 @@ def load(job: Job[LoadOptions]) -> Product:
 
 
 def rebuild(folder: Path) -> torch.nn.Module:
-    """Only a trusted file gets as far as this."""
+    """Unpickles the stored module. Only a trusted file gets as far as this."""
     module: torch.nn.Module = _unwrapped(_read(folder / PICKLE, trust=True)).float()
     return module
 
@@ -84,7 +84,7 @@ def _read(path: Path, trust: bool) -> Any:
 
 
 def _unwrapped(content: Any) -> Any:
-    """A training checkpoint keeps the model beside its optimizer."""
+    """Finds the model, which a training checkpoint keeps beside its optimizer."""
     while isinstance(content, Mapping):
         held = (content.get(key) for key in _HOLDERS)
         inner = next((item for item in held if isinstance(item, Mapping | torch.nn.Module)), None)
@@ -132,7 +132,7 @@ def _with_architecture(job: Job[LoadOptions], name: str, weights: Weights) -> Pr
 
 
 def _without_prefix(weights: Weights, own: Weights, name: str) -> Weights:
-    """DataParallel and training frameworks put the model under a name of their own."""
+    """Strips the name under which DataParallel or a training framework has put the model."""
     prefixes = {"", *(".".join(key.split(".")[:n]) + "." for key in weights for n in (1, 2))}
     fits = {prefix: sum(prefix + key in weights for key in own) for prefix in sorted(prefixes)}
     most = max(fits.values())
@@ -150,7 +150,7 @@ def _without_prefix(weights: Weights, own: Weights, name: str) -> Weights:
 
 
 def _classes(weights: Weights, own: Weights) -> int | None:
-    """Fine-tuning changes the number of classes, and nothing else."""
+    """Finds the number of classes, where fine-tuning has changed that and nothing else."""
     differing = [key for key in own if key in weights and weights[key].shape != own[key].shape]
     counts = {len(weights[key]) for key in differing if weights[key].ndim}
     return counts.pop() if len(counts) == 1 else None

@@ -48,7 +48,7 @@ def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved
 
 
 def rebuild(_: Path, name: str, epsilon: float | None = None, **keywords: Any) -> torch.nn.Module:
-    """With the weights named, since they can change the architecture, as GoogLeNet's do."""
+    """Builds the network with its weights named, since they can change it, as GoogLeNet's do."""
     if not keywords.get("weights"):
         builder = inspect.signature(models.get_model_builder(name))
         keywords |= {"weights_backbone": None} if "weights_backbone" in builder.parameters else {}
