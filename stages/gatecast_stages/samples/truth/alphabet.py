@@ -1,6 +1,7 @@
 """Reads the symbols that a recogniser of text or speech scores."""
 
 import json
+import re
 from pathlib import Path
 
 from gatecast_stages.errors import InputError
@@ -8,11 +9,15 @@ from gatecast_stages.samples.text import read_text
 
 
 def read_alphabet(path: Path) -> tuple[str, ...]:
-    """Gives them by index. Nothing is stripped, since a space, a quote or `#` may be one."""
+    """Gives them by index. A space, a quote or `#` may be one, and each may have its number."""
     text = read_text(path)
     if path.suffix.lower() != ".json":
-        lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n").split("\n")
-        return tuple(lines if lines[1:] else lines[0])
+        lines = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
+        if not text.strip():
+            raise InputError(f"{path} is empty. Put one symbol on each line")
+        if all(re.search(rf"\s{n}\s*$", line) for n, line in enumerate(lines)):
+            lines = [line.rstrip().removesuffix(str(n)) for n, line in enumerate(lines)]
+        return tuple([line.strip(" \t") or line[:1] for line in lines] if lines[1:] else lines[0])
     try:
         value = json.loads(text)
         if isinstance(value, dict) and sorted(value.values()) == list(range(len(value))):

@@ -59,6 +59,8 @@ def column_truth(path: Path, wanted: TruthKind | None) -> Truth | None:
         if kind != "pictures" and any(cells[len(header) or index + 1 :]):
             raise InputError(f"{where}: there are more cells than columns. Quote the label")
         values.append(_value(kind, cell_at(cells, index), path, where))
+    if set(values) == {""}:
+        return None
     return Truth(kind=kind, samples=[row.path for row in rows], values=values)
 
 

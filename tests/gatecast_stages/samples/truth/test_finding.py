@@ -88,4 +88,7 @@ def test_an_alphabet_keeps_its_spaces_and_marks(project):
     path = project.folder / "symbols.txt"
     path.write_bytes(b'#\r\n"\r\n \r\n')
     assert read_alphabet(path) == ("#", '"', " ")
+    for text in ("a \nb \n \n", "a 0\nb 1\n  2\n"):
+        path.write_text(text)
+        assert read_alphabet(path) == ("a", "b", " ")
     assert read_alphabet(project.write("v.json", '{"b": 1, "<pad>": 0}')) == ("<pad>", "b")
