@@ -17,6 +17,7 @@ BUILT_IN = (
     "adapting",
     "gpu_calibration",
     "packaging",
+    "metrics.labelled",
 )
 
 T = TypeVar("T")

@@ -44,6 +44,10 @@ class Data(Frozen):
     """A folder, a manifest, a text file, `.npy`, `.npz`, or `python:file.py:function`."""
     evaluation: str | None = None
     """The same, with optional labels. Only `verify` reads it."""
+    truth: str | None = None
+    """Its pictures' labels: a COCO JSON file, or a folder of YOLO files, masks or targets."""
+    alphabet: str | None = None
+    """A file with the symbols that a CTC model scores, to compare its text with transcripts."""
     classes: str | None = None
     """A file with one class's name on each line, where labels are names the model does not know."""
     image: Annotated[ImageKeys | None, _ByName] = None

@@ -17,8 +17,8 @@ class RegressionSettings(Frozen):
     """The new model's latency over the old one's."""
     max_growth: PositiveFloat = 1.10
     """The new model's size over the old one's."""
-    max_drop: Annotated[float, Field(ge=0, le=1)] = 0.02
-    """How much of `verify`'s metric may be lost: 0.02 is two points."""
+    max_drop: Annotated[float, Field(ge=0, le=1)] | None = None
+    """How much of `verify`'s metric may be lost: 0.02 is two points. Default: the metric's own."""
 
 
 class NightlyKeys(Frozen):

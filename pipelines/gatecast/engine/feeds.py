@@ -24,12 +24,14 @@ from gatecast_stages.artifact import Artifact, ImageSteps, PictureProcessor, Tra
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, reading
 from gatecast_stages.messages.feed import Feed, Survey
+from gatecast_stages.messages.metrics import Truth
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
 from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions, TrialOptions
 from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.labels import check_count, class_indices
 from gatecast_stages.samples.listing import Listing
+from gatecast_stages.samples.truth.alphabet import read_alphabet
 from gatecast_stages.stage import Stage
 
 _GENERATE = "gatecast_stages.samples.generator:run"
@@ -100,6 +102,8 @@ class Feeds:
     def _evaluation(self) -> Feed | None:
         if not (listing := self._plan.evaluation):
             return None
+        if listing.truth:
+            return self._with_truth(self._feed(listing, self._data.evaluation), listing.truth)
         # Folders are only classes to a model that may have some.
         labelled = not (listing.by_folder and self._traits.classifier is False)
         return self._feed(listing, self._data.evaluation, labelled)
@@ -227,6 +231,20 @@ class Feeds:
         if listing.kind in ("text", "audio"):
             return self._stored(feed, self._process(feed, listing), set(labels), listing)
         return feed.model_copy(update={"classes": self._classes(set(labels), listing)})
+
+    def _with_truth(self, feed: Feed, truth: Truth) -> Feed:
+        """Hands the workers labels that are no classes, in a file of the run's."""
+        named = self._data.alphabet
+        alphabet = read_alphabet(self._plan.project.path(named)) if named else ()
+        truth = truth.model_copy(update={"class_names": self.class_names, "alphabet": alphabet})
+        files = truth.values if truth.kind == "pictures" else []
+        self._workspace.watch(files)
+        with reading(self._data.evaluation):
+            written = truth.model_dump_json(exclude={"samples", *(["values"] if files else [])})
+            digest = digest_of(feed.digest, written, digest_files(files))
+        path = self._workspace.scratch / "truth.json"
+        path.write_text(truth.model_dump_json(), "utf-8")
+        return feed.model_copy(update={"truth": path, "digest": digest})
 
     def _process(self, feed: Feed, listing: Listing) -> StageRecord:
         assert listing.kind in ("text", "audio")

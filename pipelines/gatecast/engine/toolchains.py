@@ -9,6 +9,7 @@ from gatecast.steps import Step, all_stages
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
+from gatecast_stages.messages.metrics import METRICS, SCORING
 from gatecast_stages.options import RewriteOptions
 
 EXECUTE = "gatecast_stages.worker.run_stage"
@@ -38,7 +39,11 @@ def toolchains_for(plan: Plan) -> list[Toolchain]:
         names.append(WAVEFORM_TOOLCHAIN)
     elif kinds & {"text", "audio"}:
         names.append(processing_toolchain(plan))
-    return list(dict.fromkeys([*map(workspace.toolchain, names), *imports_from(plan, workspace)]))
+    used = [*map(workspace.toolchain, names), *imports_from(plan, workspace)]
+    truth = plan.evaluation.truth if plan.evaluation else None
+    if truth and any(m.needs_libraries for m in METRICS.values() if m.truth == truth.kind):
+        used.append(Toolchain(SCORING))
+    return list(dict.fromkeys(used))
 
 
 def processing_toolchain(plan: Plan) -> str:

@@ -7,8 +7,6 @@ from gatecast_stages.messages.verification import (
     SCALE_CHANGE,
     Fidelity,
     OutputFidelity,
-    Score,
-    VerifyOptions,
 )
 
 MIN_SAMPLES = 8
@@ -20,16 +18,16 @@ MIN_LABELS = 100
 def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
     """The failed checks, each with what was found."""
     failures = {}
-    verify, score = budget.verify, _score(fidelity, budget)
-    if verify and score and score.baseline - score.candidate > verify.max_drop + 1e-9:
-        failures["metric"] = _fall(verify, score)
+    if (verify := budget.verify) and (metric := fidelity.metric):
+        excess = fidelity.scores[metric].excess(metric, verify.allowed_loss(metric))
+        failures = {"metric": excess} if excess else {}
     # Among a few labels, a large loss can flip none. Then closeness has to hold too.
     few = budget.sole_evidence and fidelity.distinct < MIN_LABELS
-    scored = bool(score) and not (few and verify and not verify.code_fields)
+    scored = () if few and verify and not verify.own_metric else fidelity.scored
     problems = [
         f'output "{name}" {problem}'
-        for index, (name, output) in enumerate(fidelity.outputs.items())
-        if (problem := _problem(output, budget, scored=scored and index == 0))
+        for name, output in fidelity.outputs.items()
+        if (problem := _problem(output, budget, scored=name in scored))
     ]
     return failures | ({"outputs": "; ".join(problems)} if problems else {})
 
@@ -49,23 +47,11 @@ def output_warnings(fidelity: Fidelity, budget: Budget) -> list[str]:
             f"the source's top1 is {fidelity.scores['top1'].baseline:.1%}, and {doubt}. "
             "The verdict rests on the closeness of outputs, not on these labels"
         ]
-    if "metric" in verify.model_fields_set and verify.metric not in fidelity.scores:
+    if fidelity.unscored:
+        return [f"{fidelity.unscored}. The verdict rests on the closeness of outputs alone"]
+    if verify.metric and verify.metric not in fidelity.scores:
         return [f"{verify.metric} was not scored. It needs labels in `data.evaluation`"]
     return []
-
-
-def _score(fidelity: Fidelity, budget: Budget) -> Score | None:
-    if not budget.verify or fidelity.chance is not None:
-        return None
-    return fidelity.scores.get(budget.verify.metric)
-
-
-def _fall(verify: VerifyOptions, score: Score) -> str:
-    if verify.code_fields or verify.metric == "cosine":
-        values = f"{score.baseline:.4g} to {score.candidate:.4g} (+-{score.error:.2g})"
-        return f"{verify.metric} fell from {values}, and may fall by {verify.max_drop:g}"
-    values = f"{score.baseline:.1%} to {score.candidate:.1%} (+-{100 * score.error:.1f})"
-    return f"{verify.metric} fell from {values}, and may fall by {100 * verify.max_drop:g} points"
 
 
 def _problem(output: OutputFidelity, budget: Budget, scored: bool) -> str | None:

@@ -12,13 +12,17 @@ from gatecast.measuring.placement import BENCH, Placement
 from gatecast.system.errors import MachineError
 from gatecast.system.hashing import digest_of
 from gatecast.workers.child import Child, TimeLimitError
+from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.metrics import SCORING, metric_named
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
+
+SCORE = "gatecast_stages.metrics.labelled.scoring:scored"
 
 Parts = Iterator[tuple[Path, int]]
 """Files of outputs, each with the number of samples that are left after it."""
@@ -155,7 +159,20 @@ class Subject:
         for (expected, _), (found, _) in zip(theirs, own, strict=True):
             self._call(f"{BENCH}:compare", baseline=expected, candidate=found)
         probes = sum(map(bool, recording.sizes))
-        return Fidelity.model_validate(self._call(f"{BENCH}:fidelity", probes=probes))
+        fidelity = Fidelity.model_validate(self._call(f"{BENCH}:fidelity", probes=probes))
+        return self._scored(fidelity) if metric_named(fidelity.metric or "").formula else fidelity
+
+    def _scored(self, fidelity: Fidelity) -> Fidelity:
+        """Adds the score of a metric that takes the whole data set."""
+        workspace, metric = self._workspace, metric_named(str(fidelity.metric))
+        kept = workspace.scratch / f"rows-{uuid.uuid4().hex}"
+        with ExitStack() as stack:
+            stack.callback(kept.unlink, missing_ok=True)
+            self._call(f"{BENCH}:save_rows", destination=kept)
+            toolchain = Toolchain(SCORING) if metric.needs_libraries else self.where.toolchain
+            child = stack.enter_context(workspace.workers[toolchain].child([SCORE], self._log))
+            reply = child.call(SCORE, self._seconds, fidelity=fidelity, kept=kept)
+        return Fidelity.model_validate(reply)
 
     def _outputs_file(self, recording: Recording) -> Path:
         where = (self.where.identity, self.where.settings.model_dump_json())

@@ -7,15 +7,17 @@ from gatecast.gate import signature
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.judging import judge
 from gatecast.gate.report import GateReport
-from gatecast.measuring.model_process import Subject, SubjectError
+from gatecast.measuring.model_process import SCORE, Subject, SubjectError
 from gatecast.measuring.observer import Observer
 from gatecast.measuring.placement import fingerprint_of, place
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system.hashing import digest_of
+from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
+from gatecast_stages.messages.metrics import METRICS, SCORING
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.user_code.reads import digest_read
@@ -43,6 +45,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         comparison.evaluation,
         comparison.inspect,
         digest_code([__name__, *builders, *(kind.measure for kind in all_kinds())]),
+        _scoring_code() if comparison.evaluation else None,
     )
     fingerprint = fingerprint_of([baseline.where, candidate.where])
     shelf, reuse = f"measurements/{fingerprint}", workspace.reuse_timings and fingerprint
@@ -76,6 +79,11 @@ def subject_of(workspace: Workspace, model: Artifact, settings: GateSettings, lo
     """Places a model in the runtime that will measure it. Nothing is loaded yet."""
     where = place(workspace, model.format, settings.runtime)
     return Subject(workspace, model, where, log, settings.time_limit)
+
+
+def _scoring_code() -> tuple[str, str]:
+    units = (name for metric in METRICS.values() for name in metric.code)
+    return digest_code([SCORE, *units]), Toolchain(SCORING).digest
 
 
 def _data_name(comparison: Comparison) -> str:

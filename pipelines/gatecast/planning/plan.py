@@ -8,7 +8,7 @@ from gatecast.config.document import Document, Keys
 from gatecast.config.gate_settings import GATE, GateSettings
 from gatecast.config.items import items_of
 from gatecast.config.project import Project
-from gatecast.planning.data import check_other_files, listing_for
+from gatecast.planning.data import check_other_files, evaluation_for, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target
 from gatecast.planning.sources import check_function, load_step
@@ -70,7 +70,7 @@ def make_plan(project: Project) -> Plan:
         message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
         raise document.error(("--set", id), message)
     check_other_files(project)
-    listings = (listing_for(project, role) for role in ("calibration", "evaluation"))
+    listings = listing_for(project, "calibration"), evaluation_for(project, chains.values())
     return Plan(project, load, tuple(chains.values()), *listings)
 
 

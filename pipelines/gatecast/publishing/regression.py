@@ -23,6 +23,7 @@ from gatecast.result import STATUS_OF, BuildResult, StageResult
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
+from gatecast_stages.messages.metrics import metric_named
 from gatecast_stages.messages.verification import VerifyOptions
 
 _REFERENCES: dict[Link, str] = {"latest": "published", "baseline": "baseline"}
@@ -155,12 +156,11 @@ class Review:
             budget = Budget(settings=gate, latency="off", max_ratio=1, lossy=True, verify=verify)
             scored = replace(comparison, budget=budget, feed=data, evaluation=True)
             fidelity = self._gate(scored).fidelity
-            score, most = fidelity and fidelity.scores.get(verify.metric), self.settings.max_drop
-            if score and score.baseline - score.candidate > most + 1e-9:
-                failures["metric"] = (
-                    f"{verify.metric} fell from {score.baseline:.3f} to {score.candidate:.3f}, "
-                    f"and may fall by {most:g}"
-                )
+            if fidelity and (name := fidelity.metric):
+                most = self.settings.max_drop
+                most = metric_named(name).max_drop if most is None else most
+                if excess := fidelity.scores[name].excess(name, most):
+                    failures["metric"] = excess
         update = {"failures": failures, "warnings": warnings, "fidelity": fidelity}
         return report.model_copy(update=update)
 
@@ -192,7 +192,7 @@ def _scoring(last: Outcome) -> VerifyOptions | None:
     options, fidelity = last.step.options, last.report.fidelity if last.report else None
     if not isinstance(options, VerifyOptions) or options.metric in _OF_RAW_OUTPUTS:
         return None
-    return options if fidelity and options.metric in fidelity.scores else None
+    return options if fidelity and fidelity.metric else None
 
 
 def _stopped(

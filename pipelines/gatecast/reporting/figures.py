@@ -12,6 +12,7 @@ from gatecast.reporting.charts import Point, Row, Tone, rows_chart, scatter_char
 from gatecast.reporting.history import Entry
 from gatecast.result import BuildResult, StageResult
 from gatecast.steps import Step
+from gatecast_stages.messages.metrics import metric_named
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 
 MAX_PAIRS = 6
@@ -189,12 +190,11 @@ def _losses(stage: StageResult, step: Step) -> Iterator[Row]:
         if loss := output.worst:
             label = f"{short_name(name)}, as {output.kind}" if output.kind else short_name(name)
             yield row(label, str(loss), loss.value, loss.error, loss.limit)
-    if isinstance(verify, VerifyOptions) and (score := fidelity.scores.get(verify.metric)):
-        text, drop = (
-            f"{score.baseline:.3f} to {score.candidate:.3f}",
-            score.baseline - score.candidate,
-        )
-        yield row(verify.metric, text, drop, score.error, verify.max_drop)
+    if isinstance(verify, VerifyOptions) and (name := fidelity.metric or ""):
+        metric, score = metric_named(name), fidelity.scores[name]
+        text = f"{metric.value(score.baseline)} to {metric.value(score.candidate)}"
+        lost = metric.loss(score.baseline, score.candidate)
+        yield row(metric.title, text, lost, score.error, verify.allowed_loss(name))
 
 
 def _pairs(pairs: Sequence[Pair]) -> list[Row]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Cost, Diagnosis, Pair
 from gatecast.result import STATUS_OF, BuildResult, StageResult
+from gatecast_stages.messages.metrics import metric_named
 from gatecast_stages.messages.verification import OutputFidelity
 
 Row = tuple[str, ...]
@@ -145,8 +146,11 @@ def _fidelity(stage: StageResult) -> str:
         return f"{stage.facts['samples']} samples"
     if not stage.fidelity:
         return "unchanged" if stage.facts.get("unchanged") else ""
-    if score := stage.fidelity["scores"].get("top1"):
-        return f"top-1 {score['baseline']:.1%} to {score['candidate']:.1%}"
+    scores = stage.fidelity["scores"]
+    if score := scores.get(name := stage.fidelity.get("metric") or "top1"):
+        metric = metric_named(name)
+        values = (metric.value(score[side]) for side in ("baseline", "candidate"))
+        return f"{metric.title} {' to '.join(values)}"
     worst = min(stage.fidelity["outputs"].values(), key=lambda output: output["sqnr_db"])
     if worst["sqnr_db"] >= 50:
         return f"{worst['sqnr_db']:.0f} dB" if worst["max_error"] else "equal"

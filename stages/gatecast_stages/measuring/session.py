@@ -149,5 +149,10 @@ def fidelity(probes: int) -> Fidelity:
     return _held.comparer.result(probes)
 
 
+def save_rows(destination: Path) -> None:
+    assert _held.comparer.keeper
+    _held.comparer.keeper.save(destination)
+
+
 def _record(call: Call) -> Record:
     return Record(call.outputs, call.entry.label, checksum_of(call.sample))

@@ -27,6 +27,8 @@ class Feed(Frozen):
     digest: str = ""
     image: ImageSteps = Field(default_factory=ImageSteps)
     labelled: bool = False
+    truth: Path | None = None
+    """A file with the `Truth`, where the labels are no classes. `digest` covers it."""
     classes: dict[str, int] = Field(default_factory=dict)
     """The index of each label that is not one already."""
     class_names: tuple[str, ...] = ()
@@ -62,4 +64,4 @@ class Feed(Frozen):
     @property
     def identity(self) -> str:
         """What a store key takes from the data. It does not depend on where the data is."""
-        return self.model_dump_json(exclude={"path", "dims"} if self.path else None)
+        return self.model_dump_json(exclude={"path", "dims", "truth"} if self.path else None)

@@ -1,48 +1,71 @@
 """What a comparison of outputs is asked, and what it finds."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.messages.metrics import METRICS, metric_named
 from gatecast_stages.options import Options
 
 MIN_FAINT_COSINE = 0.9
 """Sparse scores lose more to honest rounding than a whole tensor does."""
 SCALE_CHANGE = "of change in its scale"
-METRICS = ("top1", "top5", "agreement", "cosine")
-_METRIC_SCHEMA: dict[str, Any] = {"anyOf": [{"enum": list(METRICS)}, {"pattern": r"^.+:\w+$"}]}
+_METRIC_SCHEMA: dict[str, Any] = {
+    "anyOf": [{"enum": list(METRICS)}, {"type": "string", "pattern": r"^.+:\w+$"}, {"type": "null"}]
+}
 
 
 class VerifyOptions(Options):
     """Compare the final model with the source."""
 
-    metric: Annotated[str, Field(json_schema_extra=_METRIC_SCHEMA)] = "top1"
-    """`top1` or `top5` with labels, `agreement` or `cosine` without, or `file.py:function`."""
-    max_drop: NonNegativeFloat = 0.02
-    """How much of the metric may be lost: 0.02 is two points."""
+    metric: Annotated[str | None, Field(json_schema_extra=_METRIC_SCHEMA)] = None
+    """A metric's name, or `file.py:function`. Default: the usual one for the labels."""
+    max_drop: NonNegativeFloat | None = None
+    """How much of the metric may be lost: 0.02 is two points. Default: the metric's own."""
     max_error: NonNegativeFloat | None = None
     """The most by which any value of any output may differ from the source's."""
+    output: str | None = None
+    """The output that is scored against masks, pictures, transcripts or numbers, if several fit."""
+    decode: str | None = None
+    """`file.py:function`, which turns a sample's outputs into boxes, a mask, a text or the like."""
+    box_order: Literal["xyxy", "yxyx", "cxcywh", "xywh"] | None = None
+    """For `map`: a box's four values. Default: as the source's boxes meet the true ones."""
+    box_units: Literal["pixels", "fractions"] | None = None
+    """For `map`: whether boxes are in the input's pixels, or from 0 to 1. Default: likewise."""
+
+    @property
+    def own_metric(self) -> str | None:
+        return None if self.metric in METRICS else self.metric
 
     @property
     def code_fields(self) -> tuple[str, ...]:  # type: ignore[override]
-        return () if self.metric in METRICS else ("metric",)
+        return ("metric",) * bool(self.own_metric) + ("decode",) * bool(self.decode)
+
+    def allowed_loss(self, metric: str) -> float:
+        return metric_named(metric).max_drop if self.max_drop is None else self.max_drop
 
     @field_validator("metric")
     @classmethod
-    def _is_known(cls, metric: str) -> str:
-        if metric not in METRICS and ":" not in metric:
+    def _is_known(cls, metric: str | None) -> str | None:
+        if metric is not None and metric not in METRICS and ":" not in metric:
             remedy = suggest(metric, [*METRICS, "file.py:function"])
             raise ValueError(f'unknown metric "{metric}". {remedy}')
         return metric
 
     @model_validator(mode="after")
-    def _drop_is_a_share(self) -> Self:
-        if self.metric in METRICS and self.max_drop > 1:
-            points = self.max_drop
+    def _suits_the_metric(self) -> Self:
+        metric = metric_named(self.metric or "top1")
+        if (points := self.max_drop or 0) > 1 and not self.own_metric and metric.unit != "dB":
             raise ValueError(f"max_drop is a share. For {points:g} points, write {points / 100:g}")
+        if self.metric and not metric.reader and (self.decode or self.output):
+            raise ValueError(f"{self.metric} takes neither `decode` nor `output`. Remove that key")
+        if self.decode and (self.output or self.box_order or self.box_units):
+            raise ValueError(
+                "`decode` replaces `output`, `box_order` and `box_units`. Remove those"
+            )
         return self
 
 
@@ -134,7 +157,17 @@ class Score(Frozen):
     baseline: float
     candidate: float
     error: float
-    """The standard error of the difference."""
+    """The standard error of the loss, in the terms of `max_drop`."""
+
+    def excess(self, name: str, limit: float) -> str | None:
+        """Describes the loss of the metric of this name, if it is over the limit."""
+        metric = metric_named(name)
+        if metric.loss(self.baseline, self.candidate) <= limit + 1e-9:
+            return None
+        moved, move = ("rose", "rise") if metric.lower_is_better else ("fell", "fall")
+        values = f"{metric.value(self.baseline)} to {metric.value(self.candidate)}"
+        error = metric.amount(float(f"{self.error:.2g}"))
+        return f"{name} {moved} from {values} (+-{error}), and may {move} by {metric.amount(limit)}"
 
 
 class Fidelity(Frozen):
@@ -143,6 +176,12 @@ class Fidelity(Frozen):
     """How many of the samples differ from each other."""
     outputs: dict[str, OutputFidelity]
     scores: dict[str, Score] = Field(default_factory=dict)
+    metric: str | None = None
+    """The one of `scores` that the verdict rests on."""
+    scored: tuple[str, ...] = ()
+    """The outputs that it takes in whole, which need no other check of their closeness."""
+    unscored: str | None = None
+    """Why there are labels that decide nothing, and what would let them."""
     chance: float | None = None
     """The top-1 of guessing, where the labels are too far from the baseline to judge by."""
     label_shift: int = 0

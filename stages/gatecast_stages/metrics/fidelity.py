@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 from gatecast_stages.metrics.judges import Judging, Standard, are_enough
+from gatecast_stages.metrics.labelled.keeping import keeper_for, true_values
 from gatecast_stages.metrics.recordings import Record
 from gatecast_stages.metrics.scores import Scorer
 from gatecast_stages.user_code.reads import digest_read, recording_reads, variables_read
@@ -17,7 +18,7 @@ class Comparer:
 
     def __init__(self, standard: Standard, verify: VerifyOptions | None = None) -> None:
         self._standard = standard
-        self._own_metric = bool(verify and verify.code_fields)
+        self._own_code = bool(verify and verify.code_fields)
         self._names = [spec.name for spec in standard.model.signature.outputs]
         self._reads: set[Path] = set()
         self._checksums: list[int] = []
@@ -25,6 +26,10 @@ class Comparer:
         self._judging: Judging | None = None
         with self._watched():
             self._scorer = Scorer(verify)
+        self.keeper = keeper_for(standard, verify, self._watched)
+        """It has the rows of a metric that takes the whole data set, for `scoring.scored`."""
+        self._labels = true_values(standard.feed) if verify and verify.own_metric else iter(())
+        self._groups: list[set[str]] = []
 
     def add(self, baseline: Iterable[Record], candidate: Iterable[Record]) -> None:
         for pair in zip(baseline, candidate, strict=True):
@@ -39,31 +44,46 @@ class Comparer:
         for place in self._standard.feed.judged_by_effect(len(outputs)):
             outputs[place] = outputs[place].model_copy(update={"kind": "state", "losses": ()})
         samples = self._checksums[: len(self._checksums) - probes]
+        keeper = self.keeper if self.keeper and self.keeper.metric else None
+        metric = keeper.metric if keeper else scorer.metric
+        read = keeper.outputs if keeper else scorer.outputs_among(self._names)
+        # Outputs that are judged together keep that check unless the metric has read them all.
+        scored = (name for group in self._groups if metric and group <= read for name in group)
         return Fidelity(
             samples=len(samples),
             distinct=len(set(samples)),
             outputs=dict(zip(self._names, outputs, strict=True)),
             scores=scorer.scores(),
+            metric=metric,
+            scored=tuple(sorted(scored)),
+            unscored=self.keeper.unscored if self.keeper else None,
             chance=scorer.chance(),
             label_shift=scorer.label_shift(),
             reads={os.path.relpath(path): digest_read(path) for path in self._reads},
-            reusable=not (self._own_metric and variables_read),
+            reusable=not (self._own_code and variables_read),
         )
 
     def _judge_waiting(self, probes: int = 0) -> Judging:
         pairs, self._waiting = self._waiting, []
         if not self._judging:
             real = pairs[: max(1, len(pairs) - probes)]
-            self._judging = Judging(self._standard.judges([one.outputs for one, _ in real]))
+            judges = self._standard.judges([one.outputs for one, _ in real])
+            self._groups = [{self._names[place] for place in judge.places} for judge in judges]
+            self._judging = Judging(judges)
+        sound = []
         for expected, found in pairs:
             self._judging.add(expected.outputs, found.outputs)
             if self._judging.is_sound:
                 one, other = (
                     dict(zip(self._names, r.outputs, strict=True)) for r in (expected, found)
                 )
-                with self._watched():
-                    self._scorer.add(one, other, expected.label)
+                sound.append((one, other))
+                if not (self.keeper and self.keeper.is_named):
+                    with self._watched():
+                        self._scorer.add(one, other, next(self._labels, expected.label))
+        if self.keeper:
+            self.keeper.add(sound)
         return self._judging
 
     def _watched(self) -> AbstractContextManager[None]:
-        return recording_reads(self._reads) if self._own_metric else nullcontext()
+        return recording_reads(self._reads) if self._own_code else nullcontext()

@@ -3,15 +3,15 @@
 import math
 import numbers
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import Score, VerifyOptions
+from gatecast_stages.metrics.own_function import OwnFunction
 from gatecast_stages.runner import Array
-from gatecast_stages.user_code.loading import load_function
 
 TOP_K = {"top1": 1, "top5": 5}
 CHANCE_ERRORS = 3
@@ -28,14 +28,15 @@ class Scorer:
     """Labels and the built-in metrics are about the first output."""
 
     def __init__(self, verify: VerifyOptions | None) -> None:
-        self._metric = verify.metric if verify else ""
-        self._own = load_function(self._metric) if verify and verify.code_fields else None
+        self._metric = (verify.metric or "top1") if verify else ""
+        own = verify and verify.own_metric
+        self._own = OwnFunction(own, "function(outputs, reference, label)") if own else None
         self._pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._classes = 0
         self._offsets: Counter[int] = Counter()
         self._labelled = False
 
-    def add(self, expected: Outputs, found: Outputs, label: int | None) -> None:
+    def add(self, expected: Outputs, found: Outputs, label: Any) -> None:
         self._labelled |= label is not None
         if self._labelled and label is None:
             return  # The samples at other sizes, which follow the labelled ones.
@@ -54,6 +55,15 @@ class Scorer:
             self._offsets[int(first_row(one).argmax()) - label] += 1
             for name, k in TOP_K.items():
                 self._pairs[name].append((ranks[0] < k, ranks[1] < k))
+
+    @property
+    def metric(self) -> str | None:
+        """The one that decides, if it was scored on labels that fit the baseline."""
+        return self._metric if self._metric in self._pairs and self.chance() is None else None
+
+    def outputs_among(self, names: Sequence[str]) -> set[str]:
+        """Gives those that the metric has looked at."""
+        return self._own.outputs_read if self._own else set(names[:1])
 
     def scores(self) -> dict[str, Score]:
         return {name: _score(np.array(pairs, float)) for name, pairs in self._pairs.items()}
@@ -74,16 +84,9 @@ class Scorer:
         clear = shifted > 2 * right + CHANCE_ERRORS * math.sqrt(shifted + right)
         return shift if clear and shifted > 3 * self._offsets[-shift] else 0
 
-    def _call(self, outputs: Outputs, reference: Outputs, label: int | None) -> float:
+    def _call(self, outputs: Outputs, reference: Outputs, label: Any) -> float:
         assert self._own
-        copies = ({name: a.copy() for name, a in side.items()} for side in (outputs, reference))
-        try:
-            value: Any = self._own(*copies, label)
-        except Exception as error:
-            raise InputError(
-                f"the metric {self._metric} raised {type(error).__name__}: {error}. "
-                "It is called as function(outputs, reference, label)"
-            ) from None
+        value = self._own(outputs, {name: a.copy() for name, a in reference.items()}, label)
         if isinstance(value, np.ndarray | np.generic) and value.size == 1:
             value = value.item()
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
@@ -114,6 +117,7 @@ def _rank(scores: Array, label: int) -> int:
         raise InputError(
             f"the evaluation data has the label {label}, but the model has only {len(row)} "
             "classes. Labels count from 0"
+            + (". To rank by one score, set `verify.metric: spearman`" if len(row) == 1 else "")
         )
     return int(np.argsort(-row, kind="stable").tolist().index(label))
 

@@ -118,7 +118,7 @@ def test_the_metric_is_compared_on_tonights_data(project):
     model([1, 1, -1])
     (worse,) = project.run(nightly=True).builds
     assert worse.comparisons[0].failed_checks == ("metric",)
-    assert "top1 fell from 1.000" in worse.message
+    assert "top1 fell from 100.0%" in worse.message
 
 
 def test_rollback_and_retention(project):
