@@ -1,7 +1,8 @@
 """Finds every declaration: our own, and those of other packages."""
 
+import pkgutil
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.runtime import Runtime
@@ -23,11 +24,8 @@ BUILT_IN = (
 T = TypeVar("T")
 Named = TypeVar("Named", Format, Target, Runtime)
 
-
-def resolve(name: str) -> Any:
-    """Import `module:attribute`."""
-    module, _, attribute = name.partition(":")
-    return getattr(import_module(module), attribute)
+resolve = pkgutil.resolve_name
+"""Imports `module:attribute`."""
 
 
 def declared(kind: type[T]) -> tuple[T, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import repeat, tee
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from gatecast.gate.comparison import Comparison, Recording
 from gatecast.measuring.placement import BENCH, Placement
@@ -36,29 +36,25 @@ class SubjectError(StageError):
         self.subject, self.hung = subject, hung
 
 
-class Subject:
+class Subject(ExitStack):
+    """Calls one model in its process, which ends with the `with` block."""
+
     def __init__(
         self, workspace: Workspace, model: Artifact, where: Placement, log: Path, seconds: float
     ) -> None:
+        super().__init__()
         self.model, self.where, self.monitor = model, where, workspace.monitor
         self._workspace, self._log, self._seconds = workspace, log, seconds
-        self._process = ExitStack()
         self._child: Child | None = None
         self.patience: float | None = None
         """How long the model may take over one call before it is stopped."""
         self.peak_bytes: int | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.close()
-
     def stop(self) -> None:
         """End its process, and wait until the memory is free."""
         if self._child:
             self._child.end()
-        self._process.close()
+        self.close()
 
     def abandon(self) -> None:
         """Kill its process, from any thread. A call in progress fails."""
@@ -69,7 +65,7 @@ class Subject:
         """Give it a fresh process. This takes the machine's lock, which no later call does."""
         self.stop()
         worker = self._workspace.workers[self.where.toolchain]
-        self._child = self._process.enter_context(worker.child(self.where.modules, self._log))
+        self._child = self.enter_context(worker.child(self.where.modules, self._log))
 
     def load(self, threads: int, feed: Feed, dims: dict[str, int]) -> Loaded:
         """Load the model, and call it once."""
