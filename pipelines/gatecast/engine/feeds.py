@@ -62,7 +62,7 @@ class Feeds:
         self.require_scaling(rests_on_scaling(plan, source.quantized))
 
     def read_by(self, step: Step) -> Feed | None:
-        """A stage reruns when its feed changes, so only the one that embeds the names has them."""
+        """Gives a step its data. Only one that embeds class names gets them, lest others rerun."""
         if not step.options.reads_data:
             return None
         names = self.class_names if isinstance(step.options, Labelled) else ()
@@ -70,7 +70,7 @@ class Feeds:
 
     @cached_property
     def calibration(self) -> Feed:
-        """Generated inputs, where the config has no calibration data."""
+        """The calibration data, or generated inputs where the config has none."""
         return self._surveyed(self._calibration)
 
     @cached_property
@@ -110,7 +110,7 @@ class Feeds:
 
     @cached_property
     def _survey(self) -> tuple[Feed, Survey]:
-        """One set of samples gives the sizes for every gate."""
+        """Surveys one set of samples, which gives the sizes for every gate."""
         feed = (not self._calibration.path and self._evaluation) or self._calibration
         return feed, survey_of(self._workspace, self._source, feed, self._plan.project.config.gate)
 

@@ -32,7 +32,7 @@ def open_workspace(
 
 
 def toolchains_for(plan: Plan) -> list[Toolchain]:
-    """Lists them in the order of first use."""
+    """Lists a plan's toolchains in the order of first use."""
     workspace, names = open_workspace(plan, Monitor()), [plan.load.stage.toolchain]
     kinds = {data.kind for data in (plan.calibration, plan.evaluation) if data}
     if "audio" in kinds and plan.project.config.data.audio:

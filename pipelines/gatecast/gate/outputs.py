@@ -33,7 +33,7 @@ def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
 
 
 def output_warnings(fidelity: Fidelity, budget: Budget) -> list[str]:
-    """Where the verdict does not rest on the metric that the config may think it does."""
+    """Warns where the verdict does not rest on the metric that the config may think it does."""
     if not (verify := budget.verify):
         return []
     if fidelity.chance is not None:

@@ -124,7 +124,7 @@ class Subject(ExitStack):
         self._record("choose_samples", **vars(recording))
 
     def continue_outputs(self, seconds: float) -> bool:
-        """For about so long, on one core. Says whether any are left."""
+        """Records for about so long, on one core. Says whether any samples are left."""
         return bool(self._record("record_for", seconds=seconds, destination=self._unfinished))
 
     def end_part(self, until: int | None = None) -> tuple[Path, int]:

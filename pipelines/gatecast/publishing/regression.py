@@ -182,7 +182,7 @@ class _UnusableError(Exception):
 
 
 def _interface(model: Artifact) -> list[tuple[object, ...]]:
-    """Without encodings, which follow the calibration."""
+    """Lists the inputs and outputs without their encodings, which follow the calibration."""
     specs = (*model.signature.inputs, *model.signature.outputs)
     return [(spec.name, spec.dtype, spec.shape) for spec in specs]
 

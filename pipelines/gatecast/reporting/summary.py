@@ -68,7 +68,7 @@ def evidence(stage: StageResult) -> list[str]:
 
 
 def evidence_tables(stage: StageResult, limit: int = 6) -> list[list[Row]]:
-    """The first row of each holds its headings."""
+    """Tabulates the evidence of a failure. The first row of each table holds its headings."""
     diagnosis = stage.diagnosis or Diagnosis()
     errors = sorted(diagnosis.layer_errors, key=lambda error: -error.lost_db)
     tables: list[list[Row]] = [
