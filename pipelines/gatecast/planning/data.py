@@ -8,10 +8,10 @@ from gatecast.steps import Chain
 from gatecast_stages.errors import InputError, check_utf8
 from gatecast_stages.messages.metrics import TruthKind, metric_named
 from gatecast_stages.messages.verification import VerifyOptions
+from gatecast_stages.samples.evaluation import list_evaluation
 from gatecast_stages.samples.listing import Listing, list_data
 from gatecast_stages.samples.text import read_text
 from gatecast_stages.samples.truth.alphabet import read_alphabet
-from gatecast_stages.samples.truth.finding import list_evaluation
 
 GENERATOR = "python:"
 _OF_ARRAYS = ("arrays", "generator")

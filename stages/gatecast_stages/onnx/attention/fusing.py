@@ -19,7 +19,7 @@ from gatecast_stages.onnx.nodes import (
     producer_of,
     rank_of,
 )
-from gatecast_stages.onnx.rewrites.rewriting import rewrite
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.tape import CONTRIB, Tape
 
 _HEADS_FIRST = (0, 2, 1, 3)

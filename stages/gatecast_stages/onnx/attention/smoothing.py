@@ -16,7 +16,7 @@ from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.attention import SmoothingOptions
 from gatecast_stages.onnx.model import add_constant, write
 from gatecast_stages.onnx.nodes import array_of, constant_of, data_readers, input_of
-from gatecast_stages.onnx.rewrites.rewriting import rewrite
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array

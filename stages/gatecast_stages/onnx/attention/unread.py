@@ -8,7 +8,7 @@ from functools import partial
 import onnx_ir as ir
 
 from gatecast_stages.onnx.nodes import number_of, rank_of
-from gatecast_stages.onnx.rewrites.rewriting import rewrite
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.tape import Tape
 
 _ELEMENTWISE = ("Add", "Sum", "Sub", "Mul", "Div", "Gelu", "Erf", "Relu", "Sigmoid", "Tanh")

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from gatecast_stages.graph import Graph, Layer, Op
 from gatecast_stages.onnx.layers import read_layer, write_layer
 from gatecast_stages.onnx.model import graph_of
-from gatecast_stages.onnx.rewrites.rewriting import rewrite
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.tape import Tape
 
 _DEPTHWISE_CHANNELS = 16

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRuleClassBase, RewriteRuleSet
 
-from gatecast_stages.onnx.rewrites.rewriting import rewrite
+from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.stage import Product
 
 

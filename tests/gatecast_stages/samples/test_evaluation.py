@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.samples.evaluation import list_evaluation
 from gatecast_stages.samples.listing import list_data
 from gatecast_stages.samples.truth.alphabet import read_alphabet
-from gatecast_stages.samples.truth.finding import list_evaluation
 
 BOX = "1 0.5 0.5 0.5 0.25"
 
