@@ -12,7 +12,7 @@ from gatecast.engine.source import LoadedSource
 from gatecast.engine.toolchains import imports_from
 from gatecast.gate.outputs import check_evidence
 from gatecast.gate.report import GateReport
-from gatecast.gate.weights import judge_weights
+from gatecast.gate.weights import check_worth_calibrating, judge_weights
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.steps import Steps
@@ -70,6 +70,8 @@ class ChainRunner:
 
     def _stage(self, outcome: Outcome, origin: Artifact) -> Outcome:
         step, state, workspace = outcome.step, outcome.before, self.workspace
+        if step.kind == "calibrate":
+            check_worth_calibrating(state.model)
         source = {"source": origin.digest} if step.stage.from_source else {}
         work = Work(step, state.model, self.source.feeds.read_by(step), {**state.sides, **source})
         if not (produced := stored(workspace, work)):

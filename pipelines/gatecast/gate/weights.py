@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from gatecast.gate.report import GateReport
 from gatecast_stages.artifact import Description, Weights
+from gatecast_stages.errors import InputError
 
 MIN_SHARE = 0.03
 """Below this share of its weight bytes, a build is the float model under another name."""
 MOST = 0.5
 _COMPUTE_ON_INTEGERS = ("static", "dynamic")
 _HALVES = ("float16", "bfloat16")
+_NO_FLOAT64 = "No mode quantizes float64. Export the model in float32"
 
 
 def judge_weights(report: GateReport, model: Description, mode: str | None) -> GateReport:
@@ -32,6 +34,12 @@ def judge_weights(report: GateReport, model: Description, mode: str | None) -> G
         cause = None if share >= MIN_SHARE or faster else _cause(weights, share, mode)
     failures = ({"weights": cause} if cause else {}) | report.failures
     return report.model_copy(update={"quantized_share": share, "failures": failures})
+
+
+def check_worth_calibrating(model: Description) -> None:
+    """Stops before calibration where no weight could be quantized after it."""
+    if {one.dtype for one in model.weights or () if one.role != "other"} == {"float64"}:
+        raise InputError(f"the model's weights are float64. {_NO_FLOAT64}")
 
 
 def differ_in_precision(baseline: Description, candidate: Description, converted: bool) -> bool:
@@ -76,7 +84,7 @@ def _cause(weights: Sequence[Weights], share: float, mode: str | None) -> str:
     held = (f"{size / _bytes(weights):.0%} are {who}" for who, size in holders.most_common(3))
     remedy = "Choose another mode or a float target, or exclude less"
     if holders.most_common(1)[0][0].startswith("float64"):
-        remedy = "No mode quantizes float64. Export the model in float32"
+        remedy = _NO_FLOAT64
     return (
         f"next to nothing was quantized: {share:.1%} of the weight bytes changed type, and "
         f"{', '.join(held)}. {remedy}"

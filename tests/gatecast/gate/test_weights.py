@@ -77,7 +77,6 @@ def in_a_gru(net):
     ("build", "target", "holder"),
     [
         (in_float64, "onnx-float16", "float64 in MatMul ops. No mode quantizes float64"),
-        (in_float64, "onnx-int8", "float64 in MatMul ops. No mode quantizes float64"),
         (in_branches, "onnx-weight-only", "float32 in MatMul ops inside a branch"),
         (in_branches, "onnx-int8", "float32 in MatMul ops inside a branch"),
         (in_a_gru, "onnx-dynamic", "float32 in GRU ops"),
@@ -93,6 +92,16 @@ def test_weights_that_stayed_float_are_named_and_not_published(project, build, t
     assert f"0.0% of the weight bytes changed type, and 100% are {holder}" in (
         result.builds[0].message
     )
+
+
+def test_a_float64_model_is_not_calibrated(project):
+    net = OnnxBuilder(1, 32)
+    net.save(project.folder / "net.onnx", in_float64(net), 1, 32)
+    project.samples("samples.npy", 24, 32)
+    start = f"model: net.onnx\ndata: {{calibration: samples.npy}}\n{OFF}"
+    result = project.run(f"{start}targets: [onnx-int8]")
+    assert (result.exit_status, result.builds[0].stopped_at) == (2, "calibrate")
+    assert "weights are float64. No mode quantizes float64" in result.builds[0].message
 
 
 @pytest.mark.parametrize(("format", "first"), [("onnx", "conv0"), ("litert", "conv_2d0")])
