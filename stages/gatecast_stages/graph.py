@@ -97,6 +97,11 @@ class Graph:
         integers = any(weight.dtype in ("int4", "int8", "uint8") for weight in weights)
         return integers or any(map(rounds, self.ops))
 
+    def joined(self, other: "Graph") -> "Graph":
+        """This graph with another's ops after its own, for a search by name or type."""
+        tensors = {**self.tensors, **other.tensors}
+        return Graph((*self.ops, *other.ops), tensors, self.inputs, self.outputs)
+
     def describe(self, signature: Signature) -> Description:
         return Description(
             signature=signature,
@@ -203,6 +208,11 @@ class Editor(ABC):
 
     @abstractmethod
     def __init__(self, path: Path) -> None: ...
+
+    @property
+    def inner(self) -> Graph:
+        """The ops inside loops and branches that it quantizes. Only their extremes are probed."""
+        return Graph((), {}, (), ())
 
     @abstractmethod
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:

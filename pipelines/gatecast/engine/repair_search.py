@@ -43,7 +43,9 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
     while earlier and earlier[-1].prepares:
         earlier = earlier[:-1]
     model = runner.attempt(target, earlier)[-1].after.model if earlier else runner.source.model
-    foreseen = [repair for repair in untried if repair.foreseen(model)]
+    foreseen = [
+        repair for repair in untried if repair.foreseen(model) and repair.foreseen_in(steps)
+    ]
     untried = [repair for repair in untried if repair not in foreseen]
     while True:
         best = attempt(reduce(lambda chain, repair: repair.apply(chain, step.id), foreseen, steps))

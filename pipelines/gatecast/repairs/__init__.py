@@ -1,13 +1,22 @@
 """Repairs: each a symptom, a change to the plan, and the reason."""
 
-from gatecast.repairs import exporting, litert, measured, onnx, optimizing, tensorflow, transformers
+from gatecast.repairs import (
+    branches,
+    exporting,
+    litert,
+    measured,
+    onnx,
+    optimizing,
+    tensorflow,
+    transformers,
+)
 from gatecast.repairs.repair import Repair
 from gatecast.steps import Steps
 from gatecast_stages.catalog import declared
 
 
 def all_repairs() -> tuple[Repair, ...]:
-    modules = (exporting, tensorflow, transformers, litert, onnx, optimizing, measured)
+    modules = (exporting, branches, tensorflow, transformers, litert, onnx, optimizing, measured)
     return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))
 
 

@@ -6,6 +6,7 @@ from gatecast.repairs.repair import (
     Repair,
     inserting_rewrite,
     keeping_float,
+    may_have,
     may_use_float,
     quantizes,
 )
@@ -31,28 +32,28 @@ REPAIRS = (
         name="mean-as-pool",
         reason="GlobalAveragePool has an int8 kernel, and ReduceMean has none",
         fits=quantizes("onnx", "static"),
-        foreseen=lambda model: "ReduceMean" in model.ops,
+        foreseen=may_have("ReduceMean"),
         change=inserting_rewrite("mean-as-pool", "ReduceMean"),
     ),
     Repair(
         name="decompose-hard-swish",
         reason="HardSwish and HardSigmoid have no int8 kernel, and the Add and Mul in them do",
         fits=quantizes("onnx", "static"),
-        foreseen=lambda model: not {"HardSwish", "HardSigmoid"}.isdisjoint(model.ops),
+        foreseen=may_have("HardSwish", "HardSigmoid"),
         change=inserting_rewrite("decompose-hard-swish", "HardSwish", "HardSigmoid"),
     ),
     Repair(
         name="fold-channel-scales",
         reason="BatchNormalization has no int8 kernel, and a depthwise convolution has",
         fits=quantizes("onnx", "static"),
-        foreseen=lambda model: "BatchNormalization" in model.ops,
+        foreseen=may_have("BatchNormalization"),
         change=inserting_rewrite("fold-channel-scales", "BatchNormalization"),
     ),
     Repair(
         name="pad-channels",
         reason="the direct int8 kernels need a multiple of 4 channels, or of 16 if depthwise",
         fits=quantizes("onnx", "static"),
-        foreseen=lambda model: "Conv" in model.ops,
+        foreseen=may_have("Conv"),
         change=inserting_rewrite("pad-channels"),
     ),
     Repair(
@@ -80,7 +81,9 @@ REPAIRS = (
         name="keep-convolutions-float",
         reason="a dynamically quantized convolution becomes ConvInteger, far slower than float",
         fits=quantizes("onnx", "dynamic"),
-        foreseen=lambda model: "Conv" in model.ops,
+        foreseen=lambda model: (
+            any(weights.op == "Conv" for weights in model.weights or ()) or "Conv" in model.ops
+        ),
         change=keeping_float("conv", "depthwise"),
     ),
 )

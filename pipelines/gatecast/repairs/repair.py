@@ -44,6 +44,8 @@ class Repair:
     """Whether to try it, once the gate has measured the step without it."""
     foreseen: Callable[[Artifact], bool] = lambda _: False
     """Whether the step's input makes it so sure a win that the step is first tried with it."""
+    foreseen_in: Callable[[Steps], bool] = lambda _: True
+    """The chains in which that holds."""
     tailored: Callable[[Evidence], Change] | None = None
     """For a change that depends on what the gate saw. It replaces `change` during a search."""
     for_accuracy: bool = False
@@ -64,6 +66,16 @@ def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
 def works_on_graph(step: Step) -> bool:
     """Whether the step quantizes the graph that it is given, with the options that repairs set."""
     return isinstance(step.options, QuantizeOptions) and step.stage.lossy and not step.stage.via
+
+
+def has_inner_layers(model: Artifact) -> bool:
+    """Whether it has weights in a branch or a loop."""
+    return any(weights.nested for weights in model.weights or ())
+
+
+def may_have(*types: str) -> Callable[[Artifact], bool]:
+    """Whether a model has an op of these types, or a branch with layers, which may be opened."""
+    return lambda model: has_inner_layers(model) or not model.ops.keys().isdisjoint(types)
 
 
 def may_use_float(step: Step) -> bool:

@@ -19,11 +19,11 @@ _ZERO = -1
 class ExtremeProbes:
     """Reads each activation's extremes. Half are derived, since a reduction costs a pass."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, *graphs: Graph) -> None:
         self.probes: list[Probe] = []
         places: dict[str, tuple[int, int]] = {}
         sigmoids: set[str] = set()
-        for name in graph.activations:
+        for graph, name in ((one, name) for one in graphs for name in one.activations):
             op = graph.producers.get(name)
             source = op.inputs[0] if op and op.inputs and op.inputs[0] in places else None
             if op and source and _moves_values(op, graph):

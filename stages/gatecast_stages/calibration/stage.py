@@ -25,7 +25,7 @@ def run(job: Job[CalibrateOptions]) -> Product:
     samples, format = samples_of(job), format_named(job.model.format)
     editor = editor_of(job.model)
     graph, strided = editor.graph, editor.applies_strides
-    plan = ExtremeProbes(graph)
+    plan = ExtremeProbes(graph, inner := editor.inner)
     values = ValueProbes(graph) if job.options.histograms else None
     probes = [*plan.probes, *(values.probes if values else ())]
     runner = editor.probed(probes, resolve(format.runner), job.scratch / format.filename)
@@ -46,7 +46,7 @@ def run(job: Job[CalibrateOptions]) -> Product:
             yield observe(runner, entry)
 
     observations = in_turn(runner) if inside else map_with_runners(observe, runner, samples)
-    return gather(job, graph, observations, len(samples))
+    return gather(job, graph, observations, len(samples), inner.activations)
 
 
 def samples_of(job: Job[CalibrateOptions]) -> Samples:
@@ -67,8 +67,9 @@ def gather(
     graph: Graph,
     observations: Iterable[Observation],
     total: int,
+    inner: Sequence[str] = (),
 ) -> Product:
-    names = graph.activations
+    names = (*graph.activations, *inner)
     statistics = Statistics.empty(names, job.options.histograms)
     pixels = _pixel_inputs(job.model)
     job.progress(0, total)

@@ -45,7 +45,8 @@ DECLARATIONS = (
     *RUNTIMES,
     Source(
         "litert", "litert", "runtimes", f"{_HERE}.source:load",
-        suffixes=(".tflite",), keys=("signature",), title="LiteRT files", gives_traits=False,
+        suffixes=(".tflite",), keys=("outputs", "signature", "value"), title="LiteRT files",
+        gives_traits=False,
     ),
     Stage("optimize", "litert", "litert", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, _QUANTIZER, tool=lambda options: _TOOLS.get(options.mode)),

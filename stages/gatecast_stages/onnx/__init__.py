@@ -1,7 +1,7 @@
 """ONNX, on ONNX Runtime."""
 
 from gatecast_stages.onnx.runtimes import RUNTIMES
-from gatecast_stages.options import OptimizeOptions, RewriteOptions
+from gatecast_stages.options import BranchOptions, OptimizeOptions, RewriteOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Lock, Source, Stage, Usage
 
@@ -17,6 +17,10 @@ _REWRITES = {
     "fold-channel-scales": "rewrites.channel_scales",
     "pad-channels": "rewrites.channels",
     "unsign-activations": "rewrites.unsigned",
+}
+_BRANCH_REWRITES = {
+    "open-branches": "rewrites.open_branches",
+    "fold-branches": "rewrites.fold_branches",
 }
 
 FORMAT = Format(
@@ -48,6 +52,10 @@ DECLARATIONS = (
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),
     *graph_targets(FORMAT),
+    *(
+        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", BranchOptions, n)
+        for n, m in _BRANCH_REWRITES.items()
+    ),
     *(
         Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", RewriteOptions, n)
         for n, m in _REWRITES.items()

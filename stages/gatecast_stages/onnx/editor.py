@@ -1,6 +1,7 @@
 """The edits that calibration and quantization need, for ONNX."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -8,12 +9,24 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.graph import Editor, Layer, Op, Probe, Quantized, Recipe, Rescale, Window
+from gatecast_stages.graph import (
+    Editor,
+    Graph,
+    Layer,
+    Op,
+    Probe,
+    Quantized,
+    Recipe,
+    Rescale,
+    Window,
+)
+from gatecast_stages.onnx.control_flow.bodies import InnerExtremes, inner_graph
 from gatecast_stages.onnx.joined_probes import JoinedProbesRunner
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
-from gatecast_stages.onnx.model import graph_of, read_for_editing, weight_bytes, write
+from gatecast_stages.onnx.model import fix_names, graph_of, read_for_editing, weight_bytes, write
 from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.tape import Tape
+from gatecast_stages.onnx.tied_weights import untied
 from gatecast_stages.onnx.unpacking import unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Runner
@@ -28,10 +41,14 @@ class OnnxEditor(Editor):
     channel_axis = 1
 
     def __init__(self, source: Path | ir.Model) -> None:
-        model = unpacked(read_for_editing(source)) if isinstance(source, Path) else source
+        model = untied(unpacked(read_for_editing(source))) if isinstance(source, Path) else source
         self.model, self.graph = model, graph_of(model)
         self.applies_strides = model.opset_imports[""] >= _SLICE_STEPS_OPSET
         self._nodes = {node.name: node for node in model.graph}
+
+    @property
+    def inner(self) -> Graph:
+        return inner_graph(self.model, self.graph)
 
     def instrument(self, probes: Sequence[Probe], destination: Path) -> None:
         write(self._instrumented(probes), destination)
@@ -46,21 +63,26 @@ class OnnxEditor(Editor):
         model = self.model.clone()
         values = ir.convenience.create_value_mapping(model.graph)
         places = {name: place for place, name in enumerate(self.graph.producers)}
-        outputs = {}
+        outputs, extremes = {}, InnerExtremes(model)
         # ONNX Runtime works through a graph's leaves from the last. In this order, each probe runs
         # straight after its producer, while the tensor is still in cache.
         for number, probe in sorted(enumerate(probes), key=lambda p: -places.get(p[1].tensor, -1)):
-            outputs[number] = output = self._read(model, values[probe.tensor], probe)
+            read = (
+                partial(self._read, model) if probe.tensor in self.graph.tensors else extremes.read
+            )
+            outputs[number] = output = read(values[probe.tensor], probe)
             output.name, output.type = f"gatecast_probe_{number}", values[probe.tensor].type
         model.graph.outputs.clear()
         model.graph.outputs.extend(outputs[number] for number in range(len(probes)))
         passes.RemoveUnusedNodesPass()(model)
+        if any(probe.tensor not in self.graph.tensors for probe in probes):
+            fix_names(model)
         return model
 
     def quantize(self, recipe: Recipe, destination: Path) -> Quantized:
         from gatecast_stages.onnx.quantization.quantize import quantize
 
-        return quantize(self.model, self.graph, recipe, destination)
+        return quantize(self.model, self.graph.joined(self.inner), recipe, destination)
 
     def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
         return weight_levels(op.kind == "depthwise", options)

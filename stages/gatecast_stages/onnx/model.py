@@ -1,6 +1,7 @@
 """Reads and writes ONNX files, and presents one as a `Graph`."""
 
 import math
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,31 @@ def read_for_editing(path: Path) -> ir.Model:
     for node in filter(renames_a_weight, model.graph):
         ir.convenience.replace_all_uses_with(node.outputs, node.inputs)  # type: ignore[arg-type]
         model.graph.remove(node, safe=True)
-    passes.NameFixPass()(model)
+    fix_names(model)
     passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     return model
+
+
+def fix_names(model: ir.Model) -> None:
+    """Give each op and tensor a name of its own. onnx-ir lets two branches use the same one."""
+    passes.NameFixPass()(model)
+    if not any(True for _ in model.graph.subgraphs()):
+        return
+    graphs = list(model.graphs())
+    nodes = [node for graph in graphs for node in graph]
+    values = [v for g in graphs for v in (*g.inputs, *g.initializers.values(), *_results(g))]
+    for named in (nodes, dict.fromkeys(value for value in values if value.name)):
+        known, taken = {one.name for one in named}, set[str | None]()
+        for one in named:
+            if one.name in taken:
+                fresh = (f"{one.name}_{number}" for number in count(len(taken)))
+                one.name = next(name for name in fresh if name not in known)
+                known.add(one.name)
+            taken.add(one.name)
+
+
+def _results(graph: ir.Graph) -> list[ir.Value]:
+    return [value for node in graph for value in node.outputs]
 
 
 def renames_a_weight(node: ir.Node) -> bool:
@@ -132,7 +155,7 @@ def signature_of(model: ir.Model) -> Signature:
 
 def graph_of(model: ir.Model) -> Graph:
     graph = model.graph
-    values = (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))
+    values = (*graph.inputs, *graph.initializers.values(), *_results(graph))
     return Graph(
         ops=tuple(_op(node) for node in graph if node.op_type != "Constant"),
         tensors={value.name: _tensor(value) for value in values if value.name},

@@ -11,6 +11,7 @@ from gatecast_stages.onnx.inventory import weights_of
 from gatecast_stages.onnx.model import is_large, read, renames_a_weight, weight_bytes, write
 from gatecast_stages.onnx.proto import through_proto
 from gatecast_stages.onnx.slimming import slim
+from gatecast_stages.onnx.tied_weights import tie
 from gatecast_stages.options import OptimizeOptions
 from gatecast_stages.stage import Job, Product
 
@@ -24,17 +25,24 @@ def run(job: Job[OptimizeOptions]) -> Product:
     source = read(job.model.path)
     # The runtime folds no weight that a caller could replace.
     frozen = passes.RemoveInitializersFromInputsPass()(source).modified
-    model = through_proto(source, slim)
+    model = slimmed(source)
     grew = weight_bytes(model) - _MAX_GROWTH * weight_bytes(source)
     if grew > _SMALL_BYTES or (grew > 0 and _packed_values(model) < _packed_values(source)):
-        model = through_proto(source, partial(slim, size_threshold=_SMALL_BYTES // 1000))
-    if is_large(model):
-        _fold_weights(model)
-    _restore_inputs(model.graph, source.graph)
+        model = slimmed(source, size_threshold=_SMALL_BYTES // 1000)
     if not frozen and _substance(model) == _substance(source):
         return Product(unchanged=True)  # New bytes would only cost a hash and a gate.
     write(model, job.destination)
     return Product()
+
+
+def slimmed(source: ir.Model, size_threshold: int | None = None) -> ir.Model:
+    """An optimized copy, with the same inputs."""
+    model = through_proto(source, partial(slim, size_threshold=size_threshold))
+    if is_large(model):
+        _fold_weights(model)
+    tie(model)
+    _restore_inputs(model.graph, source.graph)
+    return model
 
 
 def _substance(model: ir.Model) -> Counter[str]:

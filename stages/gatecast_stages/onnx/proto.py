@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.onnx.model import is_large
 
 _SHARE_SHOWN = 0.03
@@ -32,7 +33,14 @@ def with_opset(model: ir.Model, opset: int) -> ir.Model:
 
 
 def converted(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    proto = onnx.version_converter.convert_version(proto, opset)
+    try:
+        proto = onnx.version_converter.convert_version(proto, opset)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        reason = reason_of(str(error).rpartition("failed: ")[2])
+        raise InputError(
+            f"ONNX Runtime needs this model in opset {opset}, and ONNX cannot convert it "
+            f"({reason}). Export it again with that opset"
+        ) from None
     needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
     proto.ir_version = max(proto.ir_version, needed)
     return proto

@@ -1,7 +1,7 @@
 """Runs onnxslim in a time that grows in step with the graph, and tells how far it has come.
 
 onnxslim 0.1.99 searches the whole graph in five places, once for each node. Importing this module
-gives it look-ups with the same results.
+gives it look-ups with the same results, and mends two of its rules for shapes.
 """
 
 from collections import defaultdict
@@ -13,7 +13,10 @@ from typing import Any
 import onnx
 import onnx.inliner
 from onnxslim import core, utils
+from onnxslim.core.shape_inference.base import MultiOpHandler
 from onnxslim.core.shape_inference.context import InferenceContext
+from onnxslim.core.shape_inference.registry import SHAPE_HANDLERS
+from onnxslim.core.shape_inference.utils import is_literal
 from onnxslim.third_party import onnx_graphsurgeon as gs
 from onnxslim.third_party.onnx_graphsurgeon.util.misc import SynchronizedList
 
@@ -102,6 +105,30 @@ def _name_dimension(context: Any, node: onnx.NodeProto, out_idx: int = 0, dim: i
     return context.new_symbolic_dim(f"{node.op_type}{context.prefix_}_{place}_o{out_idx}_", dim)
 
 
+def _compare_sizes(node: onnx.NodeProto, context: Any) -> None:
+    """The original takes a free size to differ from every number, and folds `batch == 1` away."""
+
+    def equal(pair: Any) -> bool | None:
+        numbers = [size for size in pair if is_literal(size)]
+        # An exported Expand compares sizes with -1.
+        known = len(numbers) == 2 or pair[0] == pair[1] or any(size < 0 for size in numbers)
+        return bool(pair[0] == pair[1]) if known else None
+
+    context.compute_on_sympy_data(node, equal)
+    found = context.sympy_data_.get(node.output[0])
+    if None in (found if isinstance(found, list) else [found]):
+        context.sympy_data_.pop(node.output[0], None)
+
+
+def _resize(node: onnx.NodeProto, context: Any, original: Any = SHAPE_HANDLERS["Resize"]) -> None:
+    """The original knows nothing of `axes` or of keeping proportions. ONNX's inference does."""
+    settings = {one.name: onnx.helper.get_attribute_value(one) for one in node.attribute}
+    if "axes" not in settings and settings.get("keep_aspect_ratio_policy") in (None, b"stretch"):
+        original.infer_shape(node, context)
+
+
+SHAPE_HANDLERS["Resize"] = MultiOpHandler("Resize", _resize)
+SHAPE_HANDLERS["Equal"] = MultiOpHandler("Equal", _compare_sizes)
 _within_groups("weight_tying", "find_and_remove_replaceable_constants", _tensor_key)
 _within_groups("subexpression_elimination", "find_and_remove_replaceable_nodes", _node_key)
 gs.Graph.GLOBAL_FUNC_MAP["replace_custom_layer"] = _add_fused

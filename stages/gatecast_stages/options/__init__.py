@@ -34,6 +34,14 @@ class RewriteOptions(Options):
     """Apply one exact graph rewrite. Repairs insert this stage."""
 
 
+class BranchOptions(RewriteOptions):
+    """Apply a rewrite that goes by the branches which the calibration samples take."""
+
+    @property
+    def reads_data(self) -> bool:
+        return True
+
+
 class PythonOptions(Options):
     """Edit the model with a function of your own."""
 

@@ -26,6 +26,9 @@ def ranges_for(
     ranges = choose_ranges(statistics, options.ranges, options.percentile, levels)
     whole = choose_ranges(statistics, "minmax")
     peaks_matter, inputs = answers(graph), inputs_as_given(graph)
+    # The mean extremes of one number, such as a logit, are its mean, and say nothing of its spread.
+    lows, highs = statistics.mean_extremes.T
+    single = set(statistics.names[lows == highs].tolist())
 
     def gains_little(name: str) -> bool:
         """Whether to spare a tensor clipping: 16 bits suffice, and a bright picture is usual."""
@@ -33,7 +36,13 @@ def ranges_for(
         return bounded or levels > 256 or statistics.samples < _ENOUGH_SAMPLES
 
     def range_of(name: str) -> Range:
-        if name in peaks_matter or (options.ranges == "mean" and gains_little(name)):
+        in_a_body = name not in graph.tensors  # Which may not have run on every sample.
+        if (
+            in_a_body
+            or name in single
+            or name in peaks_matter
+            or (options.ranges == "mean" and gains_little(name))
+        ):
             return whole[name]
         shape = graph.tensors[name].shape or ()
         rows = shape[0] if len(shape) == 2 else None  # A sequence may be folded into that axis.

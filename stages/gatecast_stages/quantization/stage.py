@@ -27,8 +27,8 @@ def run(job: Job[QuantizeOptions]) -> Product:
     if options.mode == "float16" and stored == {"float16"} and not options.activations:
         return Product(unchanged=True)
     editor: Editor = resolve(str(format_named(job.model.format).editor))(job.model.path)
-    graph = editor.graph
-    float_ops = exclusions.asked_for(graph, options) | exclusions.already_quantized(graph)
+    graph, whole = editor.graph, editor.graph.joined(editor.inner)
+    float_ops = exclusions.asked_for(whole, options) | exclusions.already_quantized(whole)
     if graph.quantized and not _has_float_weights(graph):
         _check_is_as_asked(graph, options)
         if options.io == "float" and not options.integer_only:

@@ -1,5 +1,7 @@
 """Finds where a model's sizes start to depend on its data, as in a detector's post-processing."""
 
+from collections.abc import Iterable
+
 from gatecast_stages.graph import WEIGHTED, Graph, Op
 
 _SELECTING = frozenset({
@@ -15,14 +17,7 @@ def cut_before_selection(graph: Graph) -> tuple[str, ...]:
 
     There are none where the model has no such op, or where no layer would be left.
     """
-    data, selected, learnt = set(graph.inputs), set[str](), set[str]()
-    for op in graph.ops:
-        if selected.intersection(op.inputs) or (op.type in _SELECTING and data & {*op.inputs}):
-            selected.update(op.outputs)
-        elif data.intersection(op.inputs) and op.type not in _READING_SIZES:
-            data.update(op.outputs)
-            if op.kind in WEIGHTED or learnt.intersection(op.inputs):
-                learnt.update(op.outputs)
+    data, selected = reached_by(graph, graph.inputs)
     if selected.isdisjoint(graph.outputs):
         return ()
     after = (op for op in graph.ops if selected.intersection(op.outputs))
@@ -37,7 +32,19 @@ def cut_before_selection(graph: Graph) -> tuple[str, ...]:
             at_hand.update(op.outputs)
     names = [name for name in graph.producers if name in ends and name not in graph.outputs]
     kept = (*(name for name in graph.outputs if name not in selected), *names)
-    return kept if learnt.intersection(kept) else ()
+    layers = (name for op in graph.ops if op.kind in WEIGHTED for name in op.outputs)
+    return kept if reached_by(graph, data.intersection(layers))[0].intersection(kept) else ()
+
+
+def reached_by(graph: Graph, tensors: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The tensors whose values depend on these, and apart from them those whose sizes do."""
+    data, selected = set(tensors), set[str]()
+    for op in graph.ops:
+        if selected.intersection(op.inputs) or (op.type in _SELECTING and data & {*op.inputs}):
+            selected.update(op.outputs)
+        elif data.intersection(op.inputs) and op.type not in _READING_SIZES:
+            data.update(op.outputs)
+    return data, selected
 
 
 def _is_exact(graph: Graph, name: str) -> bool:

@@ -14,14 +14,17 @@ from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Recipe
 from gatecast_stages.onnx.layers import is_plain_product
-from gatecast_stages.onnx.model import add_constant
+from gatecast_stages.onnx.model import add_constant, fix_names
 from gatecast_stages.onnx.nodes import optional_input, producer_of, values_of
 from gatecast_stages.onnx.quantization.grids import Grid, symmetric_int8
 from gatecast_stages.onnx.quantization.rounded import weight_levels
+from gatecast_stages.onnx.quantization.weights import compress_weights
 from gatecast_stages.onnx.tape import CONTRIB, Tape
+from gatecast_stages.onnx.tied_weights import tables_of, tied_tables
 from gatecast_stages.runner import Array
 
 _FLOAT = int(ir.DataType.FLOAT)
+_MIN_WIDTH = 16
 
 
 class Integers(NamedTuple):
@@ -36,6 +39,7 @@ class Writer:
     def __init__(self, model: ir.Model, levels: int) -> None:
         self._model, self._levels = model, levels
         self._known: dict[object, Integers] = {}
+        self.tied = tied_tables(model)
 
     def before(self, node: ir.Node) -> Tape:
         return Tape(self._model, node)
@@ -113,6 +117,12 @@ def _embedding(writer: Writer, node: ir.Node) -> Results:
     """Gather from an integer table. A vector is no table: it holds sizes or thresholds."""
     if _weight_rank(node, 0) < 2:
         return None
+    if node.inputs[0] in writer.tied and not node.attributes.get_int("axis"):
+        # These are the very integers that the layer gets, so they can be stored once.
+        op, table = writer.before(node), writer.weight(node.inputs[0], over=1)
+        (rows,) = writer.like(node, "Gather", [table.values, node.inputs[1]])
+        steps = op("Unsqueeze", op("Gather", table.scale, node.inputs[1]), op.integers(-1))
+        return [op("Mul", op("Cast", rows, to=_FLOAT), steps)]
     table = writer.table(node.inputs[0])
     (rows,) = writer.like(node, "Gather", [table.values, node.inputs[1]])
     return [writer.before(node)("DequantizeLinear", rows, table.scale, table.zero)]
@@ -151,8 +161,24 @@ _RULES: dict[tuple[str, str], Callable[[Writer, ir.Node], Results]] = {
 
 def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
     """Quantize the model in place, and also the bodies of its loops and branches."""
+    _replace(model, recipe, list(model.graph.all_nodes()))
+    # These have no integer kernel, so only their weights are stored as integers.
+    compress_weights(model, recipe, only=("GRU", "RNN", "LSTM"))
+    passes.TopologicalSortPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+
+
+def quantize_embeddings(model: ir.Model, recipe: Recipe) -> None:
+    """For a static model. Narrow tables hold such things as anchors, which need all their bits."""
+    wide = (table for table in tables_of(model) if _width(table) >= _MIN_WIDTH)
+    _replace(
+        model, recipe, [n for table in wide for n in table.consumers() if n.op_type == "Gather"]
+    )
+
+
+def _replace(model: ir.Model, recipe: Recipe, nodes: Sequence[ir.Node]) -> None:
     writer = Writer(model, weight_levels(depthwise=False, options=recipe.options))
-    for node in list(model.graph.all_nodes()):
+    for node in nodes:
         rule = _RULES.get((node.domain, node.op_type))
         if rule and node.name not in recipe.float_ops and (results := rule(writer, node)):
             assert node.graph
@@ -160,7 +186,12 @@ def quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
                 node.graph, node, [node], [], node.outputs, results
             )
     passes.RemoveUnusedNodesPass()(model)
-    passes.NameFixPass()(model)
+    fix_names(model)
+
+
+def _width(table: ir.Value) -> int:
+    assert table.const_value is not None
+    return table.const_value.shape.numpy()[-1]
 
 
 def _weight_rank(node: ir.Node, index: int) -> int:

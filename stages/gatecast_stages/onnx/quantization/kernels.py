@@ -25,7 +25,18 @@ def fuse_silu(model: ir.Model) -> None:
             model.opset_imports[CONTRIB] = 1
 
 
-def miscounts_padding(node: ir.Node) -> bool:
+def suit_pool(node: ir.Node) -> bool:
+    """Whether an op can be left to the integer kernels, once a setting that does nothing is gone.
+
+    The runtime fuses an AveragePool with `dilations` too, and its integer kernel then refuses them.
+    """
+    if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) <= {1}:
+        node.attributes.pop("dilations", None)
+        return not _miscounts_padding(node)
+    return node.op_type != "AveragePool"
+
+
+def _miscounts_padding(node: ir.Node) -> bool:
     """Whether a pool's last window may overhang its padding.
 
     The integer kernel then divides by the whole window, and the float one by the part inside.

@@ -9,12 +9,15 @@ from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.attention.integer import quantize_attention
-from gatecast_stages.onnx.model import graph_of, write
+from gatecast_stages.onnx.control_flow.bodies import bodies_of
+from gatecast_stages.onnx.control_flow.opening import close_branches
+from gatecast_stages.onnx.loading.versions import with_integer_kernels
+from gatecast_stages.onnx.model import fix_names, graph_of, write
 from gatecast_stages.onnx.proto import with_opset
-from gatecast_stages.onnx.quantization.dynamic import quantize_dynamically
+from gatecast_stages.onnx.quantization.dynamic import quantize_dynamically, quantize_embeddings
 from gatecast_stages.onnx.quantization.integer_elu import shorten_elus
 from gatecast_stages.onnx.quantization.integer_io import set_integer_io
-from gatecast_stages.onnx.quantization.kernels import fuse_silu, hold_in_float, miscounts_padding
+from gatecast_stages.onnx.quantization.kernels import fuse_silu, hold_in_float, suit_pool
 from gatecast_stages.onnx.quantization.static import (
     INTEGER_OPS,
     PASSING,
@@ -22,6 +25,7 @@ from gatecast_stages.onnx.quantization.static import (
     round_float_weights,
 )
 from gatecast_stages.onnx.quantization.weights import compress_weights
+from gatecast_stages.onnx.tied_weights import tie
 from gatecast_stages.quantization.exclusions import already_quantized, asked_for
 
 PER_CHANNEL_OPSET = 13
@@ -33,7 +37,9 @@ _NO_ARITHMETIC = ("QuantizeLinear", "DequantizeLinear", "Shape", "Identity")
 def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path) -> Quantized:
     options, outcome = recipe.options, Quantized()
     small_types = options.weights == "int4" or options.activations == "int16"
-    model = with_opset(original.clone(), SMALL_TYPES_OPSET if small_types else PER_CHANNEL_OPSET)
+    model = with_opset(original.clone(), SMALL_TYPES_OPSET) if small_types else original.clone()
+    if options.mode in ("static", "dynamic"):
+        model = with_integer_kernels(with_opset(model, PER_CHANNEL_OPSET))
     if options.mode == "dynamic":
         quantize_attention(model, recipe)
         quantize_dynamically(model, recipe)
@@ -42,9 +48,13 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
     elif options.activations:
         model = _computing_in_float16(model, recipe)
     else:
+        tie(model)
         compress_weights(model, recipe)
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    tie(model)
+    close_branches(model)
+    fix_names(model)
     write(model, destination)
     return outcome
 
@@ -52,16 +62,22 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
 def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     if "silu" in recipe.options.keep_float:
         fuse_silu(model)
-    unsafe = {str(node.name) for node in model.graph if miscounts_padding(node)}
+    unsafe = {str(node.name) for node in model.graph.all_nodes() if not suit_pool(node)}
     recipe = replace(recipe, float_ops=recipe.float_ops | unsafe)
+    fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
+    held = (recipe.float_ops & fusable) - already_quantized(graph)
+    quantize_embeddings(model, recipe)
+    inside = replace(recipe, options=recipe.options.model_copy(update={"io": "float"}))
+    for _, body in bodies_of(model, but=recipe.float_ops):
+        insert_conversions(body, inside)
+        hold_in_float(body, held)
     insert_conversions(model, recipe)
     round_float_weights(model, already_quantized(graph) - asked_for(graph, recipe.options), recipe)
     shorten_elus(model, recipe.float_ops)
-    fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
-    hold_in_float(model, (recipe.float_ops & fusable) - already_quantized(graph))
+    hold_in_float(model, held)
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
-    passes.NameFixPass()(model)  # The model may have come with a name that a conversion got.
+    fix_names(model)  # The model may have come with a name that a conversion got.
     return Quantized(_float_ops(graph_of(model)), set_integer_io(model, recipe.options.io))
 
 
@@ -85,8 +101,16 @@ def _computing_in_float16(model: ir.Model, recipe: Recipe) -> ir.Model:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     proto = ir.to_proto(ir.external_data.load_to_model(model))
-    blocked = sorted(recipe.float_ops)
+    blocked = sorted(
+        recipe.float_ops | {str(n.name) for n in model.graph.all_nodes() if _needs_float32(n)}
+    )
     halved: onnx.ModelProto = convert_float_to_float16(
         proto, keep_io_types=True, node_block_list=blocked
     )
     return ir.from_proto(halved)
+
+
+def _needs_float32(node: ir.Node) -> bool:
+    """The tool would halve the bits that one reads, and the statistics that the other gives."""
+    has_statistics = node.op_type == "LayerNormalization" and len(node.outputs) > 1
+    return has_statistics or node.op_type == "BitCast"

@@ -5,11 +5,13 @@ run a DequantizeLinear on every call, and could not pack the weight for its fast
 """
 
 import math
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Recipe
+from gatecast_stages.onnx.control_flow.bodies import bodies_of
 from gatecast_stages.onnx.nodes import values_of
 from gatecast_stages.onnx.quantization.grids import symmetric_int8
 from gatecast_stages.onnx.tape import Tape
@@ -20,13 +22,22 @@ MIN_VALUES = 64
 _FLOAT = int(ir.DataType.FLOAT)
 
 
-def compress_weights(model: ir.Model, recipe: Recipe) -> None:
+def compress_weights(model: ir.Model, recipe: Recipe, only: Collection[str] = ()) -> None:
+    """Works in place, in bodies too. `only` limits it to the weights of ops of these types."""
+    for body in (*(body for _, body in bodies_of(model, but=recipe.float_ops)), model):
+        _compress(body, recipe, only)
+
+
+def _compress(model: ir.Model, recipe: Recipe, only: Collection[str]) -> None:
     for weight in list(model.graph.initializers.values()):
-        tensor, uses = weight.const_value, list(weight.uses())
+        tensor = weight.const_value
         if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < MIN_VALUES:
             continue
-        axes = {output_axis(node, index, len(tensor.shape)) for node, index in uses}
+        uses = list(_uses(weight, len(tensor.shape)))
+        axes = {axis for _, axis in uses}
         if not uses or None in axes or any(node.name in recipe.float_ops for node, _ in uses):
+            continue
+        if only and any(node.op_type not in only for node, _ in uses):
             continue
         values, op = values_of(tensor), Tape(model, name=str(weight.name))
         if weight.is_graph_output() or not np.isfinite(values).all():  # Such as a table of masks.
@@ -39,6 +50,16 @@ def compress_weights(model: ir.Model, recipe: Recipe) -> None:
         else:
             continue
         weight.replace_all_uses_with(restored)
+
+
+def _uses(weight: ir.Value, rank: int) -> Iterator[tuple[ir.Node, int | None]]:
+    """Each op that reads a weight, perhaps transposed, with its axis of output channels."""
+    for node, index in weight.uses():
+        if rank == 2 and node.op_type == "Transpose" and node.attributes.get_ints("perm", (1,))[0]:
+            turned = _uses(node.outputs[0], rank)
+            yield from ((reader, None if axis is None else 1 - axis) for reader, axis in turned)
+        else:
+            yield node, output_axis(node, index, rank)
 
 
 def output_axis(node: ir.Node, index: int, rank: int) -> int | None:

@@ -1,0 +1,1 @@
+"""Reaches the ops inside `If`, `Loop` and `Scan`."""
