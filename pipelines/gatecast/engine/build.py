@@ -1,6 +1,8 @@
 """Builds one target, and searches for repairs where a step needs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from textwrap import shorten
+from typing import Self
 
 from gatecast.engine.advice import advice, cutting_advice
 from gatecast.engine.chain import ChainRunner
@@ -8,9 +10,12 @@ from gatecast.engine.explanation import explained
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
 from gatecast.gate.diagnosis import refusal_warnings
+from gatecast.planning.routes import detours, route_through
 from gatecast.result import STATUS_OF, Attempt, BuildResult, StageResult
-from gatecast.steps import Chain
+from gatecast.steps import Chain, Steps, position
+from gatecast.system.errors import HaltingError
 from gatecast_stages.artifact import Artifact
+from gatecast_stages.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,52 @@ class Built:
         names = (name for o in self.outcomes if o.report for name in o.report.runtimes)
         return {name.rpartition(" ")[0]: name.rpartition(" ")[2] for name in names}
 
+    def warning(self, *texts: str) -> Self:
+        warnings = (*self.result.warnings, *texts)
+        return replace(self, result=self.result.model_copy(update={"warnings": warnings}))
+
 
 def build(runner: ChainRunner, chain: Chain) -> Built:
+    """Builds by the planned route. Where one of its conversions fails, it tries the others."""
+    planned = _by_one_route(runner, chain)
+    if not (route := _failed_route(planned, chain.steps)):
+        return planned
+    failures = {_failure(route, planned): planned}
+    for steps in detours(chain.steps, route):
+        other = route_through(steps, steps[position(chain.steps, route[0].id)].id)
+        runner.workspace.monitor.note(f"{chain.target}: {[*failures][-1]}. Trying {_named(other)}")
+        built = _by_one_route(runner, Chain(chain.target, steps))
+        passed = (outcome.step.id for outcome in built.outcomes if outcome.verdict == "pass")
+        if other[-1].id in passed or built.result.status == "inconclusive":
+            return built.warning(
+                f"{_failure(route, planned)}. The model went by {_named(other)} instead"
+            )
+        failures[_failure(other, built)] = built
+    # A model that the gate has rejected tells more than a converter's error does.
+    shown = next((b for b in failures.values() if b.result.status == "rejected"), planned)
+    return shown.warning(*(text for text, built in failures.items() if built is not shown))
+
+
+def _failed_route(built: Built, steps: Steps) -> Steps:
+    """Gives the route at which a build stopped, if another route could do better."""
+    last = built.outcomes[-1]
+    id = last.step.id if last.step.stage.converts else last.step.serves
+    hopeless = isinstance(last.error, InputError | HaltingError)
+    if not id or hopeless or last.verdict not in ("error", "fail"):
+        return ()
+    return route_through(steps, id)
+
+
+def _named(route: Steps) -> str:
+    return ", ".join(str(step.stage.via) for step in route)
+
+
+def _failure(route: Steps, built: Built) -> str:
+    cause = shorten(str(built.result.decisive.cause), 160, placeholder=" ...").rstrip(". ")
+    return f"the route by {_named(route)} failed: {cause}"
+
+
+def _by_one_route(runner: ChainRunner, chain: Chain) -> Built:
     steps, searches = chain.steps, {}
     for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
         if step.prepares and following and following.mode:

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
-from gatecast.steps import all_stages
+from gatecast.steps import Step, Steps, all_stages, fresh_id, position
 from gatecast_stages.stage import Stage
 
 
@@ -19,3 +20,46 @@ def routes(start: str, goal: str) -> Iterator[tuple[Stage, ...]]:
         else:
             onward = (s for s in conversions if s.takes == visited[-1] and s.gives not in visited)
             pending.extend((*route, stage) for stage in onward)
+
+
+def route_through(steps: Steps, id: str) -> Steps:
+    """Gives the conversions of the route that holds this step, or none for any other step."""
+    last = steps[position(steps, id)]
+    while last.serves and last.stage.converts:
+        last = steps[position(steps, last.serves)]
+    route = [last] if last.stage.converts else []
+    for step in reversed(steps):
+        if route and step.stage.converts and step.serves == route[0].id:
+            route.insert(0, step)
+    return tuple(route)
+
+
+def detours(steps: Steps, route: Steps) -> Iterator[Steps]:
+    """Yields the chain with each other route in place of this one, unless the config chose it.
+
+    A route of one other converter is left out: a repair swaps those.
+    """
+    if any(s.pinned_via or not s.gate.repair or s.gate.repairs is not None for s in route):
+        return
+    before, after = (
+        steps[: position(steps, route[0].id)],
+        steps[position(steps, route[-1].id) + 1 :],
+    )
+    for stages in routes(route[0].stage.takes, str(route[-1].stage.gives)):
+        if len(stages) > 1 and stages != tuple(step.stage for step in route):
+            yield (*before, *_steps_for(stages, route, {s.id for s in (*before, *after)}), *after)
+
+
+def _steps_for(stages: tuple[Stage, ...], replaced: Steps, taken: set[str]) -> Steps:
+    ids: list[str] = []
+    for stage in stages:
+        ids.append(fresh_id(stage.kind, {*taken, *ids}))
+    gate, options = replaced[-1].gate, {step.stage.gives: step.options for step in replaced}
+    steps = []
+    for id, stage, following in zip(ids, stages, (*ids[1:], None), strict=True):
+        given = options.get(stage.gives)
+        kept = given.model_dump(exclude_unset=True) if given else {}
+        own = stage.options(**{k: v for k, v in kept.items() if k in stage.options.model_fields})
+        step = Step(id, stage, own, gate, serves=following)
+        steps.append(replace(step, gate=gate.without_absolute_budgets()) if following else step)
+    return tuple(steps)

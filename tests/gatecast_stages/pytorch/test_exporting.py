@@ -93,6 +93,16 @@ def test_a_dimension_that_litert_cannot_keep_free_is_not_fixed_silently(project)
     assert "x: {shape: [1, 3, 8, 8], dtype: float32}" in build.stages[-1].cause
 
 
+@pytest.mark.long
+def test_what_litert_torch_cannot_export_goes_through_onnx(project):
+    config = "model: python:nets.py:Selecting\ninputs: {x: {shape: [2, 3]}}\ntargets: [litert]"
+    build = passed(project.run(config, "gate.latency=off"))
+    assert "went by torchscript, onnx-tf, tflite-converter" in build.warnings[-1]
+    x = np.float32([[1, -2, 3], [-4, 5, -6]])
+    assert infer(build.artifact, x)[0].tolist() == [1, 3, 5]
+    assert infer(build.artifact, -np.abs(x))[0].shape == (0,)
+
+
 def test_an_unsupported_op_is_named(project):
     config = "model: python:nets.py:Bessel\ninputs: {x: {shape: [1, 8]}}\ntargets: [onnx]"
     (build,) = project.run(config, "gate.repair=false").builds

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from gatecast.gate.signature import difference
 from gatecast.planning import load
-from gatecast.planning.routes import routes
+from gatecast.planning.routes import detours, route_through, routes
 from gatecast.steps import all_targets
 from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.catalog import declared
@@ -52,6 +54,32 @@ def test_via_picks_a_longer_route(project):
     config = project.write("m.yaml", "model: timm:resnet18\ntargets: [litert: {via: onnx-tf}]")
     steps = load.load(config).chains[0].steps
     assert [step.stage.gives for step in steps[:3]] == ["onnx", "saved-model", "litert"]
+
+
+def other_chains(project, target, gate=""):
+    config = f"model: timm:resnet18\ntargets: [{target}]\ngate: {{{gate}}}"
+    steps = load.load(project.write("m.yaml", config)).chains[0].steps
+    return list(detours(steps, route_through(steps, "export")))
+
+
+def test_each_other_route_can_take_the_place_of_the_planned_one(project):
+    chains = other_chains(project, "litert", "threads: 2")
+    assert [[step.stage.via for step in chain[:3]] for chain in chains] == [
+        [exporter, "onnx-tf", "tflite-converter"] for exporter in ("torchscript", "dynamo")
+    ]
+    assert [(step.id, step.serves) for step in chains[0][:4]] == [
+        ("export", "convert"), ("convert", "convert-2"), ("convert-2", None), ("optimize", None),
+    ]  # fmt: skip
+    assert route_through(chains[0], "convert") == chains[0][:3]
+    assert {step.gate.threads for step in chains[0]} == {(2,)}
+
+
+@pytest.mark.parametrize(
+    ("target", "gate"),
+    [("litert: {via: litert-torch}", ""), ("litert", "repair: false"), ("litert", "repairs: []")],
+)
+def test_a_route_that_the_config_settles_is_the_only_one(project, target, gate):
+    assert other_chains(project, target, gate) == []
 
 
 def test_a_lost_free_dimension_comes_with_sizes_to_fix():
