@@ -1,18 +1,13 @@
 """Takes many ONNX models through the stages of the route to LiteRT, with one start of each."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import gatecast_stages
 from gatecast.workers.toolchains import Toolchain
-from gatecast_stages.artifact import Artifact
-from gatecast_stages.onnx import source
-from gatecast_stages.onnx.model import describe
-from gatecast_stages.onnx.rewrites import function_bodies
-from gatecast_stages.options import RewriteOptions
-from gatecast_stages.options.load import LoadOptions
-from gatecast_stages.stage import Job
+from tests.support.stages import described, loaded, staged
 
 _CONVERTERS = (
     ("onnx-tf", "from_onnx.stage", "model.onnx", "saved_model"),
@@ -36,11 +31,7 @@ def convert_all(folders):
 
 
 def _load(folder):
-    (scratch := folder / "scratch").mkdir()
-    loaded, path = scratch / "loaded.onnx", folder / "model.onnx"
-    source.load(Job(LoadOptions(model=str(folder / "source.onnx")), loaded, scratch, print))
-    signature = describe(loaded).signature
-    (folder / "signature.json").write_text(signature.model_dump_json())
-    model = Artifact(signature=signature, format="onnx", path=loaded, digest="", size_bytes=0)
-    if function_bodies.run(Job(RewriteOptions(), path, scratch, print, model)).unchanged:
-        loaded.rename(path)
+    (folder / "scratch").mkdir()
+    path, _ = loaded(folder / "source.onnx")
+    (folder / "signature.json").write_text(described(path).signature.model_dump_json())
+    shutil.move(staged(path, "expand-composite-ops")[0], folder / "model.onnx")

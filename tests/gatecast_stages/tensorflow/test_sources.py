@@ -168,13 +168,13 @@ def test_a_free_dimension_is_not_fixed_silently(shop):
 
 
 def test_an_unsupported_op_is_named(shop):
-    net = OnnxBuilder(1, 1, 4, 4)
-    net.save(shop.folder / "sampler.onnx", net.op("GridSample", net.input, net.normal(1, 2, 2, 2)))
+    net = OnnxBuilder(1, 4, opset=26)
+    net.save(shop.folder / "bits.onnx", net.op("Cast", net.op("BitCast", net.input, to=6), to=1))
     builds = [
         *shop.build("model: unsupported.pb\ntargets: [onnx, litert]"),
-        *shop.build("model: sampler.onnx\ntargets: [litert]"),
+        *shop.build("model: bits.onnx\ntargets: [litert]"),
     ]
-    for built, op in zip(builds, ("Qr", "Qr", "GridSample"), strict=True):
+    for built, op in zip(builds, ("Qr", "Qr", "BitCast"), strict=True):
         assert (built.result.status, built.result.stopped_at) == ("error", "convert")
         assert op in built.result.message
         assert len(built.result.message) < 250

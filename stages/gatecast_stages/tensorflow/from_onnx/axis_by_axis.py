@@ -192,7 +192,11 @@ def _transposed_convolution(call: Call) -> Tensor:
             terms.append(_padded(y, 1, before - depth.pads[0], after - depth.pads[1]))
         return _biased(call, reduce(tf.add, terms))
     if call.rank == 3:
-        x, weights, axes = x[:, None], weights[:, :, None], [_Window(1, 1, 1, 1, (0, 0)), *axes]
+        x, weights, axes = (
+            tf.expand_dims(x, 1),
+            weights[:, :, None],
+            [_Window(1, 1, 1, 1, (0, 0)), *axes],
+        )
     if (groups := call.get("group", 1)) > 1 or any(window.gap > 1 for window in axes):
         for axis, window in enumerate(axes, 1):
             before, after = (window.span - 1 - pad for pad in window.pads)

@@ -60,7 +60,9 @@ class _Rows(NamedTuple):
     shape: Tensor
 
     def add(self, row: Tensor) -> "_Rows":
-        return _Rows(tf.concat([self.values, tf.reshape(row, [-1])], 0), tf.shape(row[None]))
+        return _Rows(
+            tf.concat([self.values, tf.reshape(row, [-1])], 0), tf.shape(tf.expand_dims(row, 0))
+        )
 
     def stack(self, steps: Tensor, like: Tensor) -> Tensor:
         sizes = (self.shape[axis] if n is None else n for axis, n in enumerate(like.shape, 1))

@@ -68,7 +68,7 @@ def _cut_or_padded(x: Tensor, length: int) -> Tensor:
 
 
 def _stft(call: Call) -> Tensor:
-    x, window = call.x if call.rank == 3 else call.x[..., None], call.input(2)
+    x, window = call.x if call.rank == 3 else tf.expand_dims(call.x, -1), call.input(2)
     length = _fixed(call, 3, None if window is None else window.shape[0], "frame length")
     frames = tf.signal.frame(x, length, _fixed(call, 1, None, "step"), axis=1)
     frames = frames if window is None else frames * window[:, None]

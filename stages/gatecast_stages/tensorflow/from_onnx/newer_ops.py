@@ -68,7 +68,7 @@ def _reduce(call: Call) -> Tensor:
     if axes is None and call.input(1) is not None:
         return None
     if not axes and call.get("noop_with_empty_axes"):
-        return REDUCTIONS[call.op](call.x[None], [0], False)
+        return REDUCTIONS[call.op](tf.expand_dims(call.x, 0), [0], False)
     return REDUCTIONS[call.op](call.x, axes or None, bool(call.get("keepdims", 1)))
 
 

@@ -60,7 +60,7 @@ def _mixed(x: Tensor, pictures: Tensor, axes: Sequence[Taps]) -> Tensor:
         for size, (index, _) in zip(sizes, corner, strict=True):
             row = row * size + index
         weight = reduce(tf.multiply, (weight for _, weight in corner))
-        terms.append(tf.gather(pixels, row) * tf.cast(weight, x.dtype)[..., None])
+        terms.append(tf.gather(pixels, row) * tf.expand_dims(tf.cast(weight, x.dtype), -1))
     return reduce(tf.add, terms)
 
 

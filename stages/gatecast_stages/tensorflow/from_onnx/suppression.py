@@ -44,7 +44,7 @@ def _kept(boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, floor: 
     count = tf.reduce_sum(tf.cast(scores > floor, tf.int32))
     order = tf.math.top_k(tf.concat([scores, [tf.float32.min]], 0), count + 1).indices
     chosen, valid = tf.raw_ops.NonMaxSuppressionV4(
-        boxes=tf.gather(tf.concat([boxes, tf.zeros([1, 4])], 0), order),
+        boxes=_with_area(tf.gather(tf.concat([boxes, tf.zeros([1, 4])], 0), order)),
         scores=tf.cast(count - tf.range(count + 1), tf.float32),
         max_output_size=tf.minimum(limit, count) + 1,
         iou_threshold=overlap,
@@ -52,6 +52,17 @@ def _kept(boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, floor: 
         pad_to_max_output_size=True,
     )
     return tf.gather(order, chosen)[: tf.minimum(valid, limit)]
+
+
+def _with_area(boxes: Tensor) -> Tensor:
+    """Replace each box that has no area by one that overlaps no other, just as it does not.
+
+    LiteRT 2.3 picks a box again and again unless it overlaps itself.
+    """
+    area = (boxes[:, 2:3] - boxes[:, :1]) * (boxes[:, 3:] - boxes[:, 1:2])
+    rows = tf.cast(tf.range(tf.shape(boxes)[0]), tf.float32)[:, None]
+    apart = (rows + tf.constant([1, 1, 1.5, 1.5])) * (tf.reduce_max(tf.abs(boxes)) + 1)
+    return tf.where(tf.abs(area) > 0, boxes, apart)
 
 
 RULES: dict[str, Rule] = {"NonMaxSuppression": _suppress}

@@ -1,0 +1,87 @@
+"""One small model for each way of lowering that ONNX's own operator tests do not reach."""
+
+import numpy as np
+import onnx
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def model(shape, nodes, result="float", opset=20, **weights):
+    """`x` has this shape, and the nodes give `y` in ONNX's own text form."""
+    graph = f"case (float[{shape}] x) => ({result}[] y) {{ {nodes} }}"
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {graph}')
+    for name, value in weights.items():
+        parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return onnx.shape_inference.infer_shapes(parsed)
+
+
+def _loop(start, going_on):
+    return f"""
+        last, y = Loop(count, {start}, x) <body = b (int64 i, bool go, float[n, 3] s)
+                => (bool on, float[n, 3] next, float[n, 3] row) {{
+            next = Add(s, one)  row = Tanh(next)
+            top = ReduceMax <keepdims = 0> (next)  on = {going_on}
+        }}>"""
+
+
+_LOOP = {"count": 9, "one": np.float32(1), "limit": np.float32(6), "yes": True}
+_FLAT_BOXES = np.float32([[[0, 0, 4, 4], [1, 5, 3, 5], [0, 0, 4, 4.2], [1, 5, 3, 5], [6, 6, 7, 7]]])
+_SUPPRESSING = "y = NonMaxSuppression(boxes, x, most, overlap, floor)"
+_LIMITS = {"boxes": _FLAT_BOXES, "most": [9], "overlap": np.float32([0.5])}
+
+MODELS = {
+    "branch": model("n, 3", """
+        total = ReduceSum <keepdims = 0> (x)  high = Greater(total, zero)
+        y = If(high) <then_branch = a () => (float[n, 2] p) { p = MatMul(x, w) },
+                      else_branch = b () => (float[n, 2] q) { t = Tanh(x)  q = MatMul(t, w) }>""",
+        zero=np.float32(0), w=normal(3, 2)),
+    "squeeze of a free axis": model("n, 4, frames", """
+        shape = Shape(x)  size = Gather(shape, two)  is_one = Equal(size, one)
+        flat = If(is_one) <then_branch = a () => (float[] kept) { kept = Squeeze(x, last) },
+                           else_branch = b () => (float[] same) { same = Identity(x) }>
+        y = Gemm(flat, w)""", two=2, one=1, last=[2], w=normal(4, 3)),
+    "squeeze after a transpose": model("n, 1, m, 3", """
+        t = Transpose <perm = [0, 3, 1, 2]> (x)  s = Squeeze(t, axes)  y = Tanh(s)""", axes=[2]),
+    "counted loop": model("n, 3", _loop('""', "Identity(go)"), **_LOOP),
+    "loop that ends early": model("n, 3", _loop("yes", "Less(top, limit)"), **_LOOP),
+    "recurrence with free sizes": model("n, m, 4", "y = GRU <hidden_size = 3> (x, w, r)",
+        w=normal(1, 9, 4), r=normal(1, 9, 3)),
+    "sequences": model("n, 6", """
+        parts = SplitToSequence <axis = 1> (x, two)  first = SequenceAt(parts, zero)
+        more = SequenceInsert(parts, first)  y = ConcatFromSequence <axis = 1> (more)""",
+        two=2, zero=0),
+    "boxes without area": model("1, 2, 5", _SUPPRESSING, "int64", floor=np.float32([-9]),
+        **_LIMITS),
+    "no boxes": model("1, 1, 5", _SUPPRESSING, "int64", floor=np.float32([9]), **_LIMITS),
+    "short-time transform": model("n, 100, 1", "y = STFT(x, step, window)", step=12,
+        window=np.hanning(32).astype(np.float32)),
+    "long transform": model("n, 2048, 1", "y = DFT <onesided = 1> (x)"),
+    "inverse transform": model("n, 3, 10, 2", "y = DFT <inverse = 1> (x, length)", length=14),
+    "warp": model("n, 2, m, 2", 'y = GridSample <padding_mode = "reflection"> (x, x)'),
+    "cubic resize": model("n, 2, m, 5", 'y = Resize <mode = "cubic"> (x, "", scales)',
+        scales=np.float32([1, 1, 1.5, 0.7])),
+    "regions": model("2, 3, 8, 9", """
+        y = RoiAlign <output_height = 2, output_width = 3, sampling_ratio = 2> (x, boxes, of)""",
+        boxes=np.float32([[0.5, 1, 6, 7], [-3, 2, 12, 4]]), of=[1, 0]),
+    "volumes": model("n, 2, 6, m, 5", """
+        c = Conv <pads = [1, 1, 1, 1, 1, 1], strides = [2, 1, 1]> (x, w, b)
+        p = MaxPool <kernel_shape = [2, 2, 2], strides = [2, 2, 2], ceil_mode = 1> (c)
+        y = ConvTranspose <strides = [2, 2, 2], pads = [1, 0, 1, 0, 1, 1]> (p, t)""",
+        w=normal(4, 2, 3, 3, 3), b=normal(4), t=normal(4, 2, 3, 3, 3)),
+    "sparse upsampling": model("n, 2, m, 5", "y = ConvTranspose <strides = [3, 2]> (x, t)",
+        t=normal(2, 3, 2, 4)),
+    "depthwise upsampling": model("n, 2, m", """
+        y = ConvTranspose <strides = [2], group = 2, pads = [1, 1]> (x, t)""", t=normal(2, 1, 4)),
+    "scatters": model("4, 3", """
+        rows = GatherND(x, from)  s = ScatterND(x, to, rows)
+        y = ScatterElements <axis = 1, reduction = "max"> (s, at, rows)""",
+        **{"from": [[3], [-4]], "to": [[1], [-2]], "at": [[0, 0, 2], [1, -1, 1]]}),
+    "masks": model("n, 4", """
+        t = Trilu <upper = 0> (x, one)  c = CumSum(t, one)  p = Greater(c, zero)  y = NonZero(p)""",
+        "int64", one=1, zero=np.float32(0)),
+    "einsum": model("n, 4", 'y = Einsum <equation = "ij,jkl->ilk"> (x, w)', w=normal(4, 2, 3)),
+}  # fmt: skip
