@@ -4,7 +4,7 @@ import math
 
 from gatecast_stages.calibration.ranges import Range, choose_ranges
 from gatecast_stages.calibration.statistics import Statistics
-from gatecast_stages.graph import WEIGHTED, Graph
+from gatecast_stages.graph import SIGMOID_RESPONDS_TO, WEIGHTED, Graph
 from gatecast_stages.options.quantize import QuantizeOptions
 
 _ENOUGH_SAMPLES = 8
@@ -53,6 +53,9 @@ def ranges_for(
         return ranges[name]
 
     chosen = {name: range_of(name) for name in ranges}
+    floor, ceiling = SIGMOID_RESPONDS_TO
+    for name in _logits(graph) & chosen.keys() if levels == 256 else ():
+        chosen[name] = (min(max(chosen[name][0], floor), 0), max(min(chosen[name][1], ceiling), 0))
     return {name: limits if _span(limits) else _NEVER_FIRED for name, limits in chosen.items()}
 
 
@@ -76,6 +79,17 @@ def inputs_as_given(graph: Graph) -> set[str]:
     for op in graph.ops:
         if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in found:
             found.update(op.outputs)
+    return found
+
+
+def _logits(graph: Graph) -> set[str]:
+    """The computed tensors that only a sigmoid reads, perhaps once they are rearranged."""
+    found = set[str]()
+    for op in reversed(graph.ops):
+        moves = op.kind in ("reshape", "transpose", "concat") and op.outputs[0] in found
+        if moves or op.kind == "sigmoid":
+            inner = (n for n in op.inputs if n in graph.producers and n not in graph.outputs)
+            found.update(name for name in inner if len(graph.consumers[name]) == 1)
     return found
 
 

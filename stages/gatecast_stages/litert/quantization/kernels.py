@@ -46,8 +46,6 @@ JOINING = frozenset({
 """Every input has to be on the output's grid."""
 SQUASHING = {"LOGISTIC": 0, "SOFTMAX": 0, "TANH": -1}
 """The output's grid is fixed, and runs from this value to 1."""
-FLAT_PAST = {"LOGISTIC": 6.5, "TANH": 3.25}
-"""In 8 bits, an input that is further from zero gives the same result."""
 RESCALING = frozenset({
     "ADD", "SUB", "MUL", "MEAN", "SUM", "RELU", "RELU6", "RELU_N1_TO_1",
     "LEAKY_RELU", "HARD_SWISH",

@@ -21,27 +21,25 @@ def static_model(original: Flatbuffer, recipe: Recipe) -> Flatbuffer:
     """Returns a copy with the same float inputs and outputs. The bodies of loops stay float."""
     model, graph = original.copy(), graph_of(original)
     integers = integer_ops(model, graph, recipe)
-    writer = _Writer(model, recipe, _fitted_ranges(graph, recipe, integers))
+    writer = _Writer(model, recipe, _shared_ranges(graph, recipe, integers))
     for op in model.ops:
         (writer.add_integer if op_name(model, op) in integers else writer.add_float)(op)
     model.subgraph.operators = writer.ops
     return model
 
 
-def _fitted_ranges(
+def _shared_ranges(
     graph: Graph, recipe: Recipe, integers: set[str]
 ) -> dict[str, tuple[float, float]]:
-    """Fits a tensor's range to its only reader: a join's own, or what a sigmoid responds to."""
-    ranges, fitted = dict(recipe.ranges), set[str]()
+    """Gives a tensor that only a join reads the join's range, so that it is rounded once."""
+    ranges, shared = dict(recipe.ranges), set[str]()
     for op in (op for op in reversed(graph.ops) if op.name in integers):
-        passes_on = op.type in kernels.REARRANGING and op.outputs[0] in fitted
-        reach = None if recipe.options.activations == "int16" else kernels.FLAT_PAST.get(op.type)
-        for name in op.inputs if reach or passes_on or op.type in kernels.JOINING else ():
+        passes_on = op.type in kernels.REARRANGING and op.outputs[0] in shared
+        for name in op.inputs if passes_on or op.type in kernels.JOINING else ():
             inner = name in graph.producers and name not in graph.outputs
             if inner and name in ranges and len(graph.consumers[name]) == 1:
-                low, high = ranges[name] if reach else ranges[op.outputs[0]]
-                ranges[name] = (max(low, -reach), min(high, reach)) if reach else (low, high)
-                fitted.add(name)
+                ranges[name] = ranges[op.outputs[0]]
+                shared.add(name)
     return ranges
 
 

@@ -17,7 +17,8 @@ _GATES_ALLOWANCE = 1.25
 """Once gates have made the model this much slower, float is likely the cheaper remedy."""
 _AIM = 0.8
 """The share of the budget that a model built up from float is planned to use."""
-_MAX_PLANS = 4
+_MAX_PLANS = 6
+_BEFORE_BUILDING_UP = 0.5
 _GIVEN_BACK = 0.35
 _PAST_REFITTING = 8
 """No choice of ranges makes up for a larger loss."""
@@ -48,7 +49,8 @@ class Search:
     estimate: Callable[[Remedies], float]
     """A loss from fewer samples, for a model that is no candidate."""
     mixes_modes: bool
-    has_time: Callable[[], bool]
+    has_time: Callable[[float], bool]
+    """Whether less than this share of the search's time has passed."""
     goal: str
     max_ratio: float
     tried: list[Candidate] = field(default_factory=list)
@@ -61,7 +63,7 @@ class Search:
         # Float that takes back much of the time that int8 saved may not be the best there is.
         slowest = base.ratio + _GIVEN_BACK * abs(1 - base.ratio)
         settled = any(self._passes(one) and one.ratio <= slowest for one in self.tried)
-        if base.loss > 1 and not settled and self.blocks and self.has_time():
+        if base.loss > 1 and not settled and self.blocks and self.has_time(1):
             self._build_up(base)
         return self._choose()
 
@@ -95,7 +97,7 @@ class Search:
     def _leave_in_float(self, base: Candidate) -> None:
         alone: list[Candidate] = []
         for label, runs in self.suspects(base.remedies).items() if self._goes_on(base) else ():
-            if self.has_time() and not any(self._is_bargain(one, base) for one in alone):
+            if self._has_time_after(base) and not any(self._is_bargain(one, base) for one in alone):
                 alone.append(self._attempt(f"float in {label}", base, float_ops=runs))
         helpful = [one for one in alone if one.loss < _CLEARLY_LESS * base.loss]
         helpful.sort(key=lambda one: (one.loss - base.loss) / self._cost(one, base))
@@ -123,7 +125,7 @@ class Search:
             return remedies.model_copy(update={"float_ops": runs})
 
         plan = BuildUp(self.blocks, lambda runs: max(self.estimate(leaving(runs)) - floor, 0))
-        plan.explore(budget := _AIM - floor, self.has_time)
+        plan.explore(budget := _AIM - floor, lambda: self.has_time(1))
         for _ in range(_MAX_PLANS):
             planned = leaving(plan.float_ops(budget))
             if not (one := next((c for c in self.tried if c.remedies == planned), None)):
@@ -132,7 +134,7 @@ class Search:
                 self.tried.append(one := self.measure(label, planned))
             if one.loss <= 1:
                 break
-            budget *= _AIM / min(one.loss, 4)
+            budget *= _AIM / min(one.loss, 2)
 
     def _passes(self, candidate: Candidate) -> bool:
         return candidate.loss <= 1 and candidate.ratio <= self.max_ratio
@@ -156,7 +158,11 @@ class Search:
 
     def _goes_on(self, best: Candidate, enough: float = WORTH_FLOAT) -> bool:
         wanted = best.loss > enough or (self.goal == "accuracy" and best.ratio <= self.max_ratio)
-        return wanted and self.has_time()
+        return wanted and self._has_time_after(best)
+
+    def _has_time_after(self, best: Candidate) -> bool:
+        """While no candidate is right, some of the time is kept for building up from float."""
+        return self.has_time(1 if best.loss <= 1 else _BEFORE_BUILDING_UP)
 
     def _is_bargain(self, candidate: Candidate, base: Candidate) -> bool:
         enough = self.goal == "latency" and candidate.loss <= WORTH_FLOAT

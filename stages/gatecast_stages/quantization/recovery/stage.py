@@ -38,7 +38,7 @@ def recover(
     """Writes the chosen model, and returns it with the facts of the search."""
     options, name = job.options, job.destination.name
     assert job.feed
-    deadline, budget = time.monotonic() + options.search_seconds, options.recover or Recovery()
+    start, budget = time.monotonic(), options.recover or Recovery()
     runner = resolve(format_named(job.model.format).runner)
     entries = Samples(job.feed).for_search(SAMPLES)
     standard = Standard(job.model, job.feed, budget, all_kinds())
@@ -80,7 +80,7 @@ def recover(
         suspects.blocks(editor.graph, fixed),
         estimate,
         editor.mixes_modes,
-        lambda: time.monotonic() < deadline,
+        lambda share: time.monotonic() - start < share * options.search_seconds,
         options.goal,
         budget.max_ratio or math.inf,
     )

@@ -13,6 +13,8 @@ Runs = tuple[tuple[int, int], ...]
 
 _NOISIEST = 3
 _FREE_SIDE = 32
+_SIZE_SHARE = 0.4
+"""What making all the weights smaller is worth, beside making all the work quicker."""
 _VALUE_WORK = 16
 """Moving a value through memory takes as long as so many multiplications."""
 
@@ -22,6 +24,7 @@ class Block(NamedTuple):
 
     ops: Runs
     work: float
+    """What there is to gain from it in int8, by its time and its size."""
 
 
 def likeliest(graph: Graph, noise: Mapping[str, float], fixed: Container[str]) -> dict[str, Runs]:
@@ -47,8 +50,17 @@ def blocks(graph: Graph, fixed: Container[str]) -> list[Block]:
     numbers = {op.name: number for number, op in enumerate(graph.ops, 1) if op.name not in fixed}
     cuts = [0, *[place for place, op in enumerate(graph.ops) if op.kind in WEIGHTED][1:], None]
     parts = ([op for op in graph.ops[a:b] if op.name in numbers] for a, b in pairwise(cuts))
+    work = {op.name: _work(graph, op) for op in graph.ops}
+    layers = (
+        op for op in graph.ops if op.kind in WEIGHTED and graph.tensors[op.inputs[1]].constant
+    )
+    size = {op.name: math.prod(_sizes(graph, op.inputs[1])) for op in layers}
+    per_weight = _SIZE_SHARE * sum(work.values()) / (sum(size.values()) or 1)
     return [
-        Block(_runs(numbers[op.name] for op in ops), sum(_work(graph, op) for op in ops))
+        Block(
+            _runs(numbers[op.name] for op in ops),
+            sum(work[op.name] + per_weight * size.get(op.name, 0) for op in ops),
+        )
         for ops in parts
         if ops
     ]
@@ -60,14 +72,14 @@ def joined(*parts: Runs) -> Runs:
 
 def _work(graph: Graph, op: Op) -> float:
     """Estimates an op's time in multiplications, which unlike a timing is the same on each run."""
-
-    def sizes(name: str) -> list[int]:
-        return [dim or _FREE_SIDE for dim in graph.tensors[name].shape or ()]
-
-    result = sizes(op.outputs[0]) if op.outputs else []
-    weights = sizes(op.inputs[1]) if op.kind in WEIGHTED else []
+    result = _sizes(graph, op.outputs[0]) if op.outputs else []
+    weights = _sizes(graph, op.inputs[1]) if op.kind in WEIGHTED else []
     channels = next((dim for dim in (*weights[:1], *weights[-1:]) if dim in result[1:]), 1)
     return math.prod(result) * (_VALUE_WORK + math.prod(weights) / channels)
+
+
+def _sizes(graph: Graph, name: str) -> list[int]:
+    return [dim or _FREE_SIDE for dim in graph.tensors[name].shape or ()]
 
 
 def _as_runs(

@@ -9,7 +9,7 @@ CHEAP, DEAR, USELESS = (1, 1), (3, 3), (5, 5)
 REGIONS = {CHEAP: (0.5, 0.02, 900), DEAR: (0.3, 0.2, 10), USELESS: (1.0, 0.01, 10)}
 
 
-def search(loss, goal="latency", max_ratio=0.9, has_time=lambda: True):
+def search(loss, goal="latency", max_ratio=0.9, has_time=lambda _: True):
     def measure(label, remedies):
         own, ratio, size = loss / (1 + remedies.gates / 3), 0.4 + 0.01 * remedies.gates, 1000
         for factor, time, weights in map(REGIONS.get, remedies.float_ops):
@@ -36,7 +36,7 @@ def layered(noises, dynamic=None, goal="latency", max_ratio=1):
     blocks = [Block(((n + 1, n + 1),), 1) for n in range(len(noises))]
     mixes = dynamic is not None
     return Search(
-        measure, 0, lambda _: {}, blocks, estimate, mixes, lambda: True, goal, max_ratio
+        measure, 0, lambda _: {}, blocks, estimate, mixes, lambda _: True, goal, max_ratio
     ).run()
 
 
@@ -87,4 +87,4 @@ def test_a_near_miss_that_is_fast_beats_a_hit_that_is_too_slow():
 
 
 def test_no_candidate_starts_after_the_time_is_up():
-    assert len(search(100, has_time=lambda: False)[1]) == 1
+    assert len(search(100, has_time=lambda _: False)[1]) == 1
