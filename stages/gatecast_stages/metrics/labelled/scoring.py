@@ -35,4 +35,5 @@ def scored(fidelity: Fidelity, kept: Path) -> Fidelity:
         update |= {"metric": None, "scored": (), "unscored": reason}
         if saved["unasked"]:
             update |= {"scores": {}, "unscored": None}
-    return fidelity.model_copy(update=update)
+    # pydantic 2.11 cannot send a copy of a deferred model that it has only met as an argument.
+    return Fidelity.model_validate(dict(fidelity) | update)
