@@ -16,14 +16,23 @@ PICTURE = (TensorSpec(name="x", dtype="float32", shape=(1, 3, 64, 64)),)
 
 
 def judge(
-    expected, found, labels=None, verify=None, inputs=PICTURE, lossy=True, endings=(), **gate
+    expected,
+    found,
+    labels=None,
+    verify=None,
+    inputs=PICTURE,
+    lossy=True,
+    endings=(),
+    batch=1,
+    **gate,
 ):
     """Gives the fidelity, the failures and the warnings.
 
     Each side maps an output's name to its samples, or is the samples of the one output "y".
-    A sample has no batch.
+    A sample has no batch. Copies of it fill one of the size `batch`, if that is given.
     """
     sides = [side if isinstance(side, dict) else {"y": side} for side in (expected, found)]
+    sides = [{name: _batched(each, batch) for name, each in side.items()} for side in sides]
     specs = [_spec(name, samples) for name, samples in sides[0].items()]
     model = Description(signature=Signature(inputs=inputs, outputs=specs), endings=endings)
     settings = GateSettings(**gate)
@@ -35,13 +44,17 @@ def judge(
     return fidelity, judge_outputs(fidelity, budget), output_warnings(fidelity, budget)
 
 
+def _batched(samples, batch):
+    return [np.stack([sample] * batch) if batch else np.asarray(sample) for sample in samples]
+
+
 def _records(side, labels):
     for number, arrays in enumerate(zip(*side.values(), strict=True)):
         label = None if labels is None else labels[number]
-        yield Record([np.asarray(array)[None] for array in arrays], label, number)
+        yield Record(list(arrays), label, number)
 
 
 def _spec(name, samples):
-    sizes = zip(*(np.shape(sample) for sample in samples), strict=True)
-    shape = (1, *(size[0] if len(set(size)) == 1 else f"free{n}" for n, size in enumerate(sizes)))
+    sizes = zip(*(np.shape(sample) for sample in samples), strict=False)
+    shape = [size[0] if len(set(size)) == 1 else f"free{n}" for n, size in enumerate(sizes)]
     return TensorSpec(name=name, dtype=np.asarray(samples[0]).dtype.name, shape=shape)

@@ -38,7 +38,7 @@ def has_mask(inputs: Sequence[TensorSpec]) -> bool:
 
 def real_tokens(output: Array, expected: Array) -> Array:
     """Leaves out the positions that `without_padding` has set to zero in the expected output."""
-    if output.ndim != 3 or output.shape != expected.shape or expected[..., 0].all():
+    if output.ndim != 3 or output.shape != expected.shape or expected[..., :1].all():
         return output
     real = expected.any(axis=-1)
     return output[real][None] if real.any() else output

@@ -1,8 +1,9 @@
 """Judges a candidate's outputs by their kinds. The gate and the search for accuracy both use it."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,20 +14,26 @@ from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.verification import SCALE_CHANGE, Loss, OutputFidelity
 from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.metrics.kinds import OutputKind
-from gatecast_stages.metrics.kinds.measure import Measure, Output
+from gatecast_stages.metrics.kinds.arithmetic import share
+from gatecast_stages.metrics.kinds.measure import Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.recognition import measures_for
+from gatecast_stages.metrics.kinds.variation import AGAINST_VARIATION
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array
 
 MIN_COSINE = 0.98
 """For an output whose kind says too little, or whose inputs are generated."""
 MAX_GAIN = 1.5
+_RUINED = 0.5
+"""An error of this share of its variation leaves little of any output. A constant has 1."""
+_MASKED, _HUGE = 1e4, 1e15
+"""A mask is an infinity or the largest float. The first value stands in for those past the second,
+whose squares could not be summed."""
 _FIRST_SAMPLES, _FIRST_BYTES = 100, 1 << 25
 """The kinds are worked out from so many samples, or from as many as fill these bytes."""
 _GROUPS = 10
 """A figure's standard error comes from leaving out each tenth of the samples in turn."""
-
-Sample = Sequence[Array]
 
 
 def are_enough(first: Sequence[Sample]) -> bool:
@@ -47,52 +54,67 @@ class Standard:
 
     def judges(self, first: Sequence[Sample]) -> list["Judge"]:
         """Shares the outputs out among their kinds, by what the float model gave for them."""
-        outputs = self._outputs([self.cleaned(sample, sample) for sample in first])
+        numeric = [list(map(_numeric, sample)) for sample in first]
+        outputs = self._outputs([self.cleaned(sample, sample) for sample in numeric])
         judges = []
-        for kind, measure in measures_for(outputs, self.kinds):
-            places = [outputs.index(output) for output in measure.outputs]
-            if self._applies(measure):
+        for kind, found in measures_for(outputs, self.kinds):
+            places = [outputs.index(output) for output in found.outputs]
+            if measure := self._applied(found):
                 judges.append(Judge(self, places, kind, measure))
             else:
                 judges += (Judge(self, [place]) for place in places)
         return judges
 
     def cleaned(self, arrays: Sample, expected: Sample) -> list[Array]:
-        """Drops a text's padding, and makes an infinity that masks a value a large number."""
+        """Drops a text's padding, and leaves only values that can be computed with."""
         if has_mask(self.feed.inputs):
             arrays = list(map(real_tokens, arrays, expected))
-        return [
-            array
-            if array.dtype.kind != "f" or math.isfinite(np.vdot(array, array))
-            else np.nan_to_num(array.astype(np.float32), posinf=1e4, neginf=-1e4)
-            for array in arrays
-        ]
+        return list(map(_finite, arrays))
 
     def _outputs(self, first: Sequence[Sample]) -> list[Output]:
-        specs, stated = self.model.signature.outputs, self.budgets.kinds
+        specs = self.model.signature.outputs
         names = [spec.name for spec in specs]
-        for name in stated.keys() - set(names):
+        for name in self.budgets.kinds.keys() - set(names):
             raise InputError(
                 f'gate.kinds names "{name}", which is no output. {suggest(name, names)}'
             )
-        outputs = [
+        stated = dict(self.budgets.kinds)
+        endings, sizes = dict(enumerate(self.model.endings)), [array.size for array in first[0]]
+        return [
             Output(
-                spec, values, self.feed.inputs, stated=stated.get(spec.name), alone=not specs[1:]
+                spec,
+                values,
+                self.feed.inputs,
+                ending=endings.get(place, "other"),
+                stated=stated.get(spec.name),
+                classifies=None if place else self.feed.classifier,
+                beside=max([0, *sizes[:place], *sizes[place + 1 :]]),
             )
-            for spec, values in zip(specs, zip(*first, strict=True), strict=True)
+            for place, (spec, *values) in enumerate(zip(specs, *first, strict=True))
         ]
-        for place, ending in enumerate(self.model.endings[: len(outputs)]):
-            outputs[place] = replace(outputs[place], ending=ending)
-        return [replace(outputs[0], classifies=self.feed.classifier), *outputs[1:]]
 
-    def _applies(self, measure: Measure) -> bool:
-        """Whether the kind's own figures are taken, and not the plain ones alone."""
+    def _applied(self, measure: Measure) -> Measure | None:
+        """Gives the measure that is taken. With None, the plain figures alone are."""
         if not self.lossy:
-            return measure.any_order
-        if measure.has_answers or any(output.stated for output in measure.outputs):
-            return True
+            return measure.for_floats()
+        asked_for = any(output.spec.name in self.budgets.kinds for output in measure.outputs)
+        if asked_for or measure.has_answers or measure.any_shape:
+            return measure
         loosened = self.budgets.min_cosine is not None and self.budgets.min_cosine < MIN_COSINE
-        return measure.any_shape or not (loosened or self.feed.path is None)
+        generated = self.feed.path is None  # What a model finds in noise says nothing of its use.
+        return None if loosened or generated else measure
+
+
+@dataclass
+class _Evidence:
+    """What one judge has gathered about one candidate."""
+
+    tallies: list[Tally]
+    rows: list[Array] = field(default_factory=list)
+    values: Array | int = 0
+    """How many values each output has given."""
+    unread: bool = False
+    """Whether some sample was laid out in a way that the measure cannot read."""
 
 
 @dataclass(frozen=True)
@@ -104,20 +126,56 @@ class Judge:
     kind: str | None = None
     measure: Measure | None = None
 
-    def losses(self, rows: Sequence[Array], plain: OutputFidelity) -> Iterator[Loss]:
+    def begin(self) -> _Evidence:
+        by_channel = not self.measure or self.measure.misses_faint_channels
+        return _Evidence([Tally(by_channel=by_channel) for _ in self.places])
+
+    def weigh(self, expected: Sample, found: Sample, evidence: _Evidence) -> None:
+        """Adds one sample to the evidence."""
+        one, other = ([_numeric(side[n]) for n in self.places] for side in (expected, found))
+        sides, measure = (one, other), self.measure
+        if measure:
+            mine, theirs = (self.standard.cleaned(side, one) for side in sides)
+            evidence.values += np.array([array.size for array in mine])
+            if not measure.reads(mine):
+                evidence.unread = True
+            elif measure.any_shape and measure.can_pair(mine, theirs):
+                evidence.rows.append(measure.count(mine, theirs))
+                for tally, a, b in zip(evidence.tallies, *sides, strict=True):
+                    tally.finite &= bool(np.isfinite(b).all() or not np.isfinite(a).all())
+                sides = measure.paired(mine, theirs)  # type: ignore[assignment]
+            elif [a.shape for a in one] == [b.shape for b in other]:
+                evidence.rows.append(measure.count(mine, theirs))
+        for tally, a, b in zip(evidence.tallies, *sides, strict=True):
+            tally.add(a, b)
+
+    def verdict(self, evidence: _Evidence) -> list[OutputFidelity]:
+        """Gives one for each of its outputs. The first holds the losses of all."""
+        first, *rest = (t.result().model_copy(update={"kind": self.kind}) for t in evidence.tallies)
+        losses: list[Loss] = []
+        facts = {}
+        if self.measure and evidence.rows:
+            losses += self._own_losses(self.measure, evidence.rows)
+            facts = self.measure.facts(np.vstack(evidence.rows))
+        if self.standard.lossy:
+            losses += (*self._plain_losses(first), *self._ruin(evidence))
+        return [first.model_copy(update={"losses": tuple(losses), **facts}), *rest]
+
+    def _own_losses(self, measure: Measure, rows: Sequence[Array]) -> Iterator[Loss]:
+        budgets, stated = self.standard.budgets, measure.outputs[0].stated
+        tolerance = (stated and stated.tolerance) or budgets.tolerance
+        for (name, figure), value, error in zip(
+            measure.budgeted(budgets).items(),
+            measure.measured(np.vstack(rows)),
+            _standard_errors(measure, rows),
+            strict=True,
+        ):
+            limit = figure.limit * (tolerance if self.standard.lossy else 1)
+            unit, power = figure.unit, figure.power
+            yield Loss(name=name, value=value, error=error, limit=limit, unit=unit, power=power)
+
+    def _plain_losses(self, plain: OutputFidelity) -> Iterator[Loss]:
         budgets, measure = self.standard.budgets, self.measure
-        if measure and rows:
-            table = [np.atleast_2d(row) for row in rows]
-            values, errors = measure.measured(np.vstack(table)), _standard_errors(measure, table)
-            stated = measure.outputs[0].stated
-            tolerance = (stated and stated.tolerance) or budgets.tolerance
-            for (name, figure), value, error in zip(
-                measure.budgeted(budgets).items(), values, errors, strict=True
-            ):
-                limit, unit, power = figure.limit * tolerance, figure.unit, figure.power
-                yield Loss(name=name, value=value, error=error, limit=limit, unit=unit, power=power)
-        if not self.standard.lossy:
-            return
         floor = None if measure and measure.has_answers else budgets.min_cosine
         if floor is None and (not measure or measure.says_little):
             default = 1 - (1 - MIN_COSINE) * budgets.tolerance**2
@@ -129,46 +187,58 @@ class Judge:
             change = max(plain.gain, 1 / plain.gain) - 1
             yield Loss(name=SCALE_CHANGE, value=change, limit=MAX_GAIN - 1, power=0)
 
+    def _ruin(self, evidence: _Evidence) -> Iterator[Loss]:
+        """Keeps a kind that was guessed wrongly from passing an output that is ruined."""
+        budgets, measure = self.standard.budgets, self.measure
+        if not measure or not np.any(evidence.values):
+            return
+        has_own_budget = measure.has_answers and budgets.min_agreement is not None
+        guessed = not (measure.outputs[0].stated or has_own_budget)
+        if evidence.unread or (guessed and measure.could_mislead and self.standard.feed.path):
+            variances = np.array([output.variance for output in measure.outputs])
+            noises = [tally.noise for tally in evidence.tallies]
+            worst = max(map(share, noises, variances * evidence.values))
+            yield Loss(name=AGAINST_VARIATION, value=worst**0.5, limit=_RUINED * budgets.tolerance)
+
 
 class Judging:
     """One candidate before the judges, a sample at a time."""
 
     def __init__(self, judges: Sequence[Judge]) -> None:
-        self._judges = judges
-        self._rows: list[list[Array]] = [[] for _ in judges]
-        self._tallies = {
-            place: Tally(by_channel=not judge.measure or judge.measure.misses_faint_channels)
-            for judge in judges
-            for place in judge.places
-        }
+        self._cases = [(judge, judge.begin()) for judge in judges]
 
     @property
     def is_sound(self) -> bool:
-        return all(tally.shapes_match and tally.finite for tally in self._tallies.values())
+        tallies = (tally for _, evidence in self._cases for tally in evidence.tallies)
+        return all(tally.shapes_match and tally.finite for tally in tallies)
 
     def add(self, expected: Sample, found: Sample) -> None:
-        for judge, rows in zip(self._judges, self._rows, strict=True):
-            one, other = ([side[place] for place in judge.places] for side in (expected, found))
-            measure, tallies = judge.measure, [self._tallies[place] for place in judge.places]
-            alike = [a.shape for a in one] == [b.shape for b in other]
-            loose = measure and measure.any_shape and measure.can_pair(one, other)
-            sides = measure.paired(one, other) if measure and loose else (one, other)
-            for tally, mine, theirs in zip(tallies, *sides, strict=True):
-                tally.add(mine, theirs)
-            if measure and (loose or (alike and all(array.size for array in one))):
-                rows.append(measure.count(*(judge.standard.cleaned(s, one) for s in (one, other))))
+        for judge, evidence in self._cases:
+            judge.weigh(expected, found, evidence)
 
     def result(self) -> list[OutputFidelity]:
-        """Gives one for each output, in order. The first of a group holds the group's losses."""
-        found = {place: tally.result() for place, tally in self._tallies.items()}
-        for judge, rows in zip(self._judges, self._rows, strict=True):
-            for place in judge.places:
-                found[place] = found[place].model_copy(update={"kind": judge.kind})
-            first = found[judge.places[0]]
-            facts = judge.measure.facts(np.vstack(rows)) if judge.measure and rows else {}
-            update = {"losses": tuple(judge.losses(rows, first)), **facts}
-            found[judge.places[0]] = first.model_copy(update=update)
+        """Gives one for each output, in order."""
+        found: dict[int, OutputFidelity] = {}
+        for judge, evidence in self._cases:
+            found |= zip(judge.places, judge.verdict(evidence), strict=True)
         return [found[place] for place in sorted(found)]
+
+
+def _numeric(array: Array) -> Array:
+    """Gives strings a number each, and booleans a type that can be subtracted."""
+    if array.dtype.kind in "OSU":
+        codes = [zlib.crc32(str(text).encode()) % (1 << 24) for text in array.flat]
+        return np.array(codes, np.int64).reshape(array.shape)
+    return array.astype(np.int8) if array.dtype == bool else array
+
+
+def _finite(array: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    wide = array if array.itemsize > 2 else array.astype(np.float32)
+    if np.vdot(wide, wide) < _HUGE**2:
+        return wide
+    return np.where(np.abs(wide) < _HUGE, wide, np.nan_to_num(np.sign(wide)) * _MASKED)
 
 
 def _standard_errors(measure: Measure, rows: Sequence[Array]) -> list[float]:

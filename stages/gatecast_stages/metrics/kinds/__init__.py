@@ -25,6 +25,7 @@ BUILT_IN = tuple(
         "landmarks": "landmarks:Landmarks",
         "picture": "picture:Picture",
         "classes": "classes:Classes",
+        "labels": "labels:Labels",
         "gains": "maps:Gains",
         "map": "maps:Map",
         "embedding": "variation:Embedding",

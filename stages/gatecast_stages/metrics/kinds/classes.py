@@ -8,24 +8,22 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from gatecast_stages.errors import InputError
-from gatecast_stages.metrics.kinds.measure import (
-    Figure,
-    Measure,
-    Output,
-    softmax,
-    spread,
-)
+from gatecast_stages.metrics.kinds.arithmetic import softmax, spread, sums_to_one
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array
 
 CONFIDENT_MARGIN = 0.2
 MIN_CONFIDENT = 5
 MIN_CONFIDENT_SHARE = 0.2
-_ANSWERS, _CHANGED = "of the answers changed", 0.03
+_CHANGED = 0.03
 _Z95 = 1.96
 _TOP = 5
-_MOST_VALUES = 1 << 18
-"""Of one sample. Past this, only some of its positions are looked at."""
+_MANY_CLASSES = 500
+_LEAST_LETTERS = 10
+_MOST_VALUES, _GLANCED_VALUES, _LEAST_POSITIONS = 1 << 18, 1 << 12, 32
+"""Of one sample, to judge it and to recognise it. Past these, only some positions are read."""
 _WIDEST_LOGITS = 100
 """Values that lie further apart within one row are coordinates or amounts."""
 _NEVER_LOGITS = ("normalisation", "pool", "relu", "sigmoid", "tanh")
@@ -39,76 +37,81 @@ class Classes(Measure):
     def __init__(self, output: Output) -> None:
         super().__init__(output)
         self._axis = _axis_of(output)
-        if not output.is_float or output.shape[self._axis] < 2:
+        if not output.is_float or not output.shape or output.shape[self._axis] < 2:
             raise InputError("class scores need two or more floats along their axis")
-        rows = _first_rows(output, self._axis)
-        self._normalised = _sums_to_one(rows)
-        self.positions = len(output.sizes) > 1
-        counts = np.bincount(rows.argmax(axis=1))
-        common = self.positions and counts.max() > len(rows) / 2
-        self._background = counts.argmax() if common else -1
-        self.says_little = not _is_often_confident(rows if self._normalised else softmax(rows))
-        self.misses_faint_channels = not (self._normalised or output.stated) and rows.shape[1] < 500
-        sequence = len(output.sizes) == 2 and all(
-            "float" in spec.dtype for spec in output.inputs[:1]
+        tables, classes = _glance(output, self._axis), output.shape[self._axis]
+        self._normalised = all(map(sums_to_one, tables))
+        self._positions, self._pixels = len(output.sizes) > 1, len(output.sizes) > 2
+        counts = np.bincount(np.concatenate([table.argmax(axis=1) for table in tables]))
+        has_background = self._positions and 2 * counts.max() > counts.sum()
+        self._background = int(counts.argmax()) if has_background else -1
+        frames = len(output.sizes) == 2 and all("float" in s.dtype for s in output.inputs[:1])
+        has_blank = classes > _LEAST_LETTERS and self._background in (0, classes - 1)
+        self._spells = frames and has_blank
+        self.says_little = not _is_often_confident(list(map(self._probabilities, tables)))
+        self.could_mislead = not (self._normalised or output.classifies)
+        self.misses_faint_channels = (
+            not (self._normalised or output.stated) and classes < _MANY_CLASSES
         )
-        self._spells = (
-            sequence and rows.shape[1] > 10 and self._background in (0, rows.shape[1] - 1)
-        )
-        # On a hundred samples, a model that has lost several points can agree by luck. The
-        # divergence is far steadier, and among few classes less of it changes an answer.
-        divergence = 0.05 if self.positions else 0.09 if rows.shape[1] >= 500 else 0.035
-        self.figures = {
-            _ANSWERS: Figure(_CHANGED, power=0),
+        self.figures = self._figures(classes)
+
+    def _figures(self, classes: int) -> dict[str, Figure]:
+        """On a hundred samples, a model that has lost several points can agree by luck. The
+        divergence is far steadier, and among few classes less of it changes an answer."""
+        if self._spells:  # As CTC reads it, a letter may come a frame later and diverge freely.
+            name, changed, divergence = "of the text changed", 0.04, 0.4
+        elif self._pixels:
+            name, changed, divergence = "of the area changed", 0.04, 0.05
+        else:
+            name, changed = "of the answers changed", _CHANGED
+            divergence = 0.05 if self._positions else 0.09 if classes >= _MANY_CLASSES else 0.035
+        return {
+            name: Figure(changed, power=int(self._pixels)),
             "of divergence": Figure(divergence, power=2, unit="nats"),
         }
-        if self._spells:
-            # Frames with a blank are read as CTC does, where a letter may come a frame later.
-            self.figures = {
-                "of the text changed": Figure(0.04, power=0),
-                "of divergence": Figure(0.4, power=2, unit="nats"),
-            }
 
     @classmethod
     def suits(cls, output: Output) -> bool:
         if not output.is_float or not output.sizes:
             return False
-        rows, single = _first_rows(output, _axis_of(output)), len(output.sizes) == 1
-        if rows.shape[1] > 1 and _sums_to_one(rows):
+        tables = _glance(output, _axis_of(output))
+        if all(map(sums_to_one, tables)):
             return True
-        if single and output.classifies is not None:
+        if len(output.sizes) == 1 and output.classifies is not None:
             return output.classifies
-        if output.within(0, 1) or output.ending in _NEVER_LOGITS or output.mirrors_an_input:
+        if output.ending in _NEVER_LOGITS or output.may_be_state or output.within(0, 1):
             return False
-        best = rows.argmax(axis=1)  # If it never changes, this may be a constant with a signal.
-        logits = np.ptp(best) > 0 and np.quantile(np.ptp(rows, axis=1), 0.95) < _WIDEST_LOGITS
-        if len(output.sizes) > 2:  # A pixel's class is mostly its neighbour's, unlike a feature.
-            classes = output.values[0].argmax(axis=_axis_of(output)).ravel()
-            logits &= np.mean(classes[1:] == classes[:-1]) > 0.75
-        return bool(logits and _is_often_confident(softmax(rows)))
+        return _are_logits(output, tables)
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
-        one, other = (self._probabilities(side[0]) for side in (expected, found))
+    def count(self, expected: Sample, found: Sample) -> Array:
+        one, other = (
+            self._probabilities(_rows(side[0], self._axis, _MOST_VALUES))
+            for side in (expected, found)
+        )
         (best, margins), theirs = _margins(one), other.argmax(axis=1)
         counted = (best != self._background) | (theirs != self._background)
-        confident = counted & (margins > CONFIDENT_MARGIN)
-        changed = confident & (best != theirs)
-        sums = [changed.sum(), confident.sum(), self._divergence(one, other), counted.sum()]
+        # A mask's edge is never confident, and is where its area is lost.
+        judged = counted if self._pixels else counted & (margins > CONFIDENT_MARGIN)
+        changed = judged & (best != theirs)
+        sums = [changed.sum(), judged.sum(), self._divergence(one, other), counted.sum()]
         if self._spells:
             mine, its = (self._text(side[0]) for side in (expected, found))
             length = (len(mine) + len(its)) / 2
             sums[:2] = length * (1 - SequenceMatcher(None, mine, its, False).ratio()), length
         # The rows of a batch are copies of one sample.
-        return np.asarray(np.divide(sums, 1 if self.positions else len(one)))
+        return np.asarray(np.divide(sums, 1 if self._positions else len(one)))
 
     def budgeted(self, budgets: OutputBudgets) -> Mapping[str, Figure]:
         if budgets.min_agreement is None:
             return self.figures
+        (name, changed), (other, divergence) = self.figures.items()
         allowed = 1 - budgets.min_agreement
-        # Even full agreement is no reason to ask for equal probabilities.
+        # Even full agreement is no reason to ask for equal probabilities, and none asks nothing.
         scale = max(allowed, 0.01) / _CHANGED if budgets.min_agreement else 1e6
-        scaled = {name: replace(f, limit=f.limit * scale) for name, f in self.figures.items()}
-        return scaled | {next(iter(scaled)): Figure(allowed, power=0)}
+        return {
+            name: replace(changed, limit=allowed),
+            other: replace(divergence, limit=divergence.limit * scale),
+        }
 
     def facts(self, rows: Array) -> dict[str, object]:
         changed, confident = (round(total) for total in rows.sum(axis=0)[:2])
@@ -123,70 +126,86 @@ class Classes(Measure):
 
     def _divergence(self, one: Array, other: Array) -> float:
         """Sums the Kullback-Leibler divergences of the rows."""
-        floor = 1e-3 / one.shape[1]
+        floor = 1e-3 / one.shape[1]  # It keeps a probability of zero from counting without end.
         if self._normalised:
-            # Eight bits round all the small probabilities to one level, which changes no answer.
-            top = np.argpartition(one + other, -min(_TOP, one.shape[1]), axis=1)[:, -_TOP:]
-            sides = (
-                side - side.min(axis=1, keepdims=True) * (side.shape[1] > _TOP)
-                for side in (one, other)
-            )
-            one, other = (np.take_along_axis(side, top, axis=1) + 0.01 for side in sides)
-            one, other = (side / side.sum(axis=1, keepdims=True) for side in (one, other))
-        return max(0, float(np.vdot(one + floor, np.log((one + floor) / (other + floor)))))
+            one, other = _leading(one, other)
+        one, other = one + floor, other + floor
+        return max(0, float(np.vdot(one, np.log(one / other))))
 
     def _text(self, scores: Array) -> list[int]:
         best = scores.argmax(axis=self._axis).ravel()
         return [int(c) for c in best[np.diff(best, prepend=-1) != 0] if c != self._background]
 
-    def _probabilities(self, scores: Array) -> Array:
-        rows = _rows(scores, self._axis, _MOST_VALUES)
+    def _probabilities(self, rows: Array) -> Array:
         return rows.clip(0) if self._normalised else softmax(rows)
+
+
+def _leading(one: Array, other: Array) -> list[Array]:
+    """Keeps the best classes alone, since eight bits round all small probabilities to one level."""
+    sides = [one, other]
+    if one.shape[1] > _TOP:
+        top = np.argpartition(-(one + other), _TOP, axis=1)[:, :_TOP]
+        sides = [np.take_along_axis(s, top, axis=1) - s.min(axis=1, keepdims=True) for s in sides]
+    sides = [side + 0.01 for side in sides]  # A few of those levels.
+    return [side / side.sum(axis=1, keepdims=True) for side in sides]
+
+
+def _are_logits(output: Output, tables: Sequence[Array]) -> bool:
+    """Tells logits from features and amounts, of which a softmax may seem confident too."""
+    best = np.concatenate([table.argmax(axis=1) for table in tables])
+    widths = np.concatenate([np.ptp(table, axis=1) for table in tables])
+    # Where the best never changes, this may be a constant with a signal on it.
+    if not np.ptp(best) or np.quantile(widths, 0.95) > _WIDEST_LOGITS:
+        return False
+    if len(output.sizes) > 2:  # A pixel's class is mostly its neighbour's, unlike a feature.
+        classes = output.values[0].argmax(axis=_axis_of(output)).ravel()
+        if np.mean(classes[1:] == classes[:-1]) <= 0.75:
+            return False
+    elif len(output.sizes) == 1 and output.sizes[0] >= 128 and output.ending != "dense":
+        # Features reach as far down as up. The best of many classes stands out.
+        low, middle, high = np.mean([np.quantile(t, (0, 0.5, 1)) for t in tables], axis=0)
+        if high - middle < 1.25 * (middle - low):
+            return False
+    return _is_often_confident(list(map(softmax, tables)))
 
 
 def _axis_of(output: Output) -> int:
     """Finds the classes: where the values sum to 1, or else by the usual layouts."""
-    shape = output.shape
+    shape, declared = output.shape, output.spec.shape
     if output.stated and output.stated.axis is not None:
         if not -len(shape) <= output.stated.axis < len(shape):
             raise InputError(f"it has no axis {output.stated.axis}")
         return output.stated.axis
-    axes = [axis for axis in range(output.has_batch, len(shape)) if shape[axis] > 1] or [-1]
+    axes = [axis for axis in range(output.has_batch, len(shape)) if shape[axis] > 1]
+    if len(axes) < 2:
+        return axes[0] if axes else -1
     for axis in (axes[-1], axes[0]):
-        if _sums_to_one(_rows(output.values[0], axis, 1 << 12)):
+        if sums_to_one(_rows(output.values[0], axis, _GLANCED_VALUES)):
             return axis
-    fixed = [
-        axis
-        for axis in axes
-        if len(output.spec.shape) != len(shape) or isinstance(output.spec.shape[axis], int)
-    ] or axes
-    if len(axes) < 3 or len(fixed) == 1:
-        return fixed[-1]
+    if len(declared) == len(shape):  # The number of classes is never free.
+        fixed = [axis for axis in axes if isinstance(declared[axis], int)]
+        if len(fixed) == 1:
+            return fixed[0]
+    if len(axes) == 2:
+        return axes[-1]
     # Of pixels, the two sides are more like each other than either is like the classes.
     first, middle, last = (np.log(shape[axis]) for axis in (axes[0], axes[1], axes[-1]))
     return axes[0] if abs(first - middle) > abs(last - middle) else axes[-1]
 
 
 def _rows(scores: Array, axis: int, most_values: int) -> Array:
-    moved = np.moveaxis(
-        np.atleast_2d(scores) if scores.ndim < 2 else scores, axis if scores.ndim > 1 else -1, -1
-    )
-    count, most = (
-        moved.size // max(moved.shape[-1], 1),
-        max(32, most_values // max(moved.shape[-1], 1)),
-    )
+    """Gives a row of scores for each position, or for some of very many."""
+    moved = np.atleast_2d(np.moveaxis(scores, axis, -1))
+    classes = moved.shape[-1]
+    count, most = moved.size // classes, max(_LEAST_POSITIONS, most_values // classes)
     if count > most:
         moved = moved[np.unravel_index(spread(count, most), moved.shape[:-1])]
-    return moved.reshape(-1, moved.shape[-1]).astype(np.float32, copy=False)
+    return moved.reshape(-1, classes).astype(np.float32, copy=False)
 
 
-def _first_rows(output: Output, axis: int) -> Array:
-    rows = [_rows(array, axis, 1 << 12) for array in output.values[:100]]
-    return np.concatenate([part for part in rows if part.shape[1] == rows[0].shape[1]])
-
-
-def _sums_to_one(rows: Array) -> bool:
-    return bool(rows.size and rows.min() >= 0 and np.abs(rows.sum(axis=1) - 1).max() < 0.05)
+def _glance(output: Output, axis: int) -> list[Array]:
+    """Gives some rows of each sample. Their widths may differ, as a text's length does."""
+    return [_rows(array, axis, _GLANCED_VALUES) for array in output.values]
 
 
 def _margins(probabilities: Array) -> tuple[Array, Array]:
@@ -197,9 +216,10 @@ def _margins(probabilities: Array) -> tuple[Array, Array]:
     return places[1], probabilities[places] - others.max(axis=1)
 
 
-def _is_often_confident(probabilities: Array) -> bool:
-    confident = np.count_nonzero(_margins(probabilities)[1] > CONFIDENT_MARGIN)
-    return bool(confident >= max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(probabilities)))
+def _is_often_confident(tables: Sequence[Array]) -> bool:
+    margins = np.concatenate([_margins(table)[1] for table in tables])
+    confident = np.count_nonzero(margins > CONFIDENT_MARGIN)
+    return bool(confident >= max(MIN_CONFIDENT, MIN_CONFIDENT_SHARE * len(margins)))
 
 
 def _wilson(hits: int, count: int) -> tuple[float, float]:

@@ -1,15 +1,20 @@
 """Points of a figure, such as a face, a hand or a body."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
 from gatecast_stages.errors import InputError
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Output
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
 _LEAST_POINTS = 4
 _LEAST_SAMPLES = 6
+_WIDTHS = (2, 3, 4, 5)
+_BY_CHANCE = 1.6
+"""Of n values that move on their own, the mean has 1 / n of their variance. This leaves room."""
+_LEAST_COMMON = 0.03
 
 
 class Landmarks(Measure):
@@ -25,15 +30,19 @@ class Landmarks(Measure):
         if not (widths := _widths(output)):
             raise InputError("landmarks need four or more points of 2 to 5 values each")
         self._width = max(widths, key=lambda width: _togetherness(output, width))
+        self._values = math.prod(output.sizes)
 
     @classmethod
     def suits(cls, output: Output) -> bool:
-        enough = output.is_float and len(output.values) >= _LEAST_SAMPLES and not output.classifies
-        if not (enough and output.sees_pictures and output.ending != "softmax"):
+        may_be = output.is_float and output.sees_pictures and output.ending != "softmax"
+        if not may_be or output.classifies or len(output.alike) < _LEAST_SAMPLES:
             return False
         return any(_togetherness(output, width) > 1 for width in _widths(output))
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
+    def reads(self, expected: Sample) -> bool:
+        return super().reads(expected) and expected[0].size % self._values == 0
+
+    def count(self, expected: Sample, found: Sample) -> Array:
         one, other = (side[0].reshape(-1, self._width).astype(float) for side in (expected, found))
         moved = np.linalg.norm((one - other)[:, :2], axis=1).mean()
         diagonal = np.linalg.norm(np.ptp(one[:, :2], axis=0))
@@ -44,10 +53,10 @@ class Landmarks(Measure):
 def _widths(output: Output) -> list[int]:
     """Lists how many values a point may have."""
     sizes = output.sizes
-    if any(array.shape != output.shape for array in output.values) or not 0 < len(sizes) < 3:
+    if not output.keeps_its_shape or len(sizes) not in (1, 2):
         return []
-    fitting = [w for w in (2, 3, 4, 5) if (sizes[1] == w if sizes[1:] else sizes[0] % w == 0)]
-    return [width for width in fitting if np.prod(sizes) >= _LEAST_POINTS * width]
+    fitting = [w for w in _WIDTHS if (sizes[1] == w if sizes[1:] else sizes[0] % w == 0)]
+    return [width for width in fitting if math.prod(sizes) >= _LEAST_POINTS * width]
 
 
 def _togetherness(output: Output, width: int) -> float:
@@ -56,11 +65,12 @@ def _togetherness(output: Output, width: int) -> float:
     A figure moves sideways and up by different amounts. In a vector of features or of logits, the
     even and the odd values have no such common movements.
     """
-    figures = np.stack([a.ravel()[: np.prod(output.sizes)] for a in output.values]).astype(float)
-    points = figures.reshape(len(figures), -1, width)[..., :2]
+    figures = np.stack([array.ravel()[: math.prod(output.sizes)] for array in output.alike])
+    points = figures.reshape(len(figures), -1, width)[..., :2].astype(float)
     moves = points - points.mean(axis=0)
-    if not (variation := np.mean(moves**2)) or np.mean(points < 0) > 0.6:
+    mostly_negative = np.mean(points < 0) > 0.6  # As logits are, and coordinates are not.
+    if mostly_negative or not (variance := np.mean(moves**2)):
         return 0
     shifts = moves.mean(axis=1)
-    common = np.linalg.eigvalsh(shifts.T @ shifts / len(shifts))[0] / variation
-    return float(common / max(0.03, 1.6 / points.shape[1]))
+    common = np.linalg.eigvalsh(shifts.T @ shifts / len(shifts))[0] / variance
+    return float(common / max(_LEAST_COMMON, _BY_CHANCE / points.shape[1]))

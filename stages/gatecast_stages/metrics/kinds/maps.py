@@ -5,20 +5,23 @@ from typing import Self
 
 import numpy as np
 
-from gatecast_stages.metrics.kinds.measure import (
-    Figure,
-    Measure,
-    Output,
-    ramp,
-    share,
-    sigmoid,
-    thinned,
-)
+from gatecast_stages.metrics.kinds.arithmetic import ramp, share, sigmoid, thinned
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
-_MOST_VALUES = 1 << 17
+LEAST_SIDE = 16
+_MOST_VALUES, _MOST_GAINS = 1 << 17, 1 << 9
+"""Of one sample. Past these, only some are read."""
+_ROUGHLY_UNIT = (-0.3, 1.3)
+"""A heat map that no sigmoid ends overshoots by so much. Wider values are logits."""
+_CUTS = (0.25, 0.6)
+"""The thresholds at which users cut a map that reaches `_FULL_PEAK`. A weaker one is cut lower."""
+_FULL_PEAK = 0.8
 _LEAST_PEAK = 0.2
-"""A map that never rises to this has found nothing, and what lies below is nobody's concern."""
+"""Below this, the cuts are lowered no further."""
+_EMPTY_PEAK = 0.05
+"""Probabilities that never rise to this have found nothing, and only have to stay low."""
 
 
 class Map(Measure):
@@ -32,35 +35,22 @@ class Map(Measure):
         self.figures = {"of the area lost": Figure(0.04), "of error": Figure(0.1)}
         if outputs[1:]:
             self.figures |= {"of one map's area lost": Figure(0.15)}
+        self.could_mislead = not any(output.within(0, _EMPTY_PEAK) for output in outputs)
 
     @classmethod
     def find(cls, outputs: Sequence[Output]) -> Iterator[Self]:
-        yield from (cls(output) for output in outputs if output.stated)
-        if maps := [output for output in outputs if not output.stated and cls.suits(output)]:
-            yield cls(*maps)
+        singles = list(super().find(outputs))
+        if singles and not outputs[0].stated:
+            return iter([cls(*(single.outputs[0] for single in singles))])
+        return iter(singles)
 
     @classmethod
     def suits(cls, output: Output) -> bool:
-        if not output.is_float or not output.sizes:
+        if not output.is_float or not output.sizes or output.may_be_state:
             return False
-        (low, high), values = output.extremes, output.pooled
-        if output.within(0, 1):
-            sparse = np.median(values) < 0.15 * high
-            return output.ending == "sigmoid" or bool(
-                high > 0.5 and (sparse or is_two_toned(values))
-            )
-        if len(output.sizes) == 3 and output.within(-0.3, 1.3):  # A pose's heat maps.
-            return bool(high > 0.3 and np.quantile(np.abs(values), 0.9) < 0.1 * high)
-        logits = low < -4 and high > 2 and max(-low, high) < 100 and np.median(np.abs(values)) > 3
-        return bool(
-            logits
-            and output.sees_pictures
-            and len(output.sizes) == 2
-            and min(output.sizes) >= 16
-            and len(output.shape) == 4
-        )
+        return _has_probabilities(output) or _is_heat_map(output) or _has_mask_logits(output)
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
+    def count(self, expected: Sample, found: Sample) -> Array:
         return np.concatenate(list(map(_sums, self.outputs, expected, found)))
 
     def measured(self, rows: Array) -> Sequence[float]:
@@ -73,27 +63,69 @@ class Gains(Measure):
     """A mask that is multiplied with its input, as with a sound's spectrum, and is never cut."""
 
     figures = {"of error": Figure(0.045)}  # noqa: RUF012
+    misses_scale = True
 
     @classmethod
     def suits(cls, output: Output) -> bool:
-        return output.mirrors_an_input and not output.sees_pictures and output.within(0, 1)
+        masks = output.may_be_state or (output.has_an_inputs_shape and output.ending == "sigmoid")
+        return masks and output.is_float and output.within(0, 1) and not output.sees_pictures
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
-        return np.array([np.abs(expected[0] - found[0]).sum(), expected[0].size], float)
+    def count(self, expected: Sample, found: Sample) -> Array:
+        sides = [thinned(side[0].ravel(), _MOST_GAINS) for side in (expected, found)]
+        return np.column_stack(sides).astype(float)
 
-
-def _sums(output: Output, expected: Array, found: Array) -> Array:
-    """Gives the area that only one model marks, that which either does, the error, and the size."""
-    sides = [thinned(side.ravel(), _MOST_VALUES) for side in (expected, found)]
-    logits = not output.within(-0.3, 1.3)
-    one, other = map(sigmoid, sides) if logits else sides
-    peak = 1 if logits else min(1, max(output.extremes[1], _LEAST_PEAK) / 0.8)
-    middle = output.threshold(0.425 * peak)
-    mine, theirs = (ramp(x, middle - 0.175 * peak, middle + 0.175 * peak) for x in (one, other))
-    area, error = np.abs(mine - theirs).sum(), np.abs(one - other).sum()
-    return np.array([area, np.maximum(mine, theirs).sum(), error, one.size], float)
+    def measured(self, rows: Array) -> Sequence[float]:
+        one, other = rows.T
+        volume = share(*np.abs(rows).sum(axis=0))  # A change of all gains alike spoils nothing.
+        return [float(np.abs(one - volume * other).mean())]
 
 
 def is_two_toned(values: Array) -> bool:
     """Whether most probabilities lie close to 0 or to 1, as a mask's do and a picture's do not."""
     return bool(np.mean(np.abs(values - 0.5) > 0.42) > 0.6)
+
+
+def has_two_sides(output: Output) -> bool:
+    return sum(size >= LEAST_SIDE for size in output.sizes) >= 2
+
+
+def _has_probabilities(output: Output) -> bool:
+    """Tells them from coordinates and other amounts between 0 and 1, which lie all over."""
+    if not output.within(0, 1):
+        return False
+    peak, squashed = output.extremes[1], output.ending == "sigmoid"
+    mostly_low = np.median(output.pooled) < 0.15 * peak
+    if (mostly_low or is_two_toned(output.pooled)) and (squashed or peak > 0.5):
+        return True
+    return squashed and has_two_sides(output)
+
+
+def _is_heat_map(output: Output) -> bool:
+    """Whether it has a few peaks on a floor near 0, in one plane for each of a figure's points."""
+    if len(output.sizes) != 3 or not output.within(*_ROUGHLY_UNIT):
+        return False
+    peak = output.extremes[1]
+    return bool(peak > _LEAST_PEAK and np.quantile(np.abs(output.pooled), 0.9) < 0.1 * peak)
+
+
+def _has_mask_logits(output: Output) -> bool:
+    """Whether it is one plane over a picture, whose sigmoid is a mask."""
+    plane = output.sees_pictures and len(output.shape) == 4 and len(output.sizes) == 2
+    if not (plane and has_two_sides(output)):
+        return False
+    low, high = output.extremes
+    return low < -4 and high > 2 and is_two_toned(sigmoid(output.pooled))
+
+
+def _sums(output: Output, expected: Array, found: Array) -> Array:
+    """Gives the area that only one model marks, that which either does, the error, and the size."""
+    sides = [thinned(a.ravel(), _MOST_VALUES).astype(np.float32) for a in (expected, found)]
+    logits = not output.within(*_ROUGHLY_UNIT)
+    one, other = map(sigmoid, sides) if logits else sides
+    strength = 1 if logits else min(1, max(output.extremes[1], _LEAST_PEAK) / _FULL_PEAK)
+    low, high = np.multiply(_CUTS, strength).tolist()
+    middle, reach = output.threshold((low + high) / 2), (high - low) / 2
+    reach = min(reach, middle / 2) or reach  # A low threshold must leave zero unmarked.
+    mine, theirs = (ramp(side, middle - reach, middle + reach) for side in (one, other))
+    area, error = np.abs(mine - theirs).sum(), np.abs(one - other).sum()
+    return np.array([area, np.maximum(mine, theirs).sum(), error, one.size], float)

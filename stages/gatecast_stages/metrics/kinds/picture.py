@@ -1,15 +1,20 @@
-"""Pictures that a model makes, such as an enlarged, cleaned or restyled one, or a depth map."""
+"""Pictures that a model makes, such as an enlarged, cleaned or restyled one."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from gatecast_stages.metrics.kinds.maps import Map, is_two_toned
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Output
+from gatecast_stages.metrics.kinds.arithmetic import energy, is_smooth, share
+from gatecast_stages.metrics.kinds.labels import Labels
+from gatecast_stages.metrics.kinds.maps import LEAST_SIDE, Map, is_two_toned
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
-_LEAST_SIDE = 16
 _SCALES = ((0, 1), (-1, 1), (0, 255))
+_OVERSHOOT = 0.2
+"""Of the span. A model that clips nothing goes a little past black and white."""
+_DIMMEST = 0.3
 
 
 class Picture(Measure):
@@ -23,41 +28,31 @@ class Picture(Measure):
 
     @classmethod
     def suits(cls, output: Output) -> bool:
-        sides = [size for size in output.sizes if size >= _LEAST_SIDE]
-        channels = [size for size in output.sizes if size < _LEAST_SIDE]
-        if len(sides) != 2 or channels not in ([], [3], [4]) or not output.sees_pictures:
+        sides = [axis for axis, size in enumerate(output.shape) if size >= LEAST_SIDE]
+        laid_out = output.sees_pictures and len(sides) == 2 and len(output.sizes) <= 3
+        if not laid_out or Labels.suits(output) or _holds_probabilities(output):
             return False
-        picture = output.values[0].astype(np.float32)
-        if output.within(0, 1) and (
-            (output.ending in ("sigmoid", "softmax") and not channels)
-            or (
-                is_two_toned(output.pooled)
-                and output.ending in ("sigmoid", "softmax", "other")
-                and output.extremes[0] < 0.01
-            )
-            or (
-                bool(channels)
-                and np.allclose(picture.sum(output.shape.index(channels[0])), 1, atol=0.01)
-            )
-        ):
-            return False
-        if not output.is_float and output.extremes[1] < 200:
-            return False  # The indices of classes.
-        steps = [
-            np.diff(picture, axis=a).std() for a, size in enumerate(picture.shape) if size in sides
-        ]
-        smooth = max(steps) < picture.std()
-        amounts = not channels and output.extremes[0] >= 0  # Such as depths.
-        return bool(smooth and (_span(output) or amounts)) and (
-            output.within(0, 1) or not Map.suits(output)
-        )
+        picture = max(output.values[:4], key=np.std).astype(np.float32)
+        return bool(_span(output)) and all(is_smooth(picture, axis) for axis in sides)
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
-        error = (expected[0].astype(np.float32) - found[0]).ravel() / self._span
-        return np.array([error @ error, error.size], float)
+    def count(self, expected: Sample, found: Sample) -> Array:
+        error = np.subtract(expected[0], found[0], dtype=np.float32)
+        return np.array([energy(error), error.size])
 
     def measured(self, rows: Array) -> Sequence[float]:
-        return np.sqrt(super().measured(rows)).tolist()  # type: ignore[no-any-return]
+        return [share(*rows.sum(axis=0)) ** 0.5 / self._span]
+
+
+def _holds_probabilities(output: Output) -> bool:
+    if not output.within(0, 1):
+        return Map.suits(output)
+    channels = [size for size in output.sizes if size < LEAST_SIDE]
+    if not channels:
+        # A page of text is two-toned too, but a layer without an activation makes no mask.
+        return output.is_squashed or (is_two_toned(output.pooled) and output.ending != "dense")
+    totals = output.values[0].sum(axis=output.shape.index(channels[0]))
+    may_be_masks = output.ending == "sigmoid" or channels != [3]
+    return np.allclose(totals, 1, atol=0.01) or (may_be_masks and is_two_toned(output.pooled))
 
 
 def _span(output: Output) -> float | None:
@@ -65,6 +60,7 @@ def _span(output: Output) -> float | None:
     darkest, lightest = np.quantile(output.pooled, (0.01, 0.99))
     for black, white in _SCALES:
         span = white - black
-        if darkest > black - 0.2 * span and black + 0.3 * span < lightest < white + 0.2 * span:
+        low, high = (darkest - black) / span, (lightest - black) / span
+        if low > -_OVERSHOOT and _DIMMEST < high < 1 + _OVERSHOOT:
             return span
     return None

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.metrics.kinds import OutputKind
-from gatecast_stages.metrics.kinds.measure import Measure, Output
+from gatecast_stages.metrics.kinds.measure import Measure
+from gatecast_stages.metrics.kinds.output import Output
 
 
 def measures_for(

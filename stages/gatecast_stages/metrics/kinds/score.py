@@ -5,26 +5,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from gatecast_stages.inference.text_padding import has_mask
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Output, share, sigmoid, thinned
+from gatecast_stages.metrics.kinds.arithmetic import share, sigmoid, thinned
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
 _CLEAR = 0.1
 """A probability this far from the threshold has decided."""
+_FLAT = 0.02
+"""Probabilities with a smaller standard deviation are all the same to a user."""
 _CERTAIN_LOGIT = 4
+_LEAST_FIGURE = 8
+"""The values of four points."""
 _MOST_RANKED = 500
 
 
 class Score(Measure):
+    """Counts changed decisions where the score is cut, and swapped pairs where it is not."""
+
     def __init__(self, output: Output) -> None:
         super().__init__(output)
         self._is_probability = output.within(0, 1) and output.ending != "dense"
-        # Such as a flag that says "there is a face", on samples that all have one.
-        flag = output.sees_pictures and np.median(np.abs(output.pooled)) > _CERTAIN_LOGIT
-        flag &= not output.alone
-        self._decides = (
-            self._is_probability or flag or (output.stated and output.stated.threshold is not None)
-        )
         self._threshold = output.threshold(0.5 if self._is_probability else 0)
+        crosses = output.extremes[0] < self._threshold < output.extremes[1]
+        stated = bool(output.stated and output.stated.threshold is not None)
+        cut = _is_a_chance(output, crosses) if self._is_probability else _is_a_flag(output)
+        self._decides = stated or cut
+        flat = self._is_probability and output.pooled.std() < _FLAT
+        self.could_mislead = self._decides and not (self._is_probability and (crosses or flat))
         # A text's score only ranks it. Any other may be an amount, such as an age.
         error = 0.4 if has_mask(output.inputs) else 0.2
         self.figures = (
@@ -37,21 +45,39 @@ class Score(Measure):
     def suits(cls, output: Output) -> bool:
         return output.is_float and not output.sizes
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
+    def count(self, expected: Sample, found: Sample) -> Array:
         return np.column_stack([expected[0].ravel(), found[0].ravel()]).astype(float)
 
     def measured(self, rows: Array) -> Sequence[float]:
-        if self._decides:
-            centred = rows - self._threshold
-            one, other = (centred if self._is_probability else sigmoid(centred) - 0.5).T
-            clear = np.abs(one) > _CLEAR
-            changed = share((one * other <= 0)[clear].sum(), clear.sum())
-            # A shift of all scores shows in the decisions. Scatter foretells the rare changes.
-            line = np.column_stack([one, np.ones(len(one))])
-            fitted = line @ np.linalg.lstsq(line, other, rcond=None)[0]
-            return changed, float(np.abs(other - fitted).mean())
-        one, other = thinned(rows, _MOST_RANKED).T
-        order, theirs = (np.sign(side[:, None] - side) for side in (one, other))
-        swapped = share(np.abs(order - theirs)[order != 0].sum() / 2, int(np.count_nonzero(order)))
-        spread = one.std() or np.abs(one).mean()
-        return swapped, share(np.sqrt(np.mean((one - other) ** 2)), spread)
+        return self._decisions(rows) if self._decides else _ranking(rows)
+
+    def _decisions(self, rows: Array) -> tuple[float, float]:
+        centred = rows - self._threshold
+        one, other = (centred if self._is_probability else sigmoid(centred) - 0.5).T
+        clear = np.abs(one) > _CLEAR
+        changed = share((one * other <= 0)[clear].sum(), clear.sum())
+        # A shift of all scores shows in the decisions. Scatter foretells the rare changes.
+        line = np.column_stack([one, np.ones(len(one))])
+        fitted = line @ np.linalg.lstsq(line, other, rcond=None)[0]
+        return changed, float(np.abs(other - fitted).mean())
+
+
+def _ranking(rows: Array) -> tuple[float, float]:
+    """Gives the share of pairs that swap, of which a new tie is half, and the error."""
+    one, other = rows.T
+    order, theirs = (np.sign(side[:, None] - side) for side in thinned(rows, _MOST_RANKED).T)
+    swapped = share(np.abs(order - theirs)[order != 0].sum() / 2, int(np.count_nonzero(order)))
+    spread = one.std() if np.ptp(one) else abs(one[0])
+    return swapped, share(np.sqrt(np.mean((one - other) ** 2)), spread)
+
+
+def _is_a_chance(output: Output, crosses: bool) -> bool:
+    """Tells a probability from an amount between 0 and 1, which keeps away from both ends."""
+    decided = np.mean(np.abs(output.pooled - 0.5) > 0.3)
+    return bool((output.is_squashed or crosses) and decided >= 0.25)
+
+
+def _is_a_flag(output: Output) -> bool:
+    """Whether it is a logit that says "there is a face" beside the face's points, or the like."""
+    certain = np.median(np.abs(output.pooled)) > _CERTAIN_LOGIT
+    return bool(output.sees_pictures and output.beside >= _LEAST_FIGURE and certain)

@@ -4,60 +4,72 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Output, share
+from gatecast_stages.metrics.kinds.arithmetic import energy, is_smooth, share
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
 _FRAME, _HOP, _BANDS = 512, 256, 32
 _QUIETEST_DB = -45
 """Below the loudest band. Nobody hears a difference down there."""
 _MOST_FRAMES = 1500
+_SHORTEST, _SHORTEST_BLOCK = 4 * _FRAME, 128
+"""Of a sound, and of the block that a streaming filter gives for a block of its input."""
+_NOISE = 0.06
+"""So much noise costs a filter that reaches 15 dB about 0.5 of them."""
 
 
 class Sound(Measure):
     """A model that filters sound keeps its phase, and is compared sample by sample. One that makes
     sound may shift every wave and every pause unheard, so its spectra are aligned and compared."""
 
-    any_shape = True
-
     def __init__(self, output: Output) -> None:
         super().__init__(output)
-        lengths = {max(output.sizes, default=1), *output.spec.shape[output.has_batch :]} - {1, 2}
-        self._filters = any(
-            lengths & set(spec.shape[-2:]) and "float" in spec.dtype for spec in output.inputs
-        )
-        difference = (
-            {"of noise": Figure(0.08)}
+        self._filters = _has_its_inputs_length(output)
+        self.any_shape, self.could_mislead = not self._filters, False
+        self.figures = (
+            {"of noise": Figure(_NOISE)}
             if self._filters
-            else {"of difference in its spectrum": Figure(2.5, unit="dB")}
+            else {
+                "of difference in its spectrum": Figure(2.5, unit="dB"),
+                "of change in its length": Figure(0.1, power=0),
+            }
         )
-        self.figures = {**difference, "of change in its length": Figure(0.1, power=0)}
 
     @classmethod
     def suits(cls, output: Output) -> bool:
         *channels, length = sorted(output.sizes) or [0]
-        if not output.is_float or length < 4 * _FRAME or channels not in ([], [2]):
+        shortest = _SHORTEST_BLOCK if _has_its_inputs_length(output) else _SHORTEST
+        if not output.is_float or length < shortest or channels not in ([], [2]):
             return False
         wave = _wave(max(output.values, key=np.std))
-        swings = wave.min() < 0 < wave.max() and abs(wave.mean()) < 0.2 * wave.std()
-        return bool(swings and wave[1:] @ wave[:-1] > 0.4 * (wave @ wave))
+        swings_around_zero = abs(wave.mean()) < 0.2 * wave.std()
+        # A curve that is much the same for all samples is no sound.
+        varies = output.variance > 0.25 * np.mean(output.pooled**2)
+        return bool(swings_around_zero and varies and is_smooth(wave, 0, roughness=1.1))
 
-    def count(self, expected: Sequence[Array], found: Sequence[Array]) -> Array:
+    def count(self, expected: Sample, found: Sample) -> Array:
         one, other = _wave(expected[0]), _wave(found[0])
-        length = abs(len(one) - len(other)), len(one)
-        if not self._filters:
-            return np.array([*_spectral_distance(one, other), *length], float)
-        error = one - np.resize(other, len(one))
-        return np.array([error @ error, one @ one, *length], float)
+        if self._filters:
+            return np.array([energy(one - other), energy(one)])
+        return np.array([*_spectral_distance(one, other), abs(len(one) - len(other)), len(one)])
 
     def measured(self, rows: Array) -> Sequence[float]:
-        difference, whole, change, length = rows.sum(axis=0)
-        return share(difference, whole) ** (0.5 if self._filters else 1), share(change, length)
+        return [share(*rows.sum(axis=0)) ** 0.5] if self._filters else super().measured(rows)
 
-    def paired(
-        self, expected: Sequence[Array], found: Sequence[Array]
-    ) -> tuple[Sequence[Array], Sequence[Array]]:
+    def paired(self, expected: Sample, found: Sample) -> tuple[Sample, Sample]:
         common = min(expected[0].size, found[0].size)
         return [expected[0].ravel()[:common]], [found[0].ravel()[:common]]
+
+
+def _has_its_inputs_length(output: Output) -> bool:
+    """Whether some input is a waveform of the same length, or the only input is one of any."""
+    lengths = {max(output.sizes, default=1), *output.spec.shape[output.has_batch :]} - {1, 2}
+    floats = (spec.shape[len(spec.shape) > 1 :] for spec in output.inputs if "float" in spec.dtype)
+    shapes = ([dim for dim in shape if dim not in (1, 2)] for shape in floats)
+    waves = [shape[0] for shape in shapes if len(shape) == 1]
+    only = len(output.inputs) == 1
+    return any(length in lengths or (only and isinstance(length, str)) for length in waves)
 
 
 def _wave(array: Array) -> Array:
@@ -79,6 +91,7 @@ def _spectral_distance(one: Array, other: Array) -> tuple[float, int]:
     totals[2] = 0
     for row in costs:  # The second sound may stand still, keep pace, or skip a frame.
         totals[2:] = row + np.minimum(totals[2:], np.minimum(totals[1:-1], totals[:-2]))
+    # Nothing reaches the end of a sound over twice as long, which fails for its length.
     return float(totals[-1] if np.isfinite(totals[-1]) else totals.min()), len(mine)
 
 
@@ -86,5 +99,7 @@ def _bands(wave: Array, hop: int) -> Array:
     """Gives the decibels in bands that widen with their pitch, as the ear's do."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, (0, _FRAME)), _FRAME)[::hop]
     power = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2
-    edges = np.unique(np.geomspace(8, _FRAME // 2 + 8, _BANDS, endpoint=False).astype(int) - 7)
+    knee = 8  # Up to this bin the bands have about one width, as on the mel scale.
+    places = np.geomspace(knee, _FRAME // 2 + knee, _BANDS, endpoint=False)
+    edges = np.unique(places.astype(int) - knee + 1)
     return np.asarray(10 * np.log10(np.add.reduceat(power, edges, axis=1) + 1e-12))
