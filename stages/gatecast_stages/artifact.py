@@ -119,6 +119,8 @@ class Traits(Frozen):
     """Set where it frames pictures as no steps can. `image` then has its scaling alone right."""
     classifier: bool | None = None
     """Whether the first output scores classes. None where the model does not say."""
+    kinds: dict[str, str] = Field(default_factory=dict)
+    """The kind of the outputs that may have these names. `gate.kinds` comes before it."""
     classes: tuple[str, ...] = ()
     """The names of the classes, by index. Commas separate a class's synonyms."""
     processor: Literal["text", "audio"] | None = None

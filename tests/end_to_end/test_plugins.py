@@ -87,6 +87,15 @@ def test_a_stage_and_a_repair_take_one_file_each(project, install, run):
     assert b"has convolutions" in (project.out / "model/custom/latest/model.onnx").read_bytes()
 
 
+def test_a_kind_of_output_judges_the_output_that_is_named(install, run):
+    install()
+    gate = "gate: {latency: off, repair: false, kinds: {y: {kind: angles, tolerance: 1.0e-6}}}"
+    build = run(f"targets: [onnx-int8]\n{gate}", status=3)
+    output = build["stages"]["quantize"]["fidelity"]["outputs"]["y"]
+    assert output["kind"] == "angles" and 0 < output["losses"][0]["value"] < 2
+    assert "of turn, and may have 2e-06 degrees" in build["message"]
+
+
 def test_a_format_with_its_quantizer_its_target_and_a_remote_runtime(project, install, run, board):
     install()
     runtime = f"{{board: {{url: 'http://127.0.0.1:{board.server_address[1]}'}}}}"

@@ -24,6 +24,7 @@ def judge(
     lossy=True,
     endings=(),
     batch=1,
+    said=(),
     **gate,
 ):
     """Gives the fidelity, the failures and the warnings.
@@ -37,7 +38,9 @@ def judge(
     model = Description(signature=Signature(inputs=inputs, outputs=specs), endings=endings)
     settings = GateSettings(**gate)
     budget = Budget(settings=settings, latency="off", max_ratio=1, lossy=lossy, verify=verify)
-    standard = Standard(model, Feed(inputs=inputs, path="samples"), settings, all_kinds(), lossy)
+    standard = Standard(
+        model, Feed(inputs=inputs, path="samples", kinds=dict(said)), settings, all_kinds(), lossy
+    )
     comparer = Comparer(standard, verify)
     comparer.add(*(_records(side, labels) for side in sides))
     fidelity = comparer.result()

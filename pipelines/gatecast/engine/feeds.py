@@ -117,7 +117,8 @@ class Feeds:
     def _surveyed(self, feed: Feed) -> Feed:
         surveyed, survey = self._survey
         survey = survey if feed is surveyed else survey.model_copy(update={"example": 0})
-        return feed.model_copy(update={"classifier": self._traits.classifier, "survey": survey})
+        said = {"classifier": self._traits.classifier, "kinds": self._traits.kinds}
+        return feed.model_copy(update={**said, "survey": survey})
 
     @cached_property
     def image(self) -> ImageSteps:

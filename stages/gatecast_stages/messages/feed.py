@@ -34,6 +34,8 @@ class Feed(Frozen):
     class_names: tuple[str, ...] = ()
     """By index, from `data.classes` or else from the model. Only `metadata` is given them."""
     classifier: bool | None = None
+    kinds: dict[str, str] = Field(default_factory=dict)
+    """What the source says that its outputs are."""
     prepared: bool = False
     """Whether `path` is a folder of arrays in the store, and not the user's data."""
     dims: dict[str, int] = Field(default_factory=dict)

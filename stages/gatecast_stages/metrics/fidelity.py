@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 from gatecast_stages.metrics.judges import Judging, Standard, are_enough
+from gatecast_stages.metrics.kinds.classes import Classes
 from gatecast_stages.metrics.labelled.keeping import keeper_for, true_values
 from gatecast_stages.metrics.recordings import Record
 from gatecast_stages.metrics.scores import Scorer
@@ -70,6 +71,9 @@ class Comparer:
             judges = self._standard.judges([one.outputs for one, _ in real])
             self._groups = [{self._names[place] for place in judge.places} for judge in judges]
             self._judging = Judging(judges)
+            for judge in judges:
+                if 0 in judge.places and isinstance(judge.measure, Classes):
+                    self._scorer.class_axis = judge.measure.axis
         sound = []
         for expected, found in pairs:
             self._judging.add(expected.outputs, found.outputs)

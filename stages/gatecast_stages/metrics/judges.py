@@ -19,7 +19,7 @@ from gatecast_stages.metrics.kinds.measure import Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.recognition import measures_for
 from gatecast_stages.metrics.kinds.variation import AGAINST_VARIATION
-from gatecast_stages.options.outputs import OutputBudgets
+from gatecast_stages.options.outputs import KindOptions, OutputBudgets
 from gatecast_stages.runner import Array
 
 MIN_COSINE = 0.98
@@ -78,7 +78,8 @@ class Standard:
             raise InputError(
                 f'gate.kinds names "{name}", which is no output. {suggest(name, names)}'
             )
-        stated = dict(self.budgets.kinds)
+        said = {name: KindOptions(kind=kind) for name, kind in self.feed.kinds.items()}
+        stated = said | self.budgets.kinds
         endings, sizes = dict(enumerate(self.model.endings)), [array.size for array in first[0]]
         return [
             Output(

@@ -35,6 +35,7 @@ class Scorer:
         self._classes = 0
         self._offsets: Counter[int] = Counter()
         self._labelled = False
+        self.class_axis = -1
 
     def add(self, expected: Outputs, found: Outputs, label: Any) -> None:
         self._labelled |= label is not None
@@ -46,8 +47,7 @@ class Scorer:
             return
         one, other = (next(iter(outputs.values())) for outputs in (expected, found))
         if self._metric == "agreement":
-            same = first_row(one).argmax() == first_row(other).argmax()
-            self._pairs["agreement"].append((1, same))
+            self._pairs["agreement"].append((1, _agreement(one, other, self.class_axis)))
         elif self._metric == "cosine":
             self._pairs["cosine"].append((1, cosine(one.ravel(), other.ravel())))
         elif label is not None:
@@ -108,6 +108,15 @@ def cosine(one: Array, other: Array) -> float:
     if not signal or not energy or not math.isfinite(signal + energy):
         return float(np.array_equal(one, other, equal_nan=True))
     return float(one @ other) / math.sqrt(signal) / math.sqrt(energy)
+
+
+def _agreement(one: Array, other: Array, axis: int) -> float:
+    """Gives the share of positions with the same top class. A text's padding is all zeros."""
+    one, other = np.atleast_1d(one, other)
+    if one.shape != other.shape or not one.size:
+        return float(one.shape == other.shape)
+    same, real = np.ravel(one.argmax(axis) == other.argmax(axis)), np.ravel(one.any(axis))
+    return float(np.mean(same[real] if real.any() else same))
 
 
 def _rank(scores: Array, label: int) -> int:

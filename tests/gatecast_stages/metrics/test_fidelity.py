@@ -89,6 +89,14 @@ def test_agreement_and_cosine_need_no_labels(judged):
     assert "needs labels" in judged(expected, expected, metric="top5")[2][0]
 
 
+def test_agreement_counts_every_position_of_a_sentence_but_its_padding(judged):
+    expected = 5 * normal(20, 10, 7)
+    expected[:, 8:] = 0
+    found = expected.copy()
+    found[:, :2] *= -1
+    assert judged(expected, found, metric="agreement")[0].scores["agreement"].candidate == 0.75
+
+
 def test_the_largest_error_can_be_bounded(judged):
     expected = normal(9, 100)
     found = expected.copy()

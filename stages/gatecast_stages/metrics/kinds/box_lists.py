@@ -26,7 +26,10 @@ class Found:
 
     rows: Sequence[Array]
     """Each output, cut to the list's length."""
+    written: Array
+    """The four values of each box, as the model gives them."""
     boxes: Array
+    """The same as corners."""
     scores: Array
     labels: Array
     others: Sequence[Array]
@@ -66,8 +69,9 @@ class BoxList:
             others.append(np.delete(part, own, axis=1) if own else part)
             start += part.shape[1]
         scores = np.ones(length) if self.score is None else table[:, self.score]
-        boxes = as_corners(table[:, self.box], self.corners)
-        return Found(rows, boxes, scores, table[:, self.labels], others)
+        written = table[:, self.box]
+        boxes = as_corners(written, self.corners)
+        return Found(rows, written, boxes, scores, table[:, self.labels], others)
 
     def fits(self, arrays: Sample) -> bool:
         """Whether these have the rows that `read` expects."""

@@ -45,6 +45,13 @@ class Boxes(Measure):
                 yield cls(layout, *list(filter(layout.is_length, outputs))[:1])
                 return
 
+    def detections(self, arrays: Sample, least: float) -> tuple[Array, bool]:
+        """Gives each box's four values, score and class, and whether the list holds no more."""
+        found = self._layout.read(arrays)
+        classes = found.labels[:, -1] if self._layout.labels else np.zeros(len(found.scores))
+        rows = np.column_stack([found.written, found.scores, classes])
+        return rows[found.scores >= least], not any(part.shape[1] for part in found.others)
+
     def for_floats(self) -> Measure:
         return _EqualBoxes(self._layout, *self._length)
 

@@ -36,10 +36,10 @@ class Classes(Measure):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
-        self._axis = _axis_of(output)
-        if not output.is_float or not output.shape or output.shape[self._axis] < 2:
+        self.axis = _axis_of(output)
+        if not output.is_float or not output.shape or output.shape[self.axis] < 2:
             raise InputError("class scores need two or more floats along their axis")
-        tables, classes = _glance(output, self._axis), output.shape[self._axis]
+        tables, classes = _glance(output, self.axis), output.shape[self.axis]
         self._normalised = all(map(sums_to_one, tables))
         self._positions, self._pixels = len(output.sizes) > 1, len(output.sizes) > 2
         counts = np.bincount(np.concatenate([table.argmax(axis=1) for table in tables]))
@@ -85,7 +85,7 @@ class Classes(Measure):
 
     def count(self, expected: Sample, found: Sample) -> Array:
         one, other = (
-            self._probabilities(_rows(side[0], self._axis, _MOST_VALUES))
+            self._probabilities(_rows(side[0], self.axis, _MOST_VALUES))
             for side in (expected, found)
         )
         (best, margins), theirs = _margins(one), other.argmax(axis=1)
@@ -133,7 +133,7 @@ class Classes(Measure):
         return max(0, float(np.vdot(one, np.log(one / other))))
 
     def _text(self, scores: Array) -> list[int]:
-        best = scores.argmax(axis=self._axis).ravel()
+        best = scores.argmax(axis=self.axis).ravel()
         return [int(c) for c in best[np.diff(best, prepend=-1) != 0] if c != self._background]
 
     def _probabilities(self, rows: Array) -> Array:

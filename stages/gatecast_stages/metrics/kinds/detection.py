@@ -53,6 +53,17 @@ class Detection(Measure):
         if (levels := list(levels_of(outputs))) and (measure := cls(levels)).peak > _LEAST_PEAK:
             yield measure
 
+    def detections(self, arrays: Sample, least: float) -> tuple[Array, bool]:
+        """Gives each box's four values, score and class, and whether the head holds no more."""
+        parts, whole = [], not self._anchors
+        for level, tables in zip(self._levels, self._tables(arrays), strict=True):
+            likely = level.likely(tables, least)
+            chances, boxes = level.chances(tables, likely), level.boxes(tables, likely)
+            places, classes = np.nonzero(chances >= least)
+            parts.append(np.column_stack([boxes[places, :4], chances[places, classes], classes]))
+            whole &= boxes.shape[1] == 4
+        return np.vstack(parts), whole
+
     def reads(self, expected: Sample) -> bool:
         arrays = dict(zip(self.outputs, expected, strict=True))
         return super().reads(expected) and all(level.fits(arrays) for level in self._levels)

@@ -9,7 +9,8 @@ import numpy as np
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.metrics import Objects, Truth
-from gatecast_stages.metrics.kinds.boxes import Boxes, as_corners, overlap
+from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap
+from gatecast_stages.metrics.kinds.boxes import Boxes
 from gatecast_stages.metrics.kinds.detection import Detection
 from gatecast_stages.metrics.labelled.frames import Frames, same_proportions
 from gatecast_stages.metrics.labelled.reader import (
@@ -140,16 +141,7 @@ def _measure(evidence: Evidence) -> Boxes | Detection:
 def _detections(measure: Boxes | Detection, outputs: Outputs) -> tuple[Array, bool]:
     """Gives the rows of the boxes, and whether the outputs hold no more, such as keypoints."""
     arrays = [outputs[output.spec.name] for output in measure.outputs]
-    if isinstance(measure, Boxes):
-        table, columns = measure._table(arrays), measure._columns
-        classes = table[:, columns.labels[-1]] if columns.labels else np.zeros(len(table))
-        rows = np.column_stack([table[:, columns.box], measure._scores(table), classes])
-        return rows[rows[:, 4] >= _LEAST_SCORE], not columns.others
-    levels, parts = list(measure._read(arrays)), []
-    for scores, boxes in levels:
-        places, classes = np.nonzero(scores >= _LEAST_SCORE)
-        parts.append(np.column_stack([boxes[places, :4], scores[places, classes], classes]))
-    return np.vstack(parts), all(boxes.shape[1] == 4 for _, boxes in levels)
+    return measure.detections(arrays, _LEAST_SCORE)
 
 
 def _matches(wanted: Array, found: Array) -> Iterator[tuple[float, int, int]]:

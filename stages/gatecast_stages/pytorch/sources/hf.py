@@ -14,6 +14,7 @@ from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.transformer.decoder import Decoder, has_two_halves
 from gatecast_stages.pytorch.transformer.interface import interface_of
+from gatecast_stages.pytorch.transformer.output_kinds import kinds_of
 from gatecast_stages.pytorch.transformer.pooling import pool, pooling_of
 from gatecast_stages.pytorch.transformer.repo import Repo, find
 from gatecast_stages.sources.containment import leads_outside
@@ -181,5 +182,6 @@ def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.O
     blueprint = saved.Blueprint(
         rebuild=f"{__name__}:rebuild", arguments=arguments | served, passing="keyword"
     )
-    traits = traits.model_copy(update={"classifier": classifier, "classes": classes})
+    said = {"classifier": classifier, "classes": classes, "kinds": kinds_of(name, config)}
+    traits = traits.model_copy(update=said)
     return saved.Origin(module, blueprint, inputs, traits)

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.metrics.kinds import BUILT_IN
 from gatecast_stages.metrics.kinds.arithmetic import sigmoid, softmax
+from gatecast_stages.pytorch.transformer.output_kinds import kinds_of
 from tests.gatecast_stages.metrics.kinds import layouts
 from tests.gatecast_stages.metrics.kinds.layouts import LAYOUTS, normal, spec
 from tests.support.judging import judge
@@ -73,6 +76,20 @@ def test_the_start_of_an_answer_is_a_class_among_a_texts_tokens():
     assert "of the answers changed" in failures["outputs"]
 
 
+@pytest.mark.parametrize(
+    ("head", "labels", "shape", "kind"),
+    [
+        ("GPT2LMHeadModel", 2, (5, 40), "classes"),
+        ("BertForSequenceClassification", 1, (1,), "score"),
+    ],
+)
+def test_a_source_may_state_a_kind_and_the_config_comes_before_it(head, labels, shape, kind):
+    said = kinds_of(head, SimpleNamespace(num_labels=labels))
+    outputs = {"logits": 0.1 * normal(*shape)}
+    assert kinds(judge(outputs, outputs, said=said)[0]) == kind
+    assert kinds(judge(outputs, outputs, said=said, kinds={"logits": "unknown"})[0]) == "unknown"
+
+
 def test_a_sample_of_another_size_flatters_no_output():
     samples = [*(100 * normal(8, 8)[0] + normal(8, 8, seed=1)), 100 * normal(16, 16)[0]]
     noisy = [*(samples[:-1] + 0.3 * normal(8, 8, seed=2)), samples[-1]]
@@ -102,7 +119,9 @@ def _odd_samples(random, count):
         yield np.asarray(form(np.asarray(random.standard_normal(sizes, np.float32))))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 12))]
+)
 def test_no_output_breaks_the_judging_and_each_passes_against_itself(seed, monkeypatch):
     monkeypatch.setattr("gatecast_stages.metrics.judges._FIRST_SAMPLES", 7)
     random = np.random.default_rng(seed)
