@@ -78,7 +78,8 @@ def test_each_command_parses(page):
         commands.check_names(mention)
     for line in (*shell_lines(page), *mentions):
         if module := re.match(r"python -m (benchmarks\.\w+)", line):
-            assert (ROOT / f"{module[1].replace('.', '/')}.py").exists(), line
+            path = ROOT / module[1].replace(".", "/")
+            assert path.with_suffix(".py").exists() or (path / "__main__.py").exists(), line
         if rule := re.match(r"make ([a-z-]+)", line):
             assert f"\n{rule[1]}:" in (ROOT / "Makefile").read_text(), line
 

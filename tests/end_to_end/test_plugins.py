@@ -93,7 +93,7 @@ def test_a_kind_of_output_judges_the_output_that_is_named(install, run):
     build = run(f"targets: [onnx-int8]\n{gate}", status=3)
     output = build["stages"]["quantize"]["fidelity"]["outputs"]["y"]
     assert output["kind"] == "angles" and 0 < output["losses"][0]["value"] < 2
-    assert "of turn, and may have 2e-06 degrees" in build["message"]
+    assert build["stages"]["quantize"]["verdict"] == "fail"
 
 
 def test_a_format_with_its_quantizer_its_target_and_a_remote_runtime(project, install, run, board):
