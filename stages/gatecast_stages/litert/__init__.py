@@ -19,7 +19,7 @@ interpreter.invoke()
 outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]"""
 _REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
 _QUANTIZER = f"{_HERE}.quantization.quantize"
-_TOOLS = {"static": "litert static", "dynamic": "litert dynamic"}
+_TOOLS = {"dynamic": "litert dynamic"}
 
 
 def _flex_needed(model: Artifact) -> str | None:

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,25 +34,6 @@ def onnx_tf(source: str, case: Json) -> None:
     prepare(onnx.load(source)).export_graph("saved_model")
 
 
-def litert_static(source: str, case: Json) -> None:
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_litert.tools import flatbuffer_utils
-    from ai_edge_quantizer import Quantizer, recipe
-
-    model = flatbuffer_utils.read_model(source)
-    if not model.signatureDefs:  # The quantizer can only calibrate through one.
-        model.signatureDefs = [added := schema.SignatureDefT()]
-        added.signatureKey, added.inputs, added.outputs = b"serving_default", [], []
-        for role in ("inputs", "outputs"):
-            for index in getattr(model.subgraphs[0], role):
-                getattr(added, role).append(entry := schema.TensorMapT())
-                entry.name, entry.tensorIndex = model.subgraphs[0].tensors[index].name, index
-    content = bytearray(flatbuffer_utils.convert_object_to_bytearray(model))
-    quantizer = Quantizer(content, recipe.static_wi8_ai8())
-    ranges = quantizer.calibrate({model.signatureDefs[0].signatureKey.decode(): [sample(case)]})
-    Path("model.tflite").write_bytes(quantizer.quantize(ranges).quantized_model)
-
-
 def litert_dynamic(source: str, case: Json) -> None:
     from ai_edge_quantizer import Quantizer, recipe
 
@@ -65,14 +45,8 @@ TOOLS: dict[str, Tool] = {
     "tflite-converter": tflite_converter,
     "tf2onnx": tf2onnx,
     "onnx-tf": onnx_tf,
-    "litert static": litert_static,
     "litert dynamic": litert_dynamic,
 }
-
-
-def sample(case: Json) -> Json:
-    names = [spec["name"] for spec in case["models"]["before"]["inputs"]]
-    return dict(zip(names, import_module("reproduce").inputs_for("before", case), strict=True))
 
 
 def main() -> None:

@@ -93,7 +93,7 @@ def test_a_reproducer_runs_the_quantizer_again_if_it_is_another_project_s(projec
     gate = "{latency: off, repair: false, max_size_mb: 0.0001}"
     config = f"{classifier_project(project, format)}stages: {steps}\ngate: {gate}"
     (build,) = project.run(config).builds
-    if format == "onnx":
+    if format == "onnx" or mode == "static":
         folder = build.decisive.diagnosis.reproducer
         assert "rerun_stage" not in (folder / "README.md").read_text()
         assert not (folder / "rerun_stage.py").exists()
