@@ -1,5 +1,6 @@
 """What came of one step, and how that reads in the result."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from gatecast_stages.errors import GatecastError, InputError
 
 SLOW_CALIBRATION = 10
 """Float inferences per calibration sample, past which the result carries a warning."""
+_UNFORESEEN = re.compile(r"[A-Z][a-z]\w+: ")
+"""How a worker words an exception that is none of gatecast's: it starts with the type."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,18 @@ class Outcome:
         )
         if self.error:
             bad_input = isinstance(self.error, InputError)
-            broken = {"verdict": "error", "cause": str(self.error), "bad_input": bad_input}
+            broken = {"verdict": "error", "cause": self._cause(), "bad_input": bad_input}
             return row.model_copy(update=broken)
         unmoved = {"latency_ms": self.after.latency_ms, "ratio": 1.0, "interval": (1.0, 1.0)}
         return row.model_copy(update=unmoved) if same else row
+
+    def _cause(self) -> str:
+        """An error that nobody foresaw comes as a library's own words, which say nothing to do."""
+        stage, text = self.step.stage, str(self.error)
+        if not (stage.takes and _UNFORESEEN.match(text)) or self.step.options.code_fields:
+            return text
+        remedy = "Choose another `via` or target" if stage.converts else "Choose another target"
+        return f"{stage.via or stage.kind} broke on this model ({text}). {remedy}, or report it"
 
     def _facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = dict(self.produced.record.product.facts if self.produced else {})

@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from gatecast_stages.calibration.probes import ExtremeProbes, ValueProbes
 from gatecast_stages.calibration.stage import Observation, gather, samples_of
-from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.errors import InputError, StageError, reason_of
 from gatecast_stages.gpu_calibration.batch_graph import instrument
 from gatecast_stages.gpu_calibration.exposing import GRAPH, GRAPH_JSON, REFERENCE, exposed
 from gatecast_stages.inference.encoding import encode
@@ -73,7 +73,7 @@ class Engine:
         except InputError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base.
-            self.refusal = f"a batch did not run: {str(error)[-200:]}"
+            self.refusal = f"a batch did not run: {reason_of(error)}"
             return self.run(batch)
         if self.largest_batch == 1:
             alone = [self._together([sample])[0] for sample in batch]

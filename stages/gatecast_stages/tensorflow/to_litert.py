@@ -5,7 +5,7 @@ import re
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from gatecast_stages.errors import StageError
+from gatecast_stages.errors import StageError, reason_of
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.interface import rename_interface
 from gatecast_stages.sources.signature import fixed_sizes_advice
@@ -49,4 +49,5 @@ def _explained(message: str, job: Job[ConvertOptions]) -> str:
             "Flex delegate or a custom kernel. Replace it, or convert to another format"
         )
     first = re.search(r"error: (?:loc\(.*\): )?(.*)", message)
-    return f"TFLiteConverter failed: {(first[1] if first else message)[:300]}"
+    reason = reason_of(first[1] if first else message)
+    return f"TFLiteConverter broke ({reason}). Change that op, or choose another format"

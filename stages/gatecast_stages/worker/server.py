@@ -20,10 +20,9 @@ from typing import Any, NoReturn
 from pydantic import validate_call
 
 from gatecast_stages.catalog import resolve
-from gatecast_stages.errors import GatecastError, printable
+from gatecast_stages.errors import GatecastError, reason_of
 from gatecast_stages.worker.channel import Channel
 
-MAX_MESSAGE = 400
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _caller: Channel | None = None
@@ -158,7 +157,4 @@ def _summary(error: BaseException) -> str:
         return str(error)
     while error.__cause__:
         error = error.__cause__
-    text = " ".join(printable(str(error)).split())
-    if text[MAX_MESSAGE:]:  # Between words, since half a token could no longer be recognised.
-        text = text[:MAX_MESSAGE].rpartition(" ")[0] + " ..."
-    return f"{type(error).__name__}: {text or 'no reason given'}"
+    return f"{type(error).__name__}: {reason_of(error)}"

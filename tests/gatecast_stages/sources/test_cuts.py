@@ -5,6 +5,7 @@ import pytest
 
 from gatecast_stages.errors import InputError
 from tests.support.models import LiteRtBuilder, OnnxBuilder, infer
+from tests.support.project import passed
 from tests.support.stages import described, loaded, staged
 
 X = np.linspace(-2, 2, 4, dtype=np.float32)[None]
@@ -83,3 +84,13 @@ def test_the_cut_that_is_offered_has_fixed_sizes(tmp_path):
     outputs = described(staged(part, "optimize")[0]).signature.outputs
     assert [spec.shape for spec in outputs] == [(32, 4), (32,)]
     assert not product.facts["cut"]
+
+
+def test_a_build_that_such_sizes_stop_prints_a_cut_that_passes(project):
+    detector(project.folder / "m.onnx")
+    project.samples("samples.npy", 64, 32, 8)
+    config = "model: m.onnx\ndata: {calibration: samples.npy}\ntargets: [onnx-int8]\n"
+    config += "gate: {latency: off, repair: false}\n"
+    (build,) = project.run(config).builds
+    assert build.status == "rejected"
+    passed(project.run(config + build.advice[-1].partition("add: ")[2]))

@@ -10,7 +10,7 @@ import torch.ao.quantization.fx._decomposed  # Defines the ops of a PT2E model.
 from torch.utils import _pytree as pytree
 
 from gatecast_stages.artifact import Dim, TensorSpec
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.flat import names_of
@@ -51,8 +51,8 @@ def _read(path: Path, name: str) -> Any:
         return torch.export.load(path)
     except Exception as error:
         raise InputError(
-            f"{name} is cut short, or is no program that PyTorch {torch.__version__} can read: "
-            f"{str(error).strip().splitlines()[0]}"
+            f"{name} is cut short, or is no program that PyTorch {torch.__version__} can read "
+            f"({reason_of(error)}). Export it again with that version"
         ) from error
 
 

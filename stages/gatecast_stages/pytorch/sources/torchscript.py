@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.inputs import declared_inputs
@@ -24,9 +24,9 @@ def open_file(job: Job[LoadOptions], path: Path) -> saved.Origin:
     try:
         module = rebuild(copy.parent)
     except RuntimeError as error:
-        reason = str(error).strip().splitlines()[0]
         raise InputError(
-            f"{path.name} is TorchScript that PyTorch cannot load: {reason}"
+            f"{path.name} is TorchScript that PyTorch cannot load ({reason_of(error)}). "
+            "Save it again, or name the model's code"
         ) from error
     inputs, passing = declared_inputs(module, job.options.inputs or _traced_inputs(copy))
     blueprint = saved.Blueprint(rebuild=f"{__name__}:rebuild", passing=passing, needs_weights=False)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gatecast_stages.artifact import TensorSpec
-from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.errors import InputError, StageError, reason_of
 from gatecast_stages.messages.measurements import Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
 from gatecast_stages.tensorflow.runtimes import wire
@@ -136,7 +136,7 @@ class LibTensorFlowRunner(Runner):
             result = function(*arguments, status)
             if self._tf.TF_GetCode(status):
                 message = " ".join(self._tf.TF_Message(status).decode(errors="replace").split())
-                raise StageError(f"{self.runtime}: {message[:400]}")
+                raise StageError(f"{self.runtime}: {reason_of(message)}")
             return result
         finally:
             self._tf.TF_DeleteStatus(status)

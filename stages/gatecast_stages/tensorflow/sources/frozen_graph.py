@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from gatecast_stages.errors import InputError, suggest
+from gatecast_stages.errors import InputError, reason_of, suggest
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Job, Product
 from gatecast_stages.tensorflow.flat_graph import (
@@ -52,7 +52,10 @@ def load(job: Job[LoadOptions]) -> Product:
     try:
         return store(replace(job, options=options), flat.pruned().inlined(), warnings)
     except (ValueError, KeyError) as error:
-        raise InputError(f"{path.name} cannot be imported: {str(error)[:300]}") from None
+        raise InputError(
+            f"{path.name} cannot be imported ({reason_of(error)}). Freeze it again, or name "
+            "`outputs` that leave that op out"
+        ) from None
 
 
 def _read(path: Path) -> GraphDef:

@@ -11,7 +11,7 @@ from typing import Any
 import h5py  # type: ignore[import-not-found,unused-ignore]
 import tensorflow as tf
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.sources.signature import with_overrides
 from gatecast_stages.stage import Job, Product
@@ -43,7 +43,7 @@ def load(job: Job[LoadOptions]) -> Product:
     except (ValueError, TypeError, KeyError, OSError) as error:
         print(error)
         unknown = re.search(r"(?:Unknown \w+:|Could not locate \w+) '?([\w>]+)", str(error))
-        reason = f"it needs {unknown[1]}, which is not in Keras" if unknown else str(error)[:200]
+        reason = f"it needs {unknown[1]}, which is not in Keras" if unknown else reason_of(error)
         raise InputError(
             f"{path.name} does not load: {reason}. Export it as a SavedModel, and name that"
         ) from None
