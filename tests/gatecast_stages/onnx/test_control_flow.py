@@ -55,6 +55,7 @@ def test_inner_layers_are_quantized(tmp_path, kind, mode):
     path, samples = model_of(tmp_path, kind)
     result = quantized(staged(path, "optimize")[0], samples, mode=mode)
     assert float_share(result) == 0
+    assert result.stat().st_size < 0.8 * path.stat().st_size
     for x in (X, -X):
         np.testing.assert_allclose(infer(result, x, RATES[0]), infer(path, x, RATES[0]), atol=0.1)
 

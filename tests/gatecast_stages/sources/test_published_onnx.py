@@ -87,6 +87,19 @@ def test_a_scikit_learn_classifier_gives_tensors(tmp_path, text):
     np.testing.assert_allclose(chances, x)
 
 
+def test_labels_that_are_looked_up_become_indices(tmp_path):
+    graph = """(float[n,2] x) => (string[n] label) <string[2] classes = {"no", "yes"}> {
+        best = ArgMax<axis = 1>(x)
+        found = ai.onnx.ml.ArrayFeatureExtractor(classes, best)
+        flat = Constant<value_ints = [-1]>()
+        label = Reshape(found, flat)
+    }"""
+    header = 'ir_version: 8, opset_import: ["": 15, "ai.onnx.ml": 1]'
+    path, product = loaded(parsed(tmp_path, graph, header))
+    assert product.warnings[0].endswith("an index into no, yes")
+    np.testing.assert_array_equal(infer(path, x := X[:, :2].copy())[0], x.argmax(axis=1))
+
+
 def test_a_map_that_cannot_go_is_not_called_damage(tmp_path):
     graph = "(map(int64, float) x) => (float[1,1] y) {y = ai.onnx.ml.DictVectorizer(x)}"
     with pytest.raises(InputError, match='"x" is a sequence or a map'):

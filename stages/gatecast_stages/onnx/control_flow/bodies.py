@@ -31,6 +31,14 @@ def bodies_of(
                 model.opset_imports.update(body.opset_imports)
 
 
+def drop_unused_weights(model: ir.Model) -> None:
+    """Removes them from the bodies. onnx-ir's pass only looks at those of the main graph."""
+    for body in model.graph.subgraphs():
+        for name, value in list(body.initializers.items()):
+            if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
+                del body.initializers[name]
+
+
 def inner_graph(model: ir.Model, outer: Graph) -> Graph:
     """The ops of all bodies, as one graph. It knows the tensors of the `outer` one too."""
     graphs = [graph_of(body) for _, body in bodies_of(model)][::-1]

@@ -6,7 +6,7 @@ Their exporters end in ZipMap, which gives a dictionary for each row, and may gi
 import onnx
 from onnx import TensorProto, helper
 
-_TEXT, _PASSING = "classlabels_strings", ("Identity", "Cast")
+_TEXT, _PASSING = "classlabels_strings", ("Identity", "Cast", "Reshape")
 _NUMBERS = {"TreeEnsembleClassifier": "classlabels_int64s"}
 """The other classifiers call the same setting `classlabels_ints`."""
 
@@ -21,14 +21,16 @@ def plain_outputs(graph: onnx.GraphProto) -> tuple[str, ...]:
             chain.append(producers[chain[-1].input[0]])
         if not chain or chain[-1].domain != "ai.onnx.ml":
             continue
+        is_text = output.type.tensor_type.elem_type == TensorProto.STRING
         if chain[-1].op_type == "ZipMap":
             warnings.append(_as_rows(output, chain[-1]))
-        elif output.type.tensor_type.elem_type == TensorProto.STRING and _labels(chain[-1], _TEXT):
-            warnings.append(_as_indices(output, chain[-1]))
+        elif is_text and (classes := _numbered(chain[-1], graph)):
+            output.type.tensor_type.elem_type = TensorProto.INT64
+            warnings.append(f'"{output.name}" was text. It is now an index into {_listed(classes)}')
         else:
             continue
         for node in chain:
-            if node.op_type in ("ZipMap", *_PASSING):
+            if node.op_type in ("ZipMap", "Cast"):
                 node.op_type, node.domain = "Identity", ""
                 node.ClearField("attribute")
     if warnings:
@@ -45,13 +47,18 @@ def _as_rows(output: onnx.ValueInfoProto, zip_map: onnx.NodeProto) -> str:
     )
 
 
-def _as_indices(output: onnx.ValueInfoProto, classifier: onnx.NodeProto) -> str:
-    classes = _labels(classifier, _TEXT)
-    setting = next(setting for setting in classifier.attribute if setting.name == _TEXT)
-    name = _NUMBERS.get(classifier.op_type, "classlabels_ints")
-    setting.CopyFrom(helper.make_attribute(name, list(range(len(classes)))))
-    output.type.tensor_type.elem_type = TensorProto.INT64
-    return f'"{output.name}" was text. It is now an index into {_listed(classes)}'
+def _numbered(node: onnx.NodeProto, graph: onnx.GraphProto) -> list[str]:
+    """Makes a classifier, or a look-up in a table of labels, give indices. Returns the labels."""
+    if classes := _labels(node, _TEXT):
+        setting = next(setting for setting in node.attribute if setting.name == _TEXT)
+        name = _NUMBERS.get(node.op_type, "classlabels_ints")
+        setting.CopyFrom(helper.make_attribute(name, list(range(len(classes)))))
+    elif node.op_type == "ArrayFeatureExtractor":
+        for table in (table for table in graph.initializer if table.name == node.input[0]):
+            classes = [text.decode(errors="replace") for text in table.string_data]
+            indices = range(len(classes))
+            table.CopyFrom(helper.make_tensor(table.name, TensorProto.INT64, table.dims, indices))
+    return classes
 
 
 def _labels(node: onnx.NodeProto, setting: str) -> list[str]:

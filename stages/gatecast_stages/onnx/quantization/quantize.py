@@ -9,7 +9,7 @@ from onnx_ir.passes import common as passes
 
 from gatecast_stages.graph import Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.attention.integer import quantize_attention
-from gatecast_stages.onnx.control_flow.bodies import bodies_of
+from gatecast_stages.onnx.control_flow.bodies import bodies_of, drop_unused_weights
 from gatecast_stages.onnx.control_flow.opening import close_branches
 from gatecast_stages.onnx.loading.versions import with_integer_kernels
 from gatecast_stages.onnx.model import fix_names, graph_of, write
@@ -52,6 +52,7 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
         compress_weights(model, recipe)
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    drop_unused_weights(model)
     tie(model)
     close_branches(model)
     fix_names(model)
