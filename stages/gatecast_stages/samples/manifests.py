@@ -26,7 +26,8 @@ _SUFFIX = f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SPACED = re.compile(
     rf"""["']?(.*?{_SUFFIX})["']?(?:\s+(?:(\d+)\s.*|["']?(.*?)["']?))?""", re.IGNORECASE
 )
-_RULE = re.compile(r"[-=_:+| ]*[-=]{3}[-=_:+| ]*")
+_RULE = re.compile(r"[-=_:+| ]*[-=]{3}[-=_:+| ]*|(```+|~~~+)[A-Za-z]*")
+"""A line that only frames a table, as a rule or a Markdown fence does."""
 _TEXT_WITH_LABEL = re.compile(r"\t|^\d+[,;|]|[,;|] ?\d+$|^__label__")
 _DECIMAL = re.compile(r"\d+([.,]\d+(e[+-]\d+)?|e[+-]\d+)", re.IGNORECASE)
 

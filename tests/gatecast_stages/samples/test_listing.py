@@ -127,6 +127,12 @@ def test_json_lines_name_files_or_hold_text(listed):
     assert listed(json.dumps(texts[0]), "m.jsonl") == [("one\ntwo", "three", "0")]
 
 
+def test_a_markdown_fence_is_no_sample(listed):
+    pairs = '```csv\nquery,passage\nwho,"a\n```\nb"\nwhy,c\n```\n'
+    assert listed(pairs, "p.csv") == [("who", "a\n```\nb", None), ("why", "c", None)]
+    assert listed(f"~~~\n{A} 3\n{B} 12\n~~~\n") == FILES
+
+
 def test_text_keeps_its_punctuation(listed):
     lines = ['Good, "very" good; 10', "# 1 film", "I opened holiday.jpg"]
     assert listed("\n".join(lines)) == [(line, None) for line in lines]
