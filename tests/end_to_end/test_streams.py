@@ -216,3 +216,23 @@ def test_a_model_that_keeps_its_state_inside_runs_over_streams(project):
         assert "outputs" in compare(exact, leaky, {"latency": "off"}).failures
     build = passed(project.run("{model: exact, targets: [litert], gate: {latency: warn}}"))
     assert json.loads(build.artifact.with_name("manifest.json").read_text())["state"] == "internal"
+
+
+def test_streams_of_one_frame_cannot_judge_a_state(project):
+    gru(project.folder / "gru.onnx")
+    project.write(
+        "own.py",
+        """
+        import numpy as np
+        def frames(length):
+            for n in range(40):
+                yield {"x": np.full((1, 1, 8), n / 40, "float32"), "stream": n // length}
+        def single(): return frames(1)
+        def long(): return frames(20)
+        """,
+    )
+    config = "{model: gru.onnx, state: {hn: h}, stages: [verify], gate: {latency: 'off'}}"
+    (build,) = project.run(config, "data.calibration=python:own.py:single").builds
+    assert build.status == "error" and "only one frame" in build.message
+    build = passed(project.run(config, "data.calibration=python:own.py:long"))
+    assert build.stages[-1].fidelity["samples"] == 20

@@ -37,5 +37,11 @@ def run(job: Job[Options]) -> None:
             where = f"frame {done} of the data, with the state that the source gave it,"
             yield prepared.Sample(fit(inputs, feed.inputs, where), None, stream)
             job.progress(done, total)
+        if stream == total:
+            raise InputError(
+                "each stream of the data has only one frame, so no state would ever be fed back "
+                "and judged. Give longer streams: a WAV file, a folder of pictures and a value of "
+                "`stream` are one each"
+            )
 
     prepared.write(job.destination.parent, frames())
