@@ -25,6 +25,7 @@ def judge(
     endings=(),
     batch=1,
     said=(),
+    state=(),
     **gate,
 ):
     """Gives the fidelity, the failures and the warnings.
@@ -38,9 +39,8 @@ def judge(
     model = Description(signature=Signature(inputs=inputs, outputs=specs), endings=endings)
     settings = GateSettings(**gate)
     budget = Budget(settings=settings, latency="off", max_ratio=1, lossy=lossy, verify=verify)
-    standard = Standard(
-        model, Feed(inputs=inputs, path="samples", kinds=dict(said)), settings, all_kinds(), lossy
-    )
+    feed = Feed(inputs=inputs, path="samples", kinds=dict(said), state=dict(state))
+    standard = Standard(model, feed, settings, all_kinds(), lossy)
     comparer = Comparer(standard, verify)
     comparer.add(*(_records(side, labels) for side in sides))
     fidelity = comparer.result()

@@ -33,6 +33,8 @@ class Budget(Frozen):
     sole_evidence: bool = False
     """Whether it needs samples, and no earlier gate has had enough real ones."""
     verify: VerifyOptions | None = None
+    scores_only: bool = False
+    """Whether the two models have other weights, so that only a metric can compare them."""
 
     def ratio_limit(self, baseline_seconds: float) -> float:
         return self.max_ratio + self.slack_ms / (1000 * baseline_seconds)

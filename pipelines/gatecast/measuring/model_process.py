@@ -141,21 +141,22 @@ class Subject(ExitStack):
     def compare(self, baseline: Parts, comparison: Comparison) -> Fidelity:
         """Runs this model on the samples of each of the baseline's parts, and judges it."""
         budget, recording = comparison.budget, comparison.recording
-        self._call(
-            f"{BENCH}:start_comparing",
+        self._judge(
+            "start_comparing",
             model=self.model.model_copy(update={"endings": comparison.endings}),
             feed=recording.feed,
             budgets=budget.settings.output_budgets,
             kinds=all_kinds(),
             lossy=budget.lossy,
             verify=budget.verify,
+            scores_only=budget.scores_only,
         )
         theirs, ends = tee(baseline)
         own = self.outputs(recording, (left for _, left in ends))
         for (expected, _), (found, _) in zip(theirs, own, strict=True):
-            self._call(f"{BENCH}:compare", baseline=expected, candidate=found)
+            self._judge("compare", baseline=expected, candidate=found)
         probes = sum(map(bool, recording.sizes))
-        fidelity = Fidelity.model_validate(self._call(f"{BENCH}:fidelity", probes=probes))
+        fidelity = Fidelity.model_validate(self._judge("fidelity", probes=probes))
         return self._scored(fidelity) if metric_named(fidelity.metric or "").formula else fidelity
 
     def _scored(self, fidelity: Fidelity) -> Fidelity:
@@ -164,7 +165,7 @@ class Subject(ExitStack):
         kept = workspace.scratch / f"rows-{uuid.uuid4().hex}"
         with ExitStack() as stack:
             stack.callback(kept.unlink, missing_ok=True)
-            self._call(f"{BENCH}:save_rows", destination=kept)
+            self._judge("save_rows", destination=kept)
             toolchain = Toolchain(SCORING) if metric.needs_libraries else self.where.toolchain
             child = stack.enter_context(workspace.workers[toolchain].child([SCORE], self._log))
             reply = child.call(SCORE, self._seconds, fidelity=fidelity, kept=kept)
@@ -180,6 +181,16 @@ class Subject(ExitStack):
         # Each sample reports progress. Before the first, the data has to be listed and hashed.
         patience = self.patience and 3 * self.patience + 30
         return self._call(f"{BENCH}:{function}", patience, **arguments)
+
+    def _judge(self, function: str, **arguments: object) -> Any:
+        """Makes a call in which no model runs, so that its failure is no verdict on one."""
+        try:
+            return self._call(f"{BENCH}:{function}", **arguments)
+        except SubjectError as error:
+            raise StageError(
+                f"both models ran, but their outputs could not be judged: {error}. If an output "
+                "is taken for the wrong kind, state its own under `gate.kinds`"
+            ) from None
 
     def _loaded(self, function: str, **arguments: object) -> Loaded:
         reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)

@@ -153,7 +153,14 @@ class Review:
             failures["latency"], warnings = "; ".join(warnings), ()
         fidelity = None
         if (verify := _scoring(last)) and (data := self.feeds.evaluation):
-            budget = Budget(settings=gate, latency="off", max_ratio=1, lossy=True, verify=verify)
+            budget = Budget(
+                settings=gate,
+                latency="off",
+                max_ratio=1,
+                lossy=True,
+                verify=verify,
+                scores_only=True,
+            )
             scored = replace(comparison, budget=budget, feed=data, evaluation=True)
             fidelity = self._gate(scored).fidelity
             if fidelity and (name := fidelity.metric):

@@ -137,8 +137,9 @@ def start_comparing(
     kinds: list[OutputKind],
     lossy: bool,
     verify: VerifyOptions | None,
+    scores_only: bool,
 ) -> None:
-    _held.comparer = Comparer(Standard(model, feed, budgets, kinds, lossy), verify)
+    _held.comparer = Comparer(Standard(model, feed, budgets, kinds, lossy), verify, scores_only)
 
 
 def compare(baseline: Path, candidate: Path) -> None:

@@ -17,8 +17,11 @@ from gatecast_stages.user_code.reads import digest_read, recording_reads, variab
 class Comparer:
     """Takes the records in any number of parts. Only the first few are held in memory."""
 
-    def __init__(self, standard: Standard, verify: VerifyOptions | None = None) -> None:
-        self._standard = standard
+    def __init__(
+        self, standard: Standard, verify: VerifyOptions | None = None, scores_only: bool = False
+    ) -> None:
+        """With `scores_only`, a sample is scored even if the two outputs differ in shape."""
+        self._standard, self._scores_only = standard, scores_only
         self._own_code = bool(verify and verify.code_fields)
         self._names = [spec.name for spec in standard.model.signature.outputs]
         self._reads: set[Path] = set()
@@ -42,8 +45,6 @@ class Comparer:
     def result(self, probes: int = 0) -> Fidelity:
         """The last `probes` records were one sample again, at other sizes."""
         outputs, scorer = self._judge_waiting(probes).result(), self._scorer
-        for place in self._standard.feed.judged_by_effect(len(outputs)):
-            outputs[place] = outputs[place].model_copy(update={"kind": "state", "losses": ()})
         samples = self._checksums[: len(self._checksums) - probes]
         keeper = self.keeper if self.keeper and self.keeper.metric else None
         metric = keeper.metric if keeper else scorer.metric
@@ -77,7 +78,7 @@ class Comparer:
         sound = []
         for expected, found in pairs:
             self._judging.add(expected.outputs, found.outputs)
-            if self._judging.is_sound:
+            if self._scores_only or self._judging.is_sound:
                 one, other = (
                     dict(zip(self._names, r.outputs, strict=True)) for r in (expected, found)
                 )

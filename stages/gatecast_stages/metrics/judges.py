@@ -32,6 +32,7 @@ _MASKED, _HUGE = 1e4, 1e15
 whose squares could not be summed."""
 _FIRST_SAMPLES, _FIRST_BYTES = 100, 1 << 25
 """The kinds are worked out from so many samples, or from as many as fill these bytes."""
+_STATE = "state"
 _GROUPS = 10
 """A figure's standard error comes from leaving out each tenth of the samples in turn."""
 
@@ -56,8 +57,11 @@ class Standard:
         """Shares the outputs out among their kinds, by what the float model gave for them."""
         numeric = [list(map(_numeric, sample)) for sample in first]
         outputs = self._outputs([self.cleaned(sample, sample) for sample in numeric])
-        judges = []
-        for kind, found in measures_for(outputs, self.kinds):
+        # A state's values are blanked, and would pass for the scores of a head that finds nothing.
+        states = self.feed.judged_by_effect(len(outputs))
+        judges = [Judge(self, [place], _STATE) for place in states]
+        results = [output for place, output in enumerate(outputs) if place not in states]
+        for kind, found in measures_for(results, self.kinds):
             places = [outputs.index(output) for output in found.outputs]
             if measure := self._applied(found):
                 judges.append(Judge(self, places, kind, measure))
@@ -158,7 +162,7 @@ class Judge:
         if self.measure and evidence.rows:
             losses += self._own_losses(self.measure, evidence.rows)
             facts = self.measure.facts(np.vstack(evidence.rows))
-        if self.standard.lossy:
+        if self.standard.lossy and self.kind != _STATE:
             losses += (*self._plain_losses(first), *self._ruin(evidence))
         return [first.model_copy(update={"losses": tuple(losses), **facts}), *rest]
 
