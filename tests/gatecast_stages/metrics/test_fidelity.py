@@ -6,6 +6,7 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import VerifyOptions
 from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.user_code import reads
+from tests.gatecast_stages.metrics.kinds.layouts import Scene, spec
 from tests.support.judging import judge
 from tests.support.models import OnnxBuilder, classifier_project
 from tests.support.project import passed, stages
@@ -242,3 +243,25 @@ def test_scores_that_agree_by_luck_are_caught_by_their_divergence():
     assert fidelity.outputs["y"].agreement == 1
     assert "of divergence" in failures["outputs"]
     assert "of divergence" not in str(judge(scores, found, min_agreement=0.5)[1])
+
+
+@pytest.mark.parametrize("start", [10, 500])
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_score_that_never_gives_its_rare_answer_is_rejected(start, rare):
+    logits = normal(1000, 1) - 6
+    logits[start : start + 2] = 3
+    logits *= 1 if rare else -1
+    expected, endings = sigmoid(logits), ("sigmoid",)
+    assert not judge(expected, sigmoid(logits + normal(1000, 1, seed=1) / 4), endings=endings)[1]
+    deaf = np.full_like(expected, np.median(expected))
+    assert "one answer's probability lost" in judge(expected, deaf, endings=endings)[1]["outputs"]
+
+
+def test_a_state_on_a_detectors_grid_does_not_hide_its_losses():
+    scene, inputs = Scene(16, 3), (spec(1, 3, 128, 128), spec(1, 8, 16, 16, name="h"))
+    boxes, scores = scene.planes(scene.offsets), scene.planes(scene.scores)
+    expected = {"hn": np.zeros((len(boxes), 8, 16, 16), np.float32), "p": scores, "box": boxes}
+    blind = expected | {"p": scores / 10}
+    fidelity, failures, _ = judge(expected, blind, inputs=inputs, state={0: 1})
+    assert [output.kind for output in fidelity.outputs.values()] == ["state", *["detection"] * 2]
+    assert "of the detections lost" in failures["outputs"]

@@ -36,7 +36,11 @@ class Score(Measure):
         # A text's score only ranks it. Any other may be an amount, such as an age.
         error = 0.4 if has_mask(output.inputs) else 0.2
         self.figures = (
-            {"of the decisions changed": Figure(0.03, power=0), "of scatter": Figure(0.05)}
+            {
+                "of the decisions changed": Figure(0.03, power=0),
+                "of scatter": Figure(0.05),
+                "of one answer's probability lost": Figure(0.5, power=0),
+            }
             if self._decides
             else {"of the pairs swapped": Figure(0.03), "of error": Figure(error)}
         )
@@ -51,7 +55,7 @@ class Score(Measure):
     def measured(self, rows: Array) -> Sequence[float]:
         return self._decisions(rows) if self._decides else _ranking(rows)
 
-    def _decisions(self, rows: Array) -> tuple[float, float]:
+    def _decisions(self, rows: Array) -> tuple[float, float, float]:
         centred = rows - self._threshold
         one, other = (centred if self._is_probability else sigmoid(centred) - 0.5).T
         clear = np.abs(one) > _CLEAR
@@ -59,7 +63,12 @@ class Score(Measure):
         # A shift of all scores shows in the decisions. Scatter foretells the rare changes.
         line = np.column_stack([one, np.ones(len(one))])
         fitted = line @ np.linalg.lstsq(line, other, rcond=None)[0]
-        return changed, float(np.abs(other - fitted).mean())
+        # A model that never gives a rare answer, such as a wake word, changes few decisions.
+        cut, faded = self._threshold if self._is_probability else 0.5, 0.0
+        for sign, room in ((1, cut), (-1, 1 - cut)):
+            mine, theirs = (sign * side[sign * one > _CLEAR] + room for side in (one, other))
+            faded = max(faded, share((mine - theirs).sum(), mine.sum()))
+        return changed, float(np.abs(other - fitted).mean()), faded
 
 
 def _ranking(rows: Array) -> tuple[float, float]:
