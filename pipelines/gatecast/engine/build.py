@@ -1,8 +1,7 @@
 """Builds one target, and searches for repairs where a step needs them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from textwrap import shorten
-from typing import Self
 
 from gatecast.engine.advice import advice, cutting_advice
 from gatecast.engine.chain import ChainRunner
@@ -30,35 +29,37 @@ class Built:
         names = (name for o in self.outcomes if o.report for name in o.report.runtimes)
         return {name.rpartition(" ")[0]: name.rpartition(" ")[2] for name in names}
 
-    def warning(self, *texts: str) -> Self:
-        warnings = (*self.result.warnings, *texts)
-        return replace(self, result=self.result.model_copy(update={"warnings": warnings}))
+
+@dataclass(frozen=True)
+class _Run:
+    """A chain, run as far as it passes."""
+
+    best: Trial
+    searches: dict[str, list[Trial]]
 
 
 def build(runner: ChainRunner, chain: Chain) -> Built:
     """Builds by the planned route. Where one of its conversions fails, it tries the others."""
-    planned = _by_one_route(runner, chain)
-    if not (route := _failed_route(planned, chain.steps)):
-        return planned
-    failures = {_failure(route, planned): planned}
+    planned = _run(runner, chain)
+    if not (route := _failed_route(planned.best.last, chain.steps)):
+        return _built(runner, chain, planned)
+    first = _failure(route, planned)
+    failures = {first: planned}
     for steps in detours(chain.steps, route):
         other = route_through(steps, steps[position(chain.steps, route[0].id)].id)
         runner.workspace.monitor.note(f"{chain.target}: {[*failures][-1]}. Trying {_named(other)}")
-        built = _by_one_route(runner, Chain(chain.target, steps))
-        passed = (outcome.step.id for outcome in built.outcomes if outcome.verdict == "pass")
-        if other[-1].id in passed or built.result.status == "inconclusive":
-            return built.warning(
-                f"{_failure(route, planned)}. The model went by {_named(other)} instead"
-            )
-        failures[_failure(other, built)] = built
+        run = _run(runner, Chain(chain.target, steps))
+        passed = (outcome.step.id for outcome in run.best.outcomes if outcome.verdict == "pass")
+        if other[-1].id in passed or run.best.last.verdict == "inconclusive":
+            return _built(runner, chain, run, f"{first}. The model went by {_named(other)} instead")
+        failures[_failure(other, run)] = run
     # A model that the gate has rejected tells more than a converter's error does.
-    shown = next((b for b in failures.values() if b.result.status == "rejected"), planned)
-    return shown.warning(*(text for text, built in failures.items() if built is not shown))
+    shown = next((run for run in failures.values() if run.best.last.verdict == "fail"), planned)
+    return _built(runner, chain, shown, *(text for text, r in failures.items() if r is not shown))
 
 
-def _failed_route(built: Built, steps: Steps) -> Steps:
-    """Gives the route at which a build stopped, if another route could do better."""
-    last = built.outcomes[-1]
+def _failed_route(last: Outcome, steps: Steps) -> Steps:
+    """Gives the route at which a run stopped, if another route could do better."""
     id = last.step.id if last.step.stage.converts else last.step.serves
     hopeless = isinstance(last.error, InputError | HaltingError)
     if not id or hopeless or last.verdict not in ("error", "fail"):
@@ -70,12 +71,12 @@ def _named(route: Steps) -> str:
     return ", ".join(str(step.stage.via) for step in route)
 
 
-def _failure(route: Steps, built: Built) -> str:
-    cause = shorten(str(built.result.decisive.cause), 160, placeholder=" ...").rstrip(". ")
+def _failure(route: Steps, run: _Run) -> str:
+    cause = shorten(str(run.best.last.row().cause), 160, placeholder=" ...").rstrip(". ")
     return f"the route by {_named(route)} failed: {cause}"
 
 
-def _by_one_route(runner: ChainRunner, chain: Chain) -> Built:
+def _run(runner: ChainRunner, chain: Chain) -> _Run:
     steps, searches = chain.steps, {}
     for step, following in zip(chain.steps, (*chain.steps[1:], None), strict=True):
         if step.prepares and following and following.mode:
@@ -83,8 +84,14 @@ def _by_one_route(runner: ChainRunner, chain: Chain) -> Built:
         best, searches[step.id] = search(runner, chain.target, steps, step)
         steps = best.steps
         if best.last.verdict != "pass":
-            best = Trial(steps, explained(runner, chain.target, best.outcomes))
             break
+    return _Run(best, searches)
+
+
+def _built(runner: ChainRunner, chain: Chain, run: _Run, *warnings: str) -> Built:
+    best, searches = run.best, run.searches
+    if best.last.verdict != "pass":
+        best = Trial(best.steps, explained(runner, chain.target, best.outcomes))
     idle = {o.step.id for o in best.outcomes if o.step.serves and o.changed_nothing and not o.error}
     shown = [outcome for outcome in best.outcomes if outcome.step.id not in idle]
     rows = tuple(_row(outcome, searches.get(outcome.step.id, []), idle) for outcome in shown)
@@ -99,6 +106,7 @@ def _by_one_route(runner: ChainRunner, chain: Chain) -> Built:
             *runner.source.feeds.warnings,
             *(warning for outcome in shown for warning in outcome.warnings),
             *(refusal_warnings(model) if status == "passed" else ()),
+            *warnings,
         ),
         stages=rows,
         advice=(

@@ -7,6 +7,7 @@ from glob import escape
 
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
+from gatecast.engine.shrinking import smallest_part
 from gatecast.engine.source import load_source
 from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import Counterfactual, GateReport
@@ -27,7 +28,7 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
     last, workspace = outcomes[-1], runner.workspace
     if last.verdict not in ("fail", "error") or isinstance(last.error, InputError):
         return outcomes
-    report = last.report or GateReport()
+    report, found = last.report or GateReport(), []
     if last.comparison:
         report = with_layer_errors(workspace, last.comparison, report, last.log)
         steps = tuple(outcome.step for outcome in outcomes)
@@ -37,7 +38,15 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
         ]
         report = report.with_evidence(counterfactuals=tuple(found))
     failure = _failure(runner, target, replace(last, report=report))
-    report = with_reproducer(workspace, failure, last.log)
+    if part := smallest_part(workspace, target, outcomes):
+        failure = _failure(runner, target, part.outcome)
+        kinds = ", ".join([*dict.fromkeys(part.ops)][:8])
+        change = f"with only {len(part.ops)} of its ONNX ops ({kinds})"
+        finding = f"{change}, the failure remains. The reproducer holds that part"
+        trial = Counterfactual(change=change, cured=False, finding=finding)
+        report = report.with_evidence(counterfactuals=(*found, trial))
+    if evidence := with_reproducer(workspace, failure, last.log).diagnosis:
+        report = report.with_evidence(reproducer=evidence.reproducer)
     return [*outcomes[:-1], replace(last, report=report)]
 
 

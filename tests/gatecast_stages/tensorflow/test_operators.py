@@ -101,6 +101,7 @@ def quantization_failures(case, folder):
 
 
 def test_no_quantization_breaks_or_gives_a_model_that_does_not_run(converted):
+    quantization_failures(*converted[0][:2])  # The children then start with the imports made.
     failures = partial(isolated, quantization_failures)
     found = {c.name: failures(c, folder) for c, folder, verdict in converted if verdict == "right"}
     assert {name: failed for name, failed in found.items() if failed} == {}
