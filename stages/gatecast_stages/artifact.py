@@ -10,6 +10,8 @@ from gatecast_stages.frozen import Frozen
 
 Dim = int | str
 """A fixed size, or the name of a free dimension."""
+PROCESSOR = "processor"
+"""The folder of an artifact that holds its tokenizer or feature extractor."""
 
 
 class Encoding(Frozen):
@@ -125,6 +127,8 @@ class Traits(Frozen):
     """The names of the classes, by index. Commas separate a class's synonyms."""
     processor: Literal["text", "audio"] | None = None
     """The kind of data that the model's own tokenizer or feature extractor takes."""
+    state: dict[str, str] = Field(default_factory=dict)
+    """Each output that is fed back on the next call, with the input that takes it."""
 
 
 class Port(Frozen):

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 
 from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
 from gatecast.engine.state import keeps_state, state_places
@@ -20,7 +21,7 @@ from gatecast.planning.scaling import (
 from gatecast.steps import Chain, Step
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.workspace import Workspace
-from gatecast_stages.artifact import Artifact, ImageSteps, PictureProcessor, Traits
+from gatecast_stages.artifact import PROCESSOR, Artifact, ImageSteps, PictureProcessor, Traits
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, reading
 from gatecast_stages.messages.feed import Feed, Survey
@@ -92,11 +93,11 @@ class Feeds:
         project = self._plan.project
         pairs = project.config.state if isinstance(project.config.state, dict) else {}
         with project.at("state"):
-            return state_places(self._source.signature, pairs)
+            return state_places(self._source.signature, self._traits.state | pairs)
 
     @property
     def streams(self) -> bool:
-        return bool(self._plan.project.config.state) or keeps_state(self._source)
+        return bool(self._plan.project.config.state or self.state) or keeps_state(self._source)
 
     @cached_property
     def _evaluation(self) -> Feed | None:
@@ -131,6 +132,15 @@ class Feeds:
     def picture_processor(self) -> PictureProcessor | None:
         """The model's own processor, where our steps differ from it and the config gives none."""
         return None if self._data.image else self._traits.picture_processor
+
+    @property
+    def tokenizer(self) -> Path | None:
+        """The folder of the tokenizer that texts go through: the config's, or the model's own."""
+        if self._data.processor:
+            feeds = (self._calibration, self._evaluation)
+            folders = (feed.path / PROCESSOR for feed in feeds if feed and feed.path)
+            return next(filter(Path.is_dir, folders), None)
+        return self._source.path.with_name(PROCESSOR) if self._traits.processor == "text" else None
 
     @property
     def lacks_scaling(self) -> bool:

@@ -24,6 +24,7 @@ from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
 
 CARD = "README.md"
 CHECKSUMS = "SHA256SUMS"
+_TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
 _MARKUP = r"[`|\s]"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -48,7 +49,9 @@ class Package:
         """The manifest. With other labels or steps, the same model is a new version."""
         name = f"{self.manifest['name']}-{self.manifest['target']}.zip"
         archive = name if self.options.archive else None
-        return {**self.manifest, "package": {"digest": digest_of(self._texts), "archive": archive}}
+        copied = {place: digest_file(file) for place, file in self._tokenizer.items()}
+        digest = digest_of(self._texts | copied)
+        return {**self.manifest, "package": {"digest": digest, "archive": archive}}
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -61,18 +64,19 @@ class Package:
         """A new folder with the model's files and all the rest, but for the manifest."""
         folder = self.scratch / "packages" / self.built.result.target
         shutil.rmtree(folder, ignore_errors=True)  # A nightly build tries again.
-        for file in files_in(stored):
-            (copy := folder / file.relative_to(stored)).parent.mkdir(parents=True, exist_ok=True)
+        files = {str(file.relative_to(stored)): file for file in files_in(stored)}
+        for place, file in (files | self._tokenizer).items():
+            (copy := folder / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         for name, text in {**self._texts, CARD: self._render(CARD)}.items():
             (folder / name).write_text(text, encoding="utf-8")
         sums = "".join(f"{digest_file(f)}  {f.relative_to(folder)}\n" for f in files_in(folder))
         (folder / CHECKSUMS).write_text(sums, encoding="utf-8")
         if name := self.described["package"]["archive"]:
-            files, manifest = files_in(folder), manifest_text(folder, self.described)
+            packed, manifest = files_in(folder), manifest_text(folder, self.described)
             with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.writestr(MANIFEST, manifest)
-                for file in files:
+                for file in packed:
                     archive.write(file, file.relative_to(folder))
         return folder
 
@@ -88,6 +92,14 @@ class Package:
             "usage_mediapipe.py": self._task and self._render("usage_mediapipe.py"),
         }
         return {name: text for name, text in texts.items() if text}
+
+    @cached_property
+    def _tokenizer(self) -> dict[str, Path]:
+        """The tokenizer's files, by their place in the package."""
+        folder = self.source.feeds.tokenizer
+        if not folder:
+            return {}
+        return {f"tokenizer/{file.relative_to(folder)}": file for file in files_in(folder)}
 
     @cached_property
     def _task(self) -> str | None:
@@ -119,6 +131,7 @@ class Package:
     def _render(self, name: str) -> str:
         usage = format_named(self.built.model.format).usage
         assert usage
+        names = {spec.name for spec in self.built.model.signature.inputs}
         survey = self.source.feeds.calibration.survey
         timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
         return _TEMPLATES.get_template(f"{name}.jinja").render(
@@ -128,6 +141,8 @@ class Package:
             pixels=self._pixels,
             labels=self._labels,
             task=self._task,
+            tokenizer=bool(self._tokenizer),
+            takes_text=bool(self._tokenizer) and names <= _TOKENS,
             sizes=next(timed, next(iter(survey.sizes), {})),
             constants=survey.constants,
             summary=summary,

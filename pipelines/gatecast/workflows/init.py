@@ -56,7 +56,9 @@ def starter_config(model: str, monitor: Monitor) -> str:
             signature, traits = source.model.signature, source.traits
             lines += ["inputs:", *map(_input, signature.inputs)]
             lines += (f"# output {' '.join(str(spec).split())}" for spec in signature.outputs)
-            if pairs := likely_state(signature):
+            if traits.state:
+                lines.append(f"# state: {_flow(traits.state)}   # the model's own")
+            elif pairs := likely_state(signature):
                 lines.append("# These outputs look like a state. If they are fed back, say so:")
                 lines.append(f"# state: {_flow(pairs)}")
     own = plan.load.stage.gives

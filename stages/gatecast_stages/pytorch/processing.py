@@ -9,12 +9,12 @@ import numpy as np
 import transformers
 from PIL import Image
 
-from gatecast_stages.artifact import ImageSteps, PictureProcessor, TensorSpec
+from gatecast_stages.artifact import PROCESSOR, ImageSteps, PictureProcessor, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.samples import ProcessOptions
 from gatecast_stages.pytorch.picture_steps import timm_transform
 from gatecast_stages.pytorch.transformer.pictures import pixel_values
-from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo, find
+from gatecast_stages.pytorch.transformer.repo import Repo, find
 from gatecast_stages.runner import Array
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
@@ -43,7 +43,10 @@ def run(job: Job[ProcessOptions]) -> None:
     if options.pictures:
         encode = partial(_pixels, _picture_processor(repo, options.pictures))
     elif options.kind == "text":
-        encode = partial(_tokens, repo.tokenizer())
+        tokenizer = repo.tokenizer()
+        if options.processor:  # A package needs it, and the model does not bring it.
+            tokenizer.save_pretrained(job.destination.with_name(PROCESSOR))
+        encode = partial(_tokens, tokenizer)
     else:
         encode = partial(_features, repo.load(transformers.AutoFeatureExtractor.from_pretrained))
     rows = list_data(feed.path, feed.labelled).rows

@@ -102,6 +102,7 @@ def hub_folders():
     transformers.ResNetForImageClassification(config).save_pretrained("limited")
     size = {"shortest_edge": 48, "longest_edge": 64}
     transformers.DetrImageProcessor(size=size).save_pretrained("limited")
+    backbone = config
 
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     sizes = {f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()}
@@ -115,6 +116,25 @@ def hub_folders():
         return whisper.proj_out(whisper.model.decoder(ids, encoder_hidden_states=heard)[0])
 
     expect("decoder", decode, ids=ids, heard=torch.randn(2, 50, 16))
+
+    config = transformers.DetrConfig(
+        backbone_config=backbone, d_model=16, num_queries=5, id2label={0: "cat", 1: "dog"}, **sizes
+    )
+    detr, x = transformers.DetrForObjectDetection(config).eval(), torch.randn(1, 3, 40, 56)
+    detr.save_pretrained("detr")
+    transformers.DetrImageProcessor(size=size).save_pretrained("detr")
+    with torch.no_grad():
+        np.savez("detr.npz", x, *detr(x)[:2])
+
+    sizes = {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 32, "initializer_range": 0.5}
+    config = transformers.XLNetConfig(
+        vocab_size=len(WORDS), id2label={0: "other", 1: "name"}, **sizes
+    )
+    xlnet = transformers.XLNetForTokenClassification(config).eval()
+    xlnet.save_pretrained("xlnet")
+    tokenizer.save_pretrained("xlnet")
+    with torch.no_grad():
+        np.savez("xlnet.npz", xlnet(**tokenizer("a good film", return_tensors="pt")).logits)
 
 
 if __name__ == "__main__":

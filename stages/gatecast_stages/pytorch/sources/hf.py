@@ -22,6 +22,8 @@ from gatecast_stages.stage import Job, Product
 
 _FOLDER = "transformers"
 _AUTO = "AutoModelFor"
+_MANY_ANSWERS = ("TokenClassification", "ObjectDetection")
+"""The heads that score classes for each token or box."""
 
 # Eager attention is made of ops that every converter knows.
 _SETTINGS = {"attn_implementation": "eager", "dtype": torch.float32}
@@ -33,6 +35,8 @@ class Served(torch.nn.Module):
     def __init__(self, whole: Any, part: str | None, pooling: str | None, normalise: bool) -> None:
         super().__init__()
         whole.config.use_cache = False
+        if hasattr(whole.config, "use_mems_eval"):  # XLNet's word for its cache.
+            whole.config.use_mems_eval = False
         self.weighted = whole
         self._path, self._pooling, self._normalise = _path_of(whole, part), pooling, normalise
 
@@ -158,6 +162,15 @@ def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
     return repo, own if is_model else "AutoModel", config
 
 
+def _classes(whole: Any) -> tuple[str, ...]:
+    """Names each score. DETR and its like have one more, for a box that holds nothing."""
+    known = whole.config.id2label
+    names = tuple(str(known[index]) for index in sorted(known))
+    head = getattr(whole, "class_labels_classifier", None)
+    layers = [m for m in (head.modules() if head else ()) if isinstance(m, torch.nn.Linear)]
+    return (*names, "no object") if layers and layers[-1].out_features > len(names) else names
+
+
 def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.Origin:
     options, config = job.options, whole.config
     pooling, normalise = pooling_of(repo, options.pooling or ("none" if options.head else None))
@@ -173,7 +186,8 @@ def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.O
     name = type(whole).__name__
     scores = name.endswith("Classification") and "Token" not in name and config.num_labels > 1
     classifier = scores and not options.part and not pooling
-    classes = tuple(str(config.id2label[i]) for i in sorted(config.id2label)) if classifier else ()
+    names_them = classifier or (name.endswith(_MANY_ANSWERS) and not options.part and not pooling)
+    classes = _classes(whole) if names_them else ()
     arguments = {
         "kind": kind,
         "trust": repo.trust,

@@ -1,18 +1,18 @@
 """What a transformers model takes, and how data becomes that."""
 
 import inspect
-import math
+import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import transformers
 
-from gatecast_stages.artifact import Dim, TensorSpec, Traits
+from gatecast_stages.artifact import PROCESSOR, Dim, TensorSpec, Traits
 from gatecast_stages.errors import InputError, MissingInputsError, suggest
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.pytorch.transformer.decoder import Decoder
 from gatecast_stages.pytorch.transformer.pictures import picture_input
-from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo
+from gatecast_stages.pytorch.transformer.repo import Repo
 from gatecast_stages.stage import Job
 
 CLIP_SECONDS = 5
@@ -83,9 +83,11 @@ def _tokenizer(repo: Repo, config: Any, embeds: bool) -> Any:
         return None
     tokenizer = repo.tokenizer()
     embedder = repo.json("sentence_bert_config.json") if embeds else None
-    tokenizer.model_max_length = min(
+    limits = (
         tokenizer.model_max_length,
-        (embedder or {}).get("max_seq_length") or math.inf,
-        getattr(config, "max_position_embeddings", None) or math.inf,
+        (embedder or {}).get("max_seq_length"),
+        getattr(config, "max_position_embeddings", None),
     )
+    # A model with relative positions, such as XLNet, has no limit and writes that as -1.
+    tokenizer.model_max_length = min((n for n in limits if n and n > 0), default=sys.maxsize)
     return tokenizer

@@ -9,9 +9,9 @@ from typing import Any
 import transformers
 from PIL import Image
 
-from gatecast_stages.artifact import Dim, ImageSteps, PictureProcessor, Traits
+from gatecast_stages.artifact import PROCESSOR, Dim, ImageSteps, PictureProcessor, Traits
 from gatecast_stages.pytorch.picture_steps import RealProcessor, timm_traits
-from gatecast_stages.pytorch.transformer.repo import PROCESSOR, Repo
+from gatecast_stages.pytorch.transformer.repo import Repo
 from gatecast_stages.runner import Array
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")

@@ -16,9 +16,6 @@ from gatecast_stages.errors import InputError, untrusted
 from gatecast_stages.pytorch import hub
 from gatecast_stages.stage import Job
 
-PROCESSOR = "processor"
-"""The folder of an artifact that holds its tokenizer or feature extractor."""
-
 # Otherwise transformers asks the hub to convert a repo's pickles, and to open a pull request.
 os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 
