@@ -36,7 +36,7 @@ def swapping_in(project, source, other):
     return project.run(f"model: {source.name}\n{stage}{UNTIMED}").builds[0]
 
 
-def test_a_litert_join_of_boxes_and_scores_is_caught_and_stays_float(project):
+def test_a_litert_join_of_boxes_and_scores_stays_float_and_is_caught_if_it_cannot(project):
     net = LiteRtBuilder(1, 8, 8, 3)
     x = net.conv(net.input, 16, relu=True)
     boxes, scores = (net.op("LOGISTIC", net.conv(x, count)) for count in (4, 6))
@@ -47,11 +47,15 @@ def test_a_litert_join_of_boxes_and_scores_is_caught_and_stays_float(project):
     sample = project.samples("samples.npy", 24, 8, 8, 3)[:1]
     build = passed(project.run(f"model: net.tflite\n{DATA}{UNTIMED}targets: [litert-int8]"))
     quantize = stages(build)["quantize"]
-    assert quantize.verdict == "repaired"
-    assert "6 channels of up to" in quantize.cause
+    assert quantize.verdict == "pass"
     assert "CONCATENATION" in quantize.facts["float_ops"]
     found, expected = (infer(path, sample)[0][..., 4:] for path in (build.artifact, source))
     assert np.abs(found - expected).mean() < 0.02
+
+    target = "targets: [litert-int8: {integer_only: true}]"
+    (forced,) = project.run(f"model: net.tflite\n{DATA}{UNTIMED}{target}").builds
+    assert forced.status == "rejected"
+    assert "6 channels of up to" in stages(forced)["quantize"].cause
 
 
 @pytest.mark.parametrize("format", ["onnx", "litert"])
