@@ -10,6 +10,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import algorithm_manager, model_modifier, params_generator, recipe_manager
 from ai_edge_quantizer.qtyping import TFLOperationName
 from ai_edge_quantizer.transformation_performer import TransformationPerformer
+from ai_edge_quantizer.transformations import dequant_insert
 from ai_edge_quantizer.utils.tfl_flatbuffer_utils import get_op_scope
 
 from gatecast_stages.errors import InputError
@@ -31,7 +32,15 @@ def _shift_places(performer: Any, subgraph: int, first: int, added: int) -> None
         places[subgraph][first:] += added
 
 
+def _dequantize(step: Any, insert: Any = dequant_insert.insert_dequant) -> Any:
+    """ai-edge-quantizer 0.10 names a shared weight's copy with text, and then adds bytes to it."""
+    if isinstance((tensor := step.subgraph.tensors[step.tensor_id]).name, str):
+        tensor.name = tensor.name.encode()
+    return insert(step)
+
+
 TransformationPerformer._update_op_id_map = _shift_places
+dequant_insert.insert_dequant = _dequantize
 
 
 def with_rounded_weights(original: Flatbuffer, recipe: Recipe) -> Flatbuffer:
@@ -60,7 +69,10 @@ def _rules(model: Flatbuffer, recipe: Recipe) -> recipe_manager.RecipeManager:
     else:
         casting = algorithm_manager.AlgorithmName.FLOAT_CASTING
         rules.add_weight_only_config(".*", _ALL, 16, algorithm_key=casting)
-    kept = (op for op in model.ops if op_name(model, op) in recipe.float_ops)
+    kept = [op for op in model.ops if op_name(model, op) in recipe.float_ops]
+    if options.mode == "dynamic":  # The kernel takes integer weights only on its right.
+        products = (op for op in model.ops if model.type_of(op) == "BATCH_MATMUL")
+        kept += [op for op in products if model.is_constant(op.inputs[0])]
     if scopes := [get_op_scope(op, model.tensors) for op in kept]:
         rules.add_quantization_config(_pattern(scopes), _ALL, algorithm_key=_NO_QUANTIZE)
     return rules
