@@ -16,7 +16,10 @@ interpreter.allocate_tensors()
 for slot, x in zip(slots, inputs.values()):
     interpreter.set_tensor(slot, x)
 interpreter.invoke()
-outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]"""
+outputs = [  # get_tensor refuses an empty output.
+    interpreter.get_tensor(p["index"]) if p["shape"].all() else np.empty(p["shape"], p["dtype"])
+    for p in interpreter.get_output_details()
+]"""
 _REWRITES = {"decompose-hard-swish": "hard_swish", "fold-channel-scales": "channel_scales"}
 _QUANTIZER = f"{_HERE}.quantization.quantize"
 _TOOLS = {"dynamic": "litert dynamic"}
