@@ -1,9 +1,11 @@
 """A verdict rests on the models, and not on how or when their outputs were judged."""
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from gatecast.measuring.model_process import Subject
-from tests.support.models import OnnxBuilder
+from gatecast.workflows.compare import compare
+from tests.support.models import LiteRtBuilder, OnnxBuilder
 from tests.support.project import passed, stages
 
 CONFIG = """
@@ -49,3 +51,19 @@ def test_a_failure_in_judging_is_an_error_and_no_verdict(project, monkeypatch):
     assert build.status == "error"
     assert "could not be judged" in build.message and "does not run" not in build.message
     assert stages(passed(project.run()))["verify"].fidelity["samples"] == 20
+
+
+def recurrent(path, keep):
+    net, eye = LiteRtBuilder(1, 4), np.eye(4, dtype=np.float32)
+    state = net.model.add_tensor("state", (1, 4))
+    net.model.tensors[state].isVariable = True
+    weights = (eye, keep * eye, np.zeros(4, np.float32))
+    return net.save(path, net.op("RNN", net.input, *weights, state, options=schema.RNNOptionsT()))
+
+
+def test_a_fused_layer_keeps_its_state_where_the_config_says_so(project):
+    exact, leaky = (recurrent(project.folder / f"{keep}.tflite", keep) for keep in (0.9, 0.8))
+    untimed, inside = {"latency": "off"}, ["state=internal"]
+    assert compare(exact, leaky, untimed).verdict == "pass"
+    assert compare(exact, exact, untimed, None, inside).verdict == "pass"
+    assert "outputs" in compare(exact, leaky, untimed, None, inside).failures
