@@ -47,6 +47,10 @@ def load_step(project: Project) -> Step:
     keys = {key: getattr(config, key) for key in SourceKeys.model_fields}
     keys |= {"model": model, "is_path": is_path, "trust": config.trusts(written)}
     keys |= {"trust_architecture": config.trusts(config.architecture)}
+    if config.custom_objects:
+        with project.at("custom_objects"):
+            project.file(config.custom_objects)
+        keys["custom_objects"] = config.custom_objects.replace("\\", "/")
     if format_named(source.format).from_code:
         keys |= {"sizes": gate.dims, "repeatable": gate.outputs != "off"}
     return Step("load", source.stage, LoadOptions(**keys), gate)

@@ -51,6 +51,8 @@ class SourceKeys(Frozen):
     """For `hf:`, how tokens become one embedding. Default: what sentence-transformers would do."""
     signature: str | None = None
     """Which signature of a SavedModel or a LiteRT file to convert."""
+    custom_objects: str | None = None
+    """For a Keras file: the Python file that defines its own layers and functions. It is run."""
 
 
 class LoadOptions(SourceKeys, Options):

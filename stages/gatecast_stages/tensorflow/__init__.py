@@ -14,6 +14,7 @@ model = tf.saved_model.load(path, tags={{ model.session.tags | list | py }})
 call = model.signatures[{{ model.session.signature | py }}]
 results = call(**{name: tf.constant(x) for name, x in inputs.items()})
 outputs = [results[name].numpy() for name in names]"""
+_KERAS = (".keras", ".h5", ".hdf5")
 _PYTHON = "gatecast_stages.user_code.stage:run"
 
 
@@ -41,7 +42,7 @@ DECLARATIONS = (
     *RUNTIMES,
     _source(_NAME, "saved_model", "signature", marker="saved_model.pb", title="SavedModels"),
     _source("frozen-graph", "frozen_graph", "outputs", suffixes=(".pb",), title="frozen graphs"),
-    _source("keras", "keras_file", suffixes=(".keras", ".h5", ".hdf5")),
+    _source("keras", "keras_file", "custom_objects", suffixes=_KERAS, title="Keras files"),
     _convert(_NAME, "onnx", "tf2onnx", "to_onnx"),
     _convert(_NAME, "litert", "tflite-converter", "to_litert"),
     _convert("litert", "onnx", "tf2onnx", "litert_to_onnx"),

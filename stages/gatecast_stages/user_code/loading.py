@@ -1,4 +1,4 @@
-"""Loads a function of the user's from its file."""
+"""Runs a file of the user's, and finds a function in it."""
 
 import os
 import sys
@@ -18,8 +18,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     return file.replace("\\", "/"), function
 
 
-def load_function(reference: str) -> Callable[..., Any]:
-    file, name = split_reference(reference)
+def load_module(file: str) -> types.ModuleType:
     path = Path(file).expanduser().resolve()
     sys.path[:0] = [str(path.parent), os.getcwd()]
     # Bytecode is checked by size and whole seconds, so it can outlive a quick edit.
@@ -34,6 +33,12 @@ def load_function(reference: str) -> Callable[..., Any]:
     except SyntaxError as error:
         raise InputError(f"{file}:{error.lineno}: {error.msg}") from None
     exec(code, vars(module))
+    return module
+
+
+def load_function(reference: str) -> Callable[..., Any]:
+    file, name = split_reference(reference)
+    module = load_module(file)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         functions = (key for key, value in vars(module).items() if callable(value))

@@ -3,7 +3,7 @@
 import builtins
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,10 +20,12 @@ _ARITHMETIC = re.compile(
     r"tensorflow\.python\.ops\.(gen_)?(array|bitwise|clip|image|linalg|math|nn|signal|sort"
     r"|special_math|tensor_getitem|override_binary|tensor_math)"
 )
+IMPORT = "an import from"
 
 
-def findings(path: Path, config: Any) -> Iterator[str]:
-    yield from _code_in(config)
+def findings(path: Path, config: Any, custom: Container[str]) -> Iterator[str]:
+    """Yields each risk in words. Keras takes the `custom` names as given, and imports nothing."""
+    yield from _code_in(config, custom)
     if path.suffix != ".keras":
         yield from _other_files(path)
         return
@@ -58,12 +60,14 @@ def _is_keras(module: str, kind: str, config: Any) -> bool:
     return named and bool(_ACTIVATIONS.fullmatch(module))
 
 
-def _code_in(config: Any) -> Iterator[str]:
+def _code_in(config: Any, custom: Container[str]) -> Iterator[str]:
     if isinstance(config, list):
         for item in config:
-            yield from _code_in(item)
+            yield from _code_in(item, custom)
     elif isinstance(config, dict):
         kind, module, inner = (config.get(key) for key in ("class_name", "module", "config"))
+        name = inner if kind == "function" else config.get("registered_name", kind)
+        imports = module is not None and not (isinstance(name, str) and name in custom)
         inner = inner if isinstance(inner, dict) else {}
         if kind in ("Lambda", "__lambda__", "TensorFlowOpLayer", "TFSMLayer", "TorchModuleWrapper"):
             yield f'the {kind} layer "{inner.get("name", "")}"'
@@ -71,8 +75,8 @@ def _code_in(config: Any) -> Iterator[str]:
             function = get_symbol_from_name(str(inner.get("function")))
             if not _ARITHMETIC.match(getattr(function, "__module__", "")):
                 yield f"a call of tf.{inner.get('function')}"
-        elif module is not None and not _is_keras(str(module), str(kind), config.get("config")):
-            yield f"an import from {module}"
+        elif imports and not _is_keras(str(module), str(kind), config.get("config")):
+            yield f"{IMPORT} {module}"
         if isinstance(inner.get("vocabulary"), str):
             yield f"a vocabulary in the file {inner['vocabulary']}"
-        yield from _code_in([v for key, v in config.items() if key != "compile_config"])
+        yield from _code_in([v for key, v in config.items() if key != "compile_config"], custom)
