@@ -12,7 +12,14 @@ from gatecast_stages.onnx.loading.classifiers import plain_outputs
 from gatecast_stages.onnx.loading.cutting import cut
 from gatecast_stages.onnx.loading.dimensions import tidy_dimensions
 from gatecast_stages.onnx.loading.versions import in_runtime_range
-from gatecast_stages.onnx.model import graph_of, model_of, read_proto, signature_of, write
+from gatecast_stages.onnx.model import (
+    fix_names,
+    graph_of,
+    model_of,
+    read_proto,
+    signature_of,
+    write,
+)
 from gatecast_stages.onnx.training import set_eval_mode
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.sources.containment import belongs_to
@@ -62,6 +69,8 @@ def _take(job: Job[LoadOptions], path: Path) -> Product:
     model, converted = in_runtime_range(model, path.name)
     cut(model, job.options)
     _settle_inputs(model, job.options.free_inputs)
+    if job.options.free_inputs != job.options.inputs:
+        model = _without_settled_branches(model)
     warnings += (*converted, *set_eval_mode(model))
     write(model, job.destination)
     return Product(warnings=warnings, facts={"cut": [*_cut_before_selection(model)]})
@@ -74,6 +83,16 @@ def _read(path: Path) -> tuple[ir.Model, tuple[str, ...]]:
         if value.type.WhichOneof("value") not in (None, "tensor_type"):
             raise InputError(f'"{value.name}" is a sequence or a map. Only tensors are supported')
     return model_of(proto, path), warnings
+
+
+def _without_settled_branches(model: ir.Model) -> ir.Model:
+    """Folds the branches on a fixed input. ONNX Runtime 1.32 can crash where it does so itself."""
+    if all(node.op_type != "If" for node in model.graph):
+        return model
+    from gatecast_stages.onnx.optimize import slimmed  # Few loads need this slow import.
+
+    fix_names(model)
+    return slimmed(model)
 
 
 def _cut_before_selection(model: ir.Model) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.runner import OnnxRunner
 from tests.support.models import infer
 from tests.support.project import passed, stages
-from tests.support.stages import described, quantized, staged
+from tests.support.stages import described, loaded, quantized, staged
 
 RANDOM = np.random.default_rng(0)
 SAMPLES = RANDOM.standard_normal((40, 4, 32)).astype(np.float32)
@@ -74,6 +74,14 @@ def test_a_branch_that_no_sample_takes_stays_as_it_was(tmp_path, opened):
     assert set(described(result).ops) == {"Equal", "If"}
     np.testing.assert_allclose(infer(result, X, RATES[0]), infer(path, X, RATES[0]), atol=0.1)
     np.testing.assert_array_equal(infer(result, X, RATES[1]), infer(path, X, RATES[1]))
+
+
+@pytest.mark.parametrize("rate", RATES)
+def test_the_branch_on_a_fixed_input_folds_away(tmp_path, rate):
+    path, _ = model_of(tmp_path, "setting")
+    fixed, _ = loaded(path, inputs={"rate": {"value": rate.item()}})
+    assert "If" not in described(fixed).ops
+    np.testing.assert_allclose(infer(fixed, X), infer(path, X, rate), atol=1e-6)
 
 
 def test_a_folded_model_refuses_another_setting(tmp_path):

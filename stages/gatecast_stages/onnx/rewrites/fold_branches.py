@@ -69,7 +69,9 @@ def _guard(model: ir.Model, checks: list[ir.Value]) -> None:
     outputs, op = model.graph.outputs, Tape(model, name="gatecast/guard")
     old = min((value for value in outputs if value.producer()), key=_size)
     rows = op("Unsqueeze", old, op.integers(0))
-    new = op("Gather", rows, reduce(partial(op, "Add"), checks), named=_GUARD)
+    # There is always a sum, since TFLiteConverter 2.22 breaks on an index that is a cast boolean.
+    index = reduce(partial(op, "Add"), checks if checks[1:] else checks * 2)
+    new = op("Gather", rows, index, named=_GUARD)
     new.name, new.type, new.shape, old.name = old.name, old.type, old.shape, f"{old.name}/unchecked"
     outputs[list(outputs).index(old)] = new
 
