@@ -211,7 +211,10 @@ def described(path):
 def applied(stage, path, options=None):
     """Runs a stage, holds its result to the input's outputs, and returns its path."""
     before, destination = described(path).signature, path.with_stem(f"{path.stem}_")
-    model, feed = SimpleNamespace(path=path, signature=before), SimpleNamespace(image=PICTURES)
+    model, feed = (
+        SimpleNamespace(path=path, signature=before),
+        SimpleNamespace(image=PICTURES, path=None),
+    )
     job = SimpleNamespace(model=model, destination=destination, options=options, feed=feed)
     product = resolve(stage.run)(job)
     if product.unchanged:

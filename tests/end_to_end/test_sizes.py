@@ -19,8 +19,8 @@ READER = """g (float[n, n, n] x) => (float[?, ?, 1] y) <float[6, 1] w = {1, 2, 3
     u = Identity(t)
     y = MatMul(u, w)
 }"""
-# Its free axes have no names, and only a rate of 16000 picks a row of the table.
-LISTENER = """g (float[?, ?] sound, float[2, ?, 1] memory, int64 rate) => (float[2, ?, 1] y)
+# Two unlike axes share a name, and only a rate of 16000 picks a row of the table.
+LISTENER = """g (float[?, t] sound, float[2, t, 1] memory, int64 rate) => (float[2, ?, 1] y)
 <int64 usual = {15990}, int64 ten = {10}, float[2] table = {0, 3}> {
     above = Sub(rate, usual)
     row = Div(above, ten)
@@ -49,7 +49,7 @@ def noise(*shape):
 def test_axes_that_share_a_name_keep_their_own_sizes(project):
     keys = prepare(project, READER, x=noise(4, 6, 40))
     build = passed(project.run(json.dumps(keys | {"gate": {"latency": "warn"}})))
-    assert timed(build) == [{"n": 1, "x[1]": 6, "x[2]": 40}, {"n": 2, "x[1]": 6, "x[2]": 48}]
+    assert timed(build) == [{"n": 1, "dim1": 6, "dim2": 40}, {"n": 2, "dim1": 6, "dim2": 48}]
 
 
 @pytest.mark.parametrize("role", ["calibration", "evaluation"])
@@ -60,8 +60,8 @@ def test_values_come_from_the_samples_and_given_sizes_rule(project, role):
     keys["gate"] = {"latency": "warn", "dims": {"batch": [1, 3]}}
     build = passed(project.run(json.dumps(keys)))
     assert timed(build) == [
-        {"batch": 1, "dim1": 64, "memory[1]": 1},
-        {"batch": 3, "dim1": 96, "memory[1]": 3},
+        {"batch": 1, "t": 64, "memory[1]": 1},
+        {"batch": 3, "t": 96, "memory[1]": 3},
     ]
     usage = build.artifact.with_name("usage.py")
     assert "y (2, 1, 1)" in subprocess.check_output([sys.executable, usage], text=True)

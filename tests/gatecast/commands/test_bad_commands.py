@@ -18,7 +18,7 @@ BEFORE_ANY_WORK = [
     "run c.yaml --set", "run c.yaml --set =", "run c.yaml --set model=", "run c.yaml --set a.b",
     "run c.yaml --set stages=[]", "run c.yaml --set targets.onnx=3", "run c.yaml --set name=..",
     "run c.yaml --set inputs.x=3", "run c.yaml --set gate=null --set gate.threads=0",
-    "run c.yaml --set model=timm:", "run c.yaml --set outputs=[z]", "run c.yaml -t nothing",
+    "run c.yaml --set model=timm:", "run c.yaml --set signature=z", "run c.yaml -t nothing",
     "run c.yaml --set requirements=[--index-url]", "run c.yaml --set stages.verify.gate=3",
     "run c.yaml --out s.npy", "run c.yaml --out s.npy/inner", "run c.yaml --out nothing://a",
     "run c.yaml --set signature=z", "run LONG.yaml", "run m.onnx", "run m.onnx -t onnx-int8",

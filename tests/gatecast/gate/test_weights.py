@@ -77,9 +77,7 @@ def in_a_gru(net):
     ("build", "target", "holder"),
     [
         (in_float64, "onnx-float16", "float64 in MatMul ops. No mode quantizes float64"),
-        (in_branches, "onnx-weight-only", "float32 in MatMul ops inside a branch"),
-        (in_branches, "onnx-int8", "float32 in MatMul ops inside a branch"),
-        (in_a_gru, "onnx-dynamic", "float32 in GRU ops"),
+        (in_a_gru, "onnx-dynamic: {exclude: [GRU]}", "float32 in GRU ops"),
     ],
 )
 def test_weights_that_stayed_float_are_named_and_not_published(project, build, target, holder):
@@ -92,6 +90,19 @@ def test_weights_that_stayed_float_are_named_and_not_published(project, build, t
     assert f"0.0% of the weight bytes changed type, and 100% are {holder}" in (
         result.builds[0].message
     )
+
+
+@pytest.mark.parametrize(
+    ("build", "target"),
+    [(in_branches, "onnx-weight-only"), (in_branches, "onnx-int8"), (in_a_gru, "onnx-dynamic")],
+)
+def test_weights_in_branches_and_recurrent_layers_count(project, build, target):
+    net = OnnxBuilder(1, 32)
+    net.save(project.folder / "net.onnx", build(net), 1, 32)
+    project.samples("samples.npy", 24, 32)
+    start = f"model: net.onnx\ndata: {{calibration: samples.npy}}\n{OFF}"
+    result = project.run(f"{start}targets: [{target}]")
+    assert stages(passed(result))["quantize"].quantized_share >= 0.5
 
 
 def test_a_float64_model_is_not_calibrated(project):

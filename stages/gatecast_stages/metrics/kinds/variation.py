@@ -55,8 +55,12 @@ class Unknown(Measure):
 
 
 class Regression(Unknown):
-    """A few amounts, each with a scale of its own. The worst one counts."""
+    """A few amounts, each with a scale of its own. None may hide behind the others."""
 
+    figures = {  # noqa: RUF012
+        AGAINST_VARIATION: Figure(0.1),
+        "of error against its variation in one amount": Figure(0.2),
+    }
     misses_faint_channels = False
 
     def __init__(self, output: Output) -> None:
@@ -78,7 +82,8 @@ class Regression(Unknown):
     def measured(self, rows: Array) -> Sequence[float]:
         errors, variations = rows.sum(axis=0).reshape(2, -1)
         floor = np.median(variations) / 10  # For an amount that hardly varies on these samples.
-        return [max(map(share, errors, np.maximum(variations, floor or variations.mean()))) ** 0.5]
+        worst = max(map(share, errors, np.maximum(variations, floor or variations.mean())))
+        return share(errors.sum(), variations.sum()) ** 0.5, worst**0.5
 
 
 class Embedding(Unknown):
