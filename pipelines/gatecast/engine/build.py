@@ -8,6 +8,7 @@ from gatecast.engine.chain import ChainRunner
 from gatecast.engine.explanation import explained
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
+from gatecast.gate.budget import STATIC
 from gatecast.gate.diagnosis import refusal_warnings
 from gatecast.planning.routes import detours, route_through
 from gatecast.result import STATUS_OF, Attempt, BuildResult, StageResult
@@ -121,9 +122,13 @@ def _row(outcome: Outcome, trials: list[Trial], idle: set[str]) -> StageResult:
     row = outcome.row()
     update: dict[str, object] = {"repairs": tuple(r for r in row.repairs if r not in idle)}
     tried = [trial.last.row() for trial in trials]
+    timing = outcome.report.worst if outcome.report and row.verdict == "pass" else None
+    if timing and outcome.comparison and outcome.step.mode == "static" and timing.ratio > STATIC:
+        before = outcome.comparison.baseline.size_bytes
+        update["facts"] = row.facts | {"size_ratio": outcome.after.model.size_bytes / before}
     if tried[1:]:
         fields = set(Attempt.model_fields)
         update["attempts"] = tuple(Attempt(**r.model_dump(include=fields)) for r in tried)
-        if row.verdict == "pass" and tried[0].verdict != "pass":
+        if row.verdict == "pass" and tried[0].verdict != "pass" and row.repairs:
             update |= {"verdict": "repaired", "cause": tried[0].cause}
     return row.model_copy(update=update)

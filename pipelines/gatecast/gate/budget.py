@@ -14,6 +14,8 @@ SAME_RUNTIME = 1.10
 OTHER_RUNTIME = 2.0
 OTHER_RUNTIME_SLACK_MS = 1.0
 STATIC = 0.90
+NO_SLOWER = 1.0
+"""A static model is repaired down to the first. If that fails, the second still passes."""
 SMALLER = 1.15
 """The other quantization modes are often chosen for size."""
 COLD_START = 10

@@ -31,6 +31,11 @@ def remarks(build: BuildResult) -> list[str]:
     for stage in build.stages:
         if stage.verdict == "repaired":
             lines.append(f"{stage.id} was caught: {stage.cause}")
+        if size := stage.facts.get("size_ratio"):
+            lines.append(
+                f"{stage.id} gains no real speed: the model takes {stage.ratio:.2f} times as long "
+                f"as float, and has {size:.0%} of its size"
+            )
         if stage.repairs:
             lines.append(f"{stage.id} has the repairs: {', '.join(stage.repairs)}")
     last = build.decisive

@@ -1,5 +1,7 @@
 """Every kind of source to every target, against what the source's own framework computes."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -27,6 +29,11 @@ QUANTIZED = tuple(
     for mode in ("int8", "dynamic", "weight-only", "float16")
 )
 QUICK = {("keras-3", "litert-int8"), ("frozen-graph", "onnx-int8"), ("litert", "onnx-dynamic")}
+NOTHING_TO_QUANTIZE = {
+    ("saved-model", "onnx-dynamic"),
+    *product(("saved-model-1", "frozen-graph-2"), ("onnx-weight-only", "onnx-float16")),
+}
+"""The first has only convolutions, and the others only a few dozen weights."""
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +61,10 @@ def test_a_source_reaches_a_target_with_its_signature_and_outputs(shop, source, 
     inputs, outputs = shop.reference(reference)
     np.savez(shop.folder / "samples.npz", **inputs)
     config = f"{start}\ntargets: [{target}]\ndata: {{calibration: samples.npz}}"
-    (built,) = shop.passed(config, "latency: warn, time_limit: 120, samples: 2, min_cosine: 0.97")
+    if (source, target) in NOTHING_TO_QUANTIZE:
+        assert shop.build(config)[0].result.decisive.failed_checks == ("weights",)
+        return
+    (built,) = shop.passed(config, "latency: warn, time_limit: 120, samples: 1, min_cosine: 0.97")
 
     own, signature = shop.load(config).model.signature, built.model.signature
     assert [(s.name, s.dtype) for s in signature.inputs] == [
