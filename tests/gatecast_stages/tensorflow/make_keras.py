@@ -1,9 +1,11 @@
 """Writes Keras models with their own layers, or with a state. Runs in the toolchain."""
 
+import json
 import sys
 import types
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import tf_keras
@@ -41,3 +43,15 @@ for version, library in (("3", keras), ("2", tf_keras)):
         (whole := own.Whole())(np.zeros((1, 4), np.float32))
         save(whole, "whole.keras", 2, 4)
         save(library.Model(x, own.Counting()(x)), "counting.keras", 1, 3, 4)
+
+# A Lambda layer whose class is written as a function, which `load` turns into its plain name.
+doubling = tf_keras.Sequential([tf_keras.Input((4,)), tf_keras.layers.Lambda(lambda x: x * 2)])
+doubling.save(folder / "wrapped.h5")
+with h5py.File(folder / "wrapped.h5", "a") as file:
+    config = json.loads(file.attrs["model_config"])
+    layer = config["config"]["layers"][-1]
+    layer["class_name"], layer["config"]["module"] = (
+        {"class_name": "function", "config": "Lambda"},
+        None,
+    )
+    file.attrs["model_config"] = json.dumps(config)

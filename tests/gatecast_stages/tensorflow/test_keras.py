@@ -58,6 +58,7 @@ def test_a_subclass_of_model_takes_its_inputs_from_the_config(shop):
         ("model: custom3.keras\ncustom_objects: empty.py", "define or import it in empty.py"),
         ("model: custom3.keras\ncustom_objects: absent.py", "absent.py does not exist"),
         (f"model: lambda.h5\n{NAMED}", "Lambda layer.*trust: true"),
+        ("model: wrapped.h5", "Lambda layer.*trust: true"),
         (f"model: training.pb\n{NAMED}", "is for Keras files"),
         (f"model: counting.keras\n{NAMED}", "writes to a variable on each call"),
     ],

@@ -62,7 +62,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _screen(link: Path, config: Any, custom: Container[str], options: LoadOptions) -> None:
     with _reading(path := Path(options.model)):
-        finding = None if options.trust else next(findings(link, config, custom), None)
+        forms = [config, _functions_by_name(config)]  # Keras may be given either.
+        finding = None if options.trust else next(findings(link, forms, custom), None)
     if finding:
         own = f"If that is a layer or a function of yours: {_remedy(options)}. "
         raise InputError(
@@ -124,14 +125,17 @@ def _convert(job: Job[LoadOptions], link: Path, keras: Any, custom: dict[str, An
     return product.model_copy(update={"traits": Traits(state=state)})
 
 
-def _with_named_functions(path: Path) -> Path:
-    """Copies a file if need be: Keras 2.13 and later cannot read how they write a function."""
-
+def _functions_by_name(config: Any) -> Any:
     def named(entry: dict[str, Any]) -> Any:
         return entry.get("config") if entry.get("class_name") == "function" else entry
 
+    return json.loads(json.dumps(config), object_hook=named)
+
+
+def _with_named_functions(path: Path) -> Path:
+    """Copies a file if need be: Keras 2.13 and later cannot read how they write a function."""
     _, config = _header(path, path.name)
-    if (plain := json.loads(json.dumps(config), object_hook=named)) == config:
+    if (plain := _functions_by_name(config)) == config:
         return path
     with h5py.File(copy := shutil.copyfile(path, path.with_name("named.h5")), "a") as file:
         file.attrs["model_config"] = json.dumps(plain)
