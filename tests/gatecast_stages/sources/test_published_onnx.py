@@ -70,6 +70,14 @@ def test_a_state_has_the_batch_and_a_mask_keeps_its_lengths(tmp_path):
     assert shapes == [("batch", "n"), (2, "batch", 8), ("batch", "n", "n")]
 
 
+@pytest.mark.parametrize(("dims", "batch"), [("?,?", "dim1"), ("time,n", "n"), ("n,n", "dim1")])
+def test_a_state_has_the_batch_of_a_sequence_with_time_first(tmp_path, dims, batch):
+    graph = f"""(float[{dims},1] x, float[1,?,1] h) => (float[?,1,?,1] y)
+        <float[1,1,1] w = {{0.5}}> {{y = RNN<hidden_size = 1>(x, w, w, "", "", h)}}"""
+    x, h = described(loaded(parsed(tmp_path, graph))[0]).signature.inputs
+    assert x.shape[0] != x.shape[1] == h.shape[1] == batch
+
+
 @pytest.mark.parametrize("text", [False, True])
 def test_a_scikit_learn_classifier_gives_tensors(tmp_path, text):
     kind, labels = ("string", '_strings = ["no", "yes"]') if text else ("int64", "_ints = [0, 1]")

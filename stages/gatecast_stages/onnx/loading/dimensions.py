@@ -11,7 +11,7 @@ import onnx_ir as ir
 from gatecast_stages.sources.signature import free_dim_name
 
 _PLACEHOLDER = re.compile(r"[\W_]*|-\d+|none|null|unk(nown)?|dyn(amic)?", re.IGNORECASE)
-_BATCH = free_dim_name(0)
+_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 def tidy_dimensions(model: ir.Model) -> None:
@@ -25,13 +25,22 @@ def tidy_dimensions(model: ir.Model) -> None:
         # An attention mask has the length of another input twice, and means it.
         if name and count > 1 and (users[name] == 1 or name == _name(dims[0]))
     }
-    batch = next((_name(d[0]) or _BATCH for _, d in shapes if d and _is_free(d[0])), None)
+    batch = next(filter(None, (_batch_of(value, dims, doubled) for value, dims in shapes)), None)
     for value, dims in shapes:
         value.shape = ir.Shape(_input_dims(dims, doubled, batch))
     for graph in model.graphs():
         for value in (*graph.outputs, *(value for node in graph for value in node.outputs)):
             if value.shape is not None and not value.is_graph_input():
                 value.shape = ir.Shape([None if _misleads(d, doubled) else d for d in value.shape])
+
+
+def _batch_of(value: ir.Value, dims: list[int | ir.SymbolicDim], doubled: set[str]) -> str | None:
+    """Names an input's free batch. A sequence that a recurrent layer reads has time before it."""
+    layers = (node for node, place in value.uses() if place == 0 and node.op_type in _RECURRENT)
+    axis = int(any(not layer.attributes.get_int("layout", 0) for layer in layers))
+    if len(dims) <= axis or not _is_free(dims[axis]):
+        return None
+    return str(_input_dims(dims, doubled, None)[axis] or free_dim_name(axis))
 
 
 def _input_dims(
