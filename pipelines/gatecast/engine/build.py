@@ -1,7 +1,6 @@
 """Builds one target, and searches for repairs where a step needs them."""
 
 from dataclasses import dataclass
-from textwrap import shorten
 
 from gatecast.engine.advice import advice, cutting_advice
 from gatecast.engine.chain import ChainRunner
@@ -15,7 +14,7 @@ from gatecast.result import STATUS_OF, Attempt, BuildResult, StageResult
 from gatecast.steps import Chain, Steps, position
 from gatecast.system.errors import HaltingError
 from gatecast_stages.artifact import Artifact
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import InputError, reason_of
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _named(route: Steps) -> str:
 
 
 def _failure(route: Steps, run: _Run) -> str:
-    cause = shorten(str(run.best.last.row().cause), 160, placeholder=" ...").rstrip(". ")
+    cause = reason_of(run.best.last.row().cause).rstrip(". ")
     return f"the route by {_named(route)} failed: {cause}"
 
 

@@ -13,7 +13,7 @@ from onnx_tf.common.handler_helper import get_all_backend_handlers
 from onnx_tf.pb_wrapper import OnnxNode
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
-from gatecast_stages.errors import GatecastError, StageError
+from gatecast_stages.errors import GatecastError, StageError, reason_of
 from gatecast_stages.tensorflow.from_onnx import (
     arithmetic,
     axis_by_axis,
@@ -104,9 +104,9 @@ class Translator:
             raise
         except Exception as error:
             print(repr(error))
-            reason = " ".join(str(error).split())[:200]
             raise StageError(
-                f'onnx-tf cannot convert {node.op_type} "{node.outputs[0]}": {reason}'
+                f'onnx-tf cannot convert {node.op_type} "{node.outputs[0]}" ({reason_of(error)}). '
+                "Replace it, or start from the model's source"
             ) from None
         fixed = node.op_type == "Size" or all(x is None or _is_constant(x) for x in inputs)
         if fixed and not node.op_type.endswith("uantizeLinear"):
