@@ -19,6 +19,7 @@ from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics.judges import Standard
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.onnx.model import describe
@@ -66,6 +67,23 @@ def frames(count=600):
     random = np.random.default_rng(1)
     slow = random.standard_normal((count // 100, 1, 1, 8)).repeat(100, axis=0)
     return np.float32(slow + random.standard_normal((count, 1, 1, 8)) / 4)
+
+
+def test_an_evident_state_is_fed_back_unasked_when_a_model_is_quantized(project):
+    """This recall is so long that rounding it to eight bits shows only over a stream."""
+    source = gru(project.folder / "gru.onnx", keep=np.full((1, 1, 16), 1.0))
+    runner, states = OnnxRunner(source, RuntimeSettings()), [np.zeros((1, 1, 16), np.float32)]
+    for frame in (recorded := frames())[:-1]:
+        states.append(runner.run([frame, states[-1]])[1])
+    np.savez(project.folder / "calls.npz", x=recorded, h=states)
+    config = "model: gru.onnx\ndata: {calibration: calls.npz}\nstages: [calibrate, quantize]\n"
+    config += "gate: {latency: off, repair: false, reproducer: off}\n"
+    errors = []
+    for said in ("", "state: {}"):
+        (build,) = project.run(config + said).builds
+        errors.append(build.decisive.fidelity["outputs"]["hn"]["max_error"])
+        assert any("`state: {hn: h}`" in text for text in build.warnings) == (not said)
+    assert errors[0] > 2 * errors[1]
 
 
 def write_wav(path, values, rate):

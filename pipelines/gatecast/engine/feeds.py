@@ -1,13 +1,14 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
-from gatecast.engine.state import keeps_state, state_places
+from gatecast.engine.state import keeps_state, likely_state, state_places
 from gatecast.engine.toolchains import WAVEFORM_TOOLCHAIN, processing_toolchain
 from gatecast.measuring.surveying import survey_of
 from gatecast.planning.data import GENERATOR
@@ -81,6 +82,9 @@ class Feeds:
     @cached_property
     def _calibration(self) -> Feed:
         feed = self._feed(self._plan.calibration, self._data.calibration)
+        if self._presumed_state:
+            state = state_places(self._source.signature, self._presumed_state)
+            return feed.model_copy(update={"streams": True, "state": state, "presumed": True})
         if not (feed.state and feed.path and self._plan.calibration):
             return feed
         toolchain = format_named(self._source.format).toolchain
@@ -94,6 +98,21 @@ class Feeds:
         pairs = project.config.state if isinstance(project.config.state, dict) else {}
         with project.at("state"):
             return state_places(self._source.signature, self._traits.state | pairs)
+
+    @cached_property
+    def _presumed_state(self) -> dict[str, str]:
+        """The pairs that look like a state, where a quantization is judged and nobody has said.
+
+        A model can be right on every single call, and wrong once its errors pile up.
+        """
+        plan, signature = self._plan, self._source.signature
+        lossy = self._source.quantized or any(s.mode for c in plan.chains for s in c.steps)
+        recorded = plan.calibration and plan.calibration.kind in ("arrays", "generator")
+        said = self.streams or "state" in plan.project.config.model_fields_set
+        if said or not (lossy and recorded and signature.outputs[1:]):
+            return {}
+        floats = {spec.name for spec in signature.inputs if "float" in spec.dtype}
+        return {output: fed for output, fed in likely_state(signature).items() if fed in floats}
 
     @property
     def streams(self) -> bool:
@@ -166,13 +185,18 @@ class Feeds:
         return None if stated else name_of_scaling(self.image)
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        if not (self._plan.has_pictures and self.lacks_scaling):
-            return ()
-        return (
-            "data: the models were compared on pixels from 0 to 1, and no preprocessing is "
-            "published. For that, and for scores that mean something, name a scaling with --image",
-        )
+    def warnings(self) -> Iterator[str]:
+        if self._plan.has_pictures and self.lacks_scaling:
+            yield (
+                "data: the models were compared on pixels from 0 to 1, and no preprocessing is "
+                "published. For that, and for scores that mean something, name a scaling with "
+                "--image"
+            )
+        if pairs := ", ".join(f"{one}: {other}" for one, other in self._presumed_state.items()):
+            yield (
+                "data: an output looks like a state, so each model was fed its own from sample "
+                f"to sample. Confirm that with `state: {{{pairs}}}`, or deny it with `state: {{}}`"
+            )
 
     def _likely_scalings(self) -> list[str]:
         plan, data = self._plan, self._data

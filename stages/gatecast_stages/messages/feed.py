@@ -45,6 +45,8 @@ class Feed(Frozen):
     """Whether the samples are consecutive frames, for a model that has a state."""
     state: dict[int, int] = Field(default_factory=dict)
     """The places of the outputs that are fed back, each with the place of its input."""
+    presumed: bool = False
+    """Whether they only look like a state. The data then holds them, and they are judged too."""
 
     @property
     def state_inside(self) -> bool:
@@ -53,7 +55,7 @@ class Feed(Frozen):
     @property
     def state_names(self) -> list[str]:
         """The inputs that the data need not hold."""
-        return [self.inputs[place].name for place in self.state.values()]
+        return [self.inputs[place].name for place in self.state.values() if not self.presumed]
 
     @property
     def data_inputs(self) -> tuple[TensorSpec, ...]:
@@ -61,7 +63,7 @@ class Feed(Frozen):
 
     def judged_by_effect(self, outputs: int) -> list[int]:
         """The places of the state outputs, unless the model has no other outputs to judge."""
-        return list(self.state) if len(self.state) < outputs else []
+        return list(self.state) if len(self.state) < outputs and not self.presumed else []
 
     @property
     def identity(self) -> str:
