@@ -14,6 +14,8 @@ from gatecast_stages.messages.verification import Fidelity
 
 FLOAT_SAMPLES = 4
 """A float conversion is right or wrong on any input, so a few are enough."""
+_FLOAT_CHOICE = 500
+"""Drawing them reads the start of each file, which takes seconds in a large folder."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Recording:
     """On how many samples, at most. None stands for all."""
     sizes: list[dict[str, int]]
     """One sample is also run at each of these."""
+    among: int | None = None
+    """Where they are drawn from only so many of the first."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class Comparison:
     @property
     def recording(self) -> Recording:
         few = self.budget.settings.samples if self.budget.lossy else FLOAT_SAMPLES
-        return Recording(self.feeds(self.sizes[0])[0], None if self.evaluation else few, self.sizes)
+        feed, among = self.feeds(self.sizes[0])[0], None if self.budget.lossy else _FLOAT_CHOICE
+        return Recording(feed, None if self.evaluation else few, self.sizes, among)
 
     def repeats(self, earlier: Self) -> bool:
         """Whether both time the same two models in the same way, whatever their budgets."""

@@ -173,7 +173,7 @@ class Subject(ExitStack):
 
     def _outputs_file(self, recording: Recording) -> Path:
         where = (self.where.identity, self.where.settings.model_dump_json())
-        inputs = (recording.feed.identity, recording.limit, recording.sizes)
+        inputs = (recording.feed.identity, recording.limit, recording.sizes, recording.among)
         key = digest_of(self.model.identity, where, inputs)
         return self._workspace.scratch / f"outputs-{key}"
 

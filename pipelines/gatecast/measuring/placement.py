@@ -18,6 +18,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, StageError
 from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.runtime import Setup
 
 BENCH = "gatecast_stages.measuring.session"
@@ -35,7 +36,9 @@ class Placement:
 
     @property
     def modules(self) -> tuple[str, ...]:
-        return (BENCH, self.setup.runner, *self.setup.preload)
+        kinds = (kind.measure for kind in all_kinds())
+        # numpy imports its masked arrays for a first median, which each child would pay for.
+        return (BENCH, *kinds, "numpy.ma", self.setup.runner, *self.setup.preload)
 
     @property
     def remote(self) -> bool:

@@ -19,7 +19,6 @@ from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
 from gatecast_stages.messages.metrics import METRICS, SCORING
 from gatecast_stages.messages.verification import Fidelity
-from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.user_code.reads import digest_read
 
 
@@ -44,7 +43,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         comparison.feed.identity,
         comparison.evaluation,
         comparison.inspect,
-        digest_code([__name__, *builders, *(kind.measure for kind in all_kinds())]),
+        digest_code([__name__, *builders]),
         _scoring_code() if comparison.evaluation else None,
     )
     fingerprint = fingerprint_of([baseline.where, candidate.where])

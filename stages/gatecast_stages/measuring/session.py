@@ -94,10 +94,12 @@ def profile() -> list[Layer]:
     return _held.runner.profile(_held.inputs)
 
 
-def choose_samples(feed: Feed, limit: int | None, sizes: list[dict[str, int]]) -> None:
+def choose_samples(
+    feed: Feed, limit: int | None, sizes: list[dict[str, int]], among: int | None = None
+) -> None:
     """Set what is recorded: up to `limit` held-aside samples, or all, and then one at each size."""
     samples = Samples(feed)
-    _held.pending = deque(samples if limit is None else samples.held_aside(limit))
+    _held.pending = deque(samples if limit is None else samples.held_aside(limit, among))
     _held.pending += [samples.sized(dims) for dims in sizes if dims]
     _held.chosen = len(_held.pending)
     _held.player = Player(_held.runner, _held.model.signature, feed)

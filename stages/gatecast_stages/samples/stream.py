@@ -96,9 +96,9 @@ class Samples:
         else:
             yield from self._arrays(path)
 
-    def held_aside(self, limit: int) -> list[Entry]:
+    def held_aside(self, limit: int, among: int | None = None) -> list[Entry]:
         """Samples for the gate. Nothing is ever fitted or searched on them."""
-        return self._frames(0, limit) if self._feed.streams else self._lowest(2 * limit)[::2]
+        return self._frames(0, limit) if self._feed.streams else self._lowest(2 * limit, among)[::2]
 
     def for_search(self, limit: int) -> list[Entry]:
         """Samples that the gate never sees, unless there is only one. Each stands alone."""
@@ -146,8 +146,8 @@ class Samples:
         first, *rest = (streams[0][middle:] if half else streams[0][:middle]) or streams[0]
         return [[replace(first, follows=False), *rest]]
 
-    def _lowest(self, count: int) -> list[Entry]:
-        return heapq.nsmallest(count, self, key=lambda entry: entry.rank())
+    def _lowest(self, count: int, among: int | None = None) -> list[Entry]:
+        return heapq.nsmallest(count, islice(self, among), key=lambda entry: entry.rank())
 
     def _arrays(self, path: Path) -> Iterator[Entry]:
         with open_arrays(path, self._names, self._feed.labelled, self._optional) as arrays:

@@ -39,13 +39,16 @@ def failures_of(case, folder):
             found = infer(quantized(path, folder / "x.npy", **options), x)
             assert [(y.dtype, y.ndim) for y in found] == types
         except Exception as error:
-            if isinstance(error, InputError) and _is_refused_truly(case, path):
+            if isinstance(error, InputError) and _is_refused_truly(case, path, error):
                 continue
             yield f"{case.name}, {options}: {error!r}"
 
 
-def _is_refused_truly(case, path):
-    """It is quantized already, has no values to calibrate on, or has opset 8's batched Scan."""
+def _is_refused_truly(case, path, error):
+    """It is quantized already, has no values to calibrate on, or has opset 8's batched Scan. Or it
+    is a float Mod of opset 28, in which ONNX Runtime loads no int8 model."""
+    if case.op == "Mod" and "cannot be downgraded to opset 27" in str(error):
+        return True
     old_scan = case.op == "Scan" and case.model.opset_import[0].version == 8
     return described(path).quantized or not case.input.size or old_scan
 
@@ -54,4 +57,5 @@ def _is_refused_truly(case, path):
 def test_no_case_breaks_or_gives_a_model_that_does_not_run(tmp_path):
     cases = list(operator_cases())
     assert len(cases) > 500
-    assert not [failure for case in cases for failure in failures_of(case, tmp_path)]
+    failures = [failure for case in cases for failure in failures_of(case, tmp_path)]
+    assert not failures, "\n".join(failures)
