@@ -1,8 +1,8 @@
 """The calls that a measuring worker answers. It holds one model for its whole life."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,13 +122,19 @@ def record(destination: Path, until: int | None) -> int:
     pending = _held.pending
     with destination.open("ab") as file:
 
-        def wanted() -> Iterator[Entry]:
-            while len(pending) > (until or 0) and (until is not None or file.tell() < PART_BYTES):
-                yield pending.popleft()
+        def play(count: int) -> None:
+            for call in _held.player.play(pending.popleft() for _ in range(count)):
+                _record(call).write(file)
+                report_progress(_held.chosen - len(pending), _held.chosen)
 
-        for call in _held.player.play(wanted()):
-            _record(call).write(file)
-            report_progress(_held.chosen - len(pending), _held.chosen)
+        if until is not None:
+            play(len(pending) - until)
+        # Many cores run far ahead of the file, so each round asks only for what is likely to fit.
+        size = 0
+        while until is None and pending and (start := file.tell()) < PART_BYTES:
+            count = min(len(pending), math.ceil((PART_BYTES - start) / size) if size else 1)
+            play(count)
+            size = (file.tell() - start) // count
     return len(pending)
 
 

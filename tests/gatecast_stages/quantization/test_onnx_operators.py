@@ -46,8 +46,8 @@ def failures_of(case, folder):
 
 def _is_refused_truly(case, path, error):
     """It is quantized already, has no values to calibrate on, or has opset 8's batched Scan. Or it
-    is a float Mod of opset 28, in which ONNX Runtime loads no int8 model."""
-    if case.op == "Mod" and "cannot be downgraded to opset 27" in str(error):
+    needs opset 28, in which ONNX Runtime loads no int8 model."""
+    if case.op in ("Mod", "SpaceToDepth") and "needs this model in opset 27" in str(error):
         return True
     old_scan = case.op == "Scan" and case.model.opset_import[0].version == 8
     return described(path).quantized or not case.input.size or old_scan
