@@ -2,10 +2,10 @@
 
 import pytest
 
-from gatecast.gate.report import Timing
-from gatecast.measuring import ahead, observer
+from gatecast.measuring import ahead
 from gatecast.measuring.ahead import Ahead
 from gatecast.measuring.model_process import Subject
+from tests.support.clock import time_every_pair_at
 from tests.support.models import OnnxBuilder, classifier_project
 from tests.support.project import passed, stages
 
@@ -15,16 +15,7 @@ INT8 = "targets: [onnx-int8]\ngate: {repair: false, min_cosine: 0.5, min_agreeme
 @pytest.fixture
 def timed(monkeypatch):
     """The budget of each timing that is taken. Every one finds a ratio of 0.5."""
-    limits = []
-
-    def time_pair(_, budget, renew):
-        limits.append(budget.max_ratio)
-        figures = {"baseline_ms": 2, "candidate_ms": 1, "ratio": 0.5, "interval": (0.4, 0.6)}
-        decision = "pass" if budget.max_ratio > 0.6 else "fail"
-        return Timing(**figures, max_ratio=budget.max_ratio, rounds=10, decision=decision)
-
-    monkeypatch.setattr(observer, "time_pair", time_pair)
-    return limits
+    return time_every_pair_at(monkeypatch, 0.5)
 
 
 def chain(project, verify="{}"):
