@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue
 from gatecast_stages.artifact import Artifact, Signature, Traits
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Place
 from gatecast_stages.options import Options
 from gatecast_stages.options.load import LoadOptions
 
@@ -201,6 +202,8 @@ class Job(Generic[OptionsT]):
     """Folders that earlier stages made for this model, by stage kind."""
     reads: set[Path] = field(default_factory=set)
     """Files outside the store that the result depends on. The stage reruns when one changes."""
+    place: Place | None = None
+    """For `quantize`: the runtime that the gate will time its output in."""
 
     @property
     def model(self) -> Artifact:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
+from gatecast.measuring.placement import place
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system.hashing import digest_of, digest_path, files_in
@@ -20,6 +21,7 @@ from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import InputError, StageError, reading
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Place
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Format, Product, Receipt
@@ -97,7 +99,15 @@ def _key(workspace: Workspace, work: Work) -> str:
         work.model and work.model.identity,
         work.feed and work.feed.identity,
         dict(work.sides or {}),
+        (where := _place(workspace, work.step)) and where.model_dump_json(),
     )
+
+
+def _place(workspace: Workspace, step: Step) -> Place | None:
+    if not (step.stage.quantizes and step.stage.gives):
+        return None
+    where = place(workspace, step.stage.gives, step.gate.runtime)
+    return Place(runner=where.setup.runner, settings=where.settings)
 
 
 def _source_at(path: Path, workspace: Workspace) -> str:
@@ -153,6 +163,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
             model=work.model,
             feed=work.feed,
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
+            place=_place(workspace, step),
         )
         receipt, description = Receipt.model_validate(reply), None
         workspace.ledger.add("stages", receipt.seconds)

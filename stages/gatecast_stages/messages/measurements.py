@@ -21,6 +21,13 @@ class RuntimeSettings(Frozen):
     """For a runner that cannot read the order of inputs and outputs from the model."""
 
 
+class Place(Frozen):
+    """Where a stage's output will be timed, so that a search can time its candidates there."""
+
+    runner: str
+    settings: RuntimeSettings
+
+
 class Execution(Frozen):
     ops: dict[str, int] = Field(default_factory=dict)
     """The ops that run, by type."""

@@ -8,6 +8,7 @@ from typing import Any
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import resolve
 from gatecast_stages.messages.feed import Feed
+from gatecast_stages.messages.measurements import Place
 from gatecast_stages.stage import Job, Product, Receipt
 from gatecast_stages.user_code.reads import variables_read
 from gatecast_stages.worker.server import report_progress
@@ -22,10 +23,11 @@ def run_stage(
     model: Artifact | None,
     feed: Feed | None,
     sides: dict[str, Path],
+    place: Place | None = None,
 ) -> Receipt:
     function = resolve(run)
     parsed = resolve(options_type).model_validate(options)
-    job = Job(parsed, destination, scratch, report_progress, model, feed, sides)
+    job = Job(parsed, destination, scratch, report_progress, model, feed, sides, place=place)
     start = time.perf_counter()
     product = function(job) or Product()
     seconds = time.perf_counter() - start

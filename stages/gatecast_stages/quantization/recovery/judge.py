@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from gatecast_stages.artifact import Signature
+from gatecast_stages.catalog import resolve
 from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.inference.encoding import decode, encode
 from gatecast_stages.inference.parallel import map_with_runners
 from gatecast_stages.inference.player import Player
 from gatecast_stages.inference.text_padding import without_padding
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.messages.measurements import Place, RuntimeSettings
 from gatecast_stages.metrics import judges
 from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.metrics.judges import Judging, Standard
@@ -37,7 +38,9 @@ class Judge:
         model: Path,
         standard: Standard,
         entries: Sequence[Entry],
+        place: Place | None = None,
     ) -> None:
+        self._place = place
         self._runner, self._ends, self._standard = runner, standard.model.signature, standard
         self._model, self._entries = model, entries
         self._samples: list[list[Array]] = []
@@ -97,7 +100,8 @@ class Judge:
         loss = self._loss(runner, ends)
         theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
         rounds = range(_ROUNDS if has_rivals(loss) else 1)
-        ratios = (min(runner.time(ours, 2)) / min(self._float.time(theirs, 2)) for _ in rounds)
+        timed, baseline = self._placed(runner), self._timed_float
+        ratios = (min(timed.time(ours, 2)) / min(baseline.time(theirs, 2)) for _ in rounds)
         return loss, statistics.median(ratios)
 
     def estimate(self, model: Path, ends: Signature) -> float:
@@ -139,6 +143,17 @@ class Judge:
     def _float(self) -> Runner:
         """The float model, opened late so as not to be in memory beside its probed copies."""
         return self._open(self._model)
+
+    @cached_property
+    def _timed_float(self) -> Runner:
+        return self._placed(self._float)
+
+    def _placed(self, runner: Runner) -> Runner:
+        """Gives the same model in the runtime that the gate will time it in."""
+        if not (self._place and self._place.settings.options):
+            return runner
+        placed: Runner = resolve(self._place.runner)(runner.path, self._place.settings)
+        return placed
 
     def _open(self, model: Path) -> Runner:
         return self._runner(model, RuntimeSettings())

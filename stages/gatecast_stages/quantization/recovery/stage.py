@@ -42,7 +42,7 @@ def recover(
     runner = resolve(format_named(job.model.format).runner)
     entries = Samples(job.feed).for_search(SAMPLES)
     standard = Standard(job.model, job.feed, budget, all_kinds())
-    judge = Judge(runner, job.model.path, standard, entries)
+    judge = Judge(runner, job.model.path, standard, entries, job.place)
     observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
     maker = Maker(editor, network_of(editor, observe, options), recipe)
     maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
