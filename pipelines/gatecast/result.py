@@ -90,6 +90,24 @@ class StageResult(Frozen):
         )
 
 
+class Candidate(Frozen):
+    """One of the models that `best` tried."""
+
+    target: str
+    """The target that built it, or `source`."""
+    status: Status | Literal["dropped"]
+    """`dropped` means that a quick try showed that it could not win, so it was not finished."""
+    chosen: bool = False
+    ratio: float | None = None
+    """Its latency over the source's."""
+    latency_ms: float | None = None
+    size_bytes: int | None = None
+    loss: float | None = None
+    """The share of its accuracy budget that it uses. A float model has 0."""
+    fidelity: dict[str, Any] = Field(default_factory=dict)
+    cause: str | None = None
+
+
 class BuildResult(Frozen):
     target: str
     status: Status
@@ -106,6 +124,8 @@ class BuildResult(Frozen):
     """Where the output is remote storage: the published model. `artifact` is then a local copy."""
     comparisons: tuple[StageResult, ...] = ()
     """The model against the published one and the pinned baseline, where it differs from them."""
+    candidates: tuple[Candidate, ...] = ()
+    """For `best`: all that were tried, from the winner down. `stages` are those of the first."""
 
     @property
     def decisive(self) -> StageResult:
@@ -117,7 +137,8 @@ class BuildResult(Frozen):
     def message(self) -> str:
         """One line that names the stage at which the build stopped, and why."""
         if not self.stopped_at:
-            return f"{self.target}: passed"
+            winner = f" as {self.candidates[0].target}" if self.candidates else ""
+            return f"{self.target}: passed{winner}"
         word = "failed" if self.status == "error" else self.status
         return f"{self.target}: {word} at {self.stopped_at}: {self.decisive.cause}"
 

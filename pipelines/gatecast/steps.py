@@ -80,7 +80,21 @@ Steps = tuple[Step, ...]
 @dataclass(frozen=True)
 class Chain:
     target: str
+    """The name under which it is published."""
     steps: Steps
+    entrant: str | None = None
+    """Where several chains compete for one `best`: the target that this one builds."""
+    goal: str = "latency"
+    """What decides between those."""
+
+
+BEST = Target(
+    "best",
+    "The fastest right model of all formats and precisions, which may be the source itself.",
+    "",
+    ("verify", "package"),
+    ("package",),
+)
 
 
 def all_stages() -> tuple[Stage, ...]:
@@ -97,7 +111,7 @@ def all_stages() -> tuple[Stage, ...]:
 
 
 def all_targets() -> dict[str, Target]:
-    return dict(sorted(by_name(Target).items()))
+    return dict(sorted((by_name(Target) | {BEST.name: BEST}).items()))
 
 
 def position(steps: Steps, id: str) -> int:

@@ -67,6 +67,8 @@ class Format:
     """Whether the file is JSON that names code, from which each process builds the model again."""
     obstacle: Callable[[Artifact], str | None] = lambda _: None
     """Says why a model failed to run, where its ops tell more than the runtime's error does."""
+    competes: bool = False
+    """Whether `best` tries its targets unasked. Those are `NAME` and each `NAME-...`."""
 
     def __str__(self) -> str:
         return self.title or self.name

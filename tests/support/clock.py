@@ -22,3 +22,17 @@ def time_every_pair_at(monkeypatch, ratio):
 
     monkeypatch.setattr(observer, "time_pair", time_pair)
     return limits
+
+
+def time_models_at(monkeypatch, milliseconds):
+    """Takes each model's latency from a function of its `Artifact`."""
+
+    def time_pair(timers, budget, renew):
+        models = [timer.__self__.model for timer in timers]
+        before, after = map(milliseconds, models)
+        ratio, limit = after / before, budget.ratio_limit(before / 1000)
+        figures = {"baseline_ms": before, "candidate_ms": after, "interval": (ratio, ratio)}
+        decision = "pass" if ratio <= limit else "fail"
+        return Timing(**figures, ratio=ratio, max_ratio=limit, rounds=10, decision=decision)
+
+    monkeypatch.setattr(observer, "time_pair", time_pair)

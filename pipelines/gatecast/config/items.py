@@ -14,6 +14,11 @@ class Item:
     options: dict[str, Any]
     keys: Keys
 
+    @property
+    def label(self) -> str:
+        """The name under which a target is published."""
+        return str(self.options.get("as", self.name))
+
 
 def items_of(document: Document, section: str) -> list[Item]:
     items = []

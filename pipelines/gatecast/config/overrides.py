@@ -63,9 +63,9 @@ def _starting_point(
     if rest and first not in Config.model_fields:
         return by_stage, ("--set",), keys
     if rest and first == "targets" and isinstance(document.data.get("targets"), list):
-        items = {item.name: item for item in items_of(document, "targets")}
+        items = {item.label: item for item in items_of(document, "targets")}
         if not (item := items.get(rest[0])):
             raise InputError(f'{origin}: no target "{rest[0]}". {suggest(rest[0], items)}')
         entry = document.data["targets"][item.keys[1]] = {item.name: item.options}
-        return entry, item.keys[:2], rest
+        return entry, item.keys[:2], [item.name, *rest[1:]]
     return document.data, (), keys

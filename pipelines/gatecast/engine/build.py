@@ -38,11 +38,22 @@ class _Run:
     searches: dict[str, list[Trial]]
 
 
-def build(runner: ChainRunner, chain: Chain) -> Built:
-    """Builds by the planned route. Where one of its conversions fails, it tries the others."""
+def build(runner: ChainRunner, chain: Chain, explain: bool = True) -> Built:
+    """Builds by the planned route. Where one of its conversions fails, it tries the others.
+
+    Without `explain`, no time is spent on the evidence for a failure.
+    """
+    run, warnings = _by_any_route(runner, chain)
+    if explain and run.best.last.verdict != "pass":
+        outcomes = explained(runner, chain.target, run.best.outcomes)
+        run = _Run(Trial(run.best.steps, outcomes), run.searches)
+    return _built(runner, chain, run, warnings)
+
+
+def _by_any_route(runner: ChainRunner, chain: Chain) -> tuple[_Run, list[str]]:
     planned = _run(runner, chain)
     if not (route := _failed_route(planned.best.last, chain.steps)):
-        return _built(runner, chain, planned)
+        return planned, []
     first = _failure(route, planned)
     failures = {first: planned}
     for steps in detours(chain.steps, route):
@@ -51,11 +62,11 @@ def build(runner: ChainRunner, chain: Chain) -> Built:
         run = _run(runner, Chain(chain.target, steps))
         passed = (outcome.step.id for outcome in run.best.outcomes if outcome.verdict == "pass")
         if other[-1].id in passed or run.best.last.verdict == "inconclusive":
-            return _built(runner, chain, run, f"{first}. The model went by {_named(other)} instead")
+            return run, [f"{first}. The model went by {_named(other)} instead"]
         failures[_failure(other, run)] = run
     # A model that the gate has rejected tells more than a converter's error does.
     shown = next((run for run in failures.values() if run.best.last.verdict == "fail"), planned)
-    return _built(runner, chain, shown, *(text for text, r in failures.items() if r is not shown))
+    return shown, [text for text, run in failures.items() if run is not shown]
 
 
 def _failed_route(last: Outcome, steps: Steps) -> Steps:
@@ -88,10 +99,8 @@ def _run(runner: ChainRunner, chain: Chain) -> _Run:
     return _Run(best, searches)
 
 
-def _built(runner: ChainRunner, chain: Chain, run: _Run, *warnings: str) -> Built:
+def _built(runner: ChainRunner, chain: Chain, run: _Run, warnings: list[str]) -> Built:
     best, searches = run.best, run.searches
-    if best.last.verdict != "pass":
-        best = Trial(best.steps, explained(runner, chain.target, best.outcomes))
     idle = {o.step.id for o in best.outcomes if o.step.serves and o.changed_nothing and not o.error}
     shown = [outcome for outcome in best.outcomes if outcome.step.id not in idle]
     rows = tuple(_row(outcome, searches.get(outcome.step.id, []), idle) for outcome in shown)

@@ -173,7 +173,7 @@ class Observer:
     def _look_inside(self) -> None:
         """Notes what the runtimes execute. One that cannot say must not change the verdict."""
         seen, budget = self._seen, self._budget
-        slowest = seen.slowest if budget.latency != "report" and seen.same_machine else None
+        slowest = seen.slowest if self._comparison.inspect and seen.same_machine else None
         if slowest:
             self._move_to(slowest.threads, slowest.dims)
         for subject, side in zip(self._both, (seen.before, seen.after), strict=True):

@@ -15,7 +15,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from slugify import slugify
 
 from gatecast.orchestration.deployments import NOTIFY_TAG
-from gatecast.reporting.summary import COLUMNS, cells
+from gatecast.reporting.summary import COLUMNS, cells, ranking
 from gatecast.result import Result
 from gatecast.system.redaction import redacted
 
@@ -30,6 +30,10 @@ def conclude(result: Result) -> State[Any]:
     key = slugify(f"gatecast-{result.name}")
     create_table_artifact(rows, key=key, description=f"Status: {result.status}")
     for build in result.builds:
+        if build.candidates:
+            headings, *ranked = ranking(build)
+            table = [dict(zip(headings, row, strict=True)) for row in ranked]
+            create_table_artifact(table, key=f"{key}-{slugify(build.target)}-candidates")
         details = {"target": build.target, "stopped_at": build.stopped_at}
         emit(result.name, build.status, build.message, report=str(result.report), **details)
     message = "\n".join(build.message for build in result.builds)

@@ -33,15 +33,17 @@ def from_stages(document: Document, items: list[Item], format: str) -> list[Draf
     return _with_ids(document, drafts)
 
 
-def from_target(
-    document: Document, item: Item, format: str, overridden: Container[str] = ()
-) -> list[Draft]:
-    """Spells a target out. `overridden` holds the ids of the stages that `--set` names."""
-    targets = all_targets()
-    if item.name not in targets:
+def target_named(document: Document, item: Item) -> Target:
+    if item.name not in (targets := all_targets()):
         message = f'unknown target "{item.name}". {suggest(item.name, targets)}'
         raise document.error(item.keys, message)
-    target = targets[item.name]
+    return targets[item.name]
+
+
+def from_target(
+    document: Document, item: Item, target: Target, format: str, overridden: Container[str] = ()
+) -> list[Draft]:
+    """Spells a target out. `overridden` holds the ids of the stages that `--set` names."""
     drafts = _with_ids(document, _target_drafts(document, item, format, target))
     by_id = {draft.id: draft for draft in drafts}
     idle = {id for id in target.optional if id not in overridden}
@@ -54,9 +56,9 @@ def from_target(
                 message = f"{key} needs keys and values, as in {key}: {{key: value}}"
                 raise document.error((*item.keys, key), message)
             by_id[key].layers.append((value, (*item.keys, key)))
-        elif not owners and key not in ("gate", "via"):
+        elif not owners and key not in ("gate", "via", "as"):
             keys = (k for draft in drafts for k in draft.stage.options.model_fields)
-            remedy = remedy_for_key(key, dict.fromkeys(["via", *by_id, *keys]) | GATE)
+            remedy = remedy_for_key(key, dict.fromkeys(["via", "as", *by_id, *keys]) | GATE)
             message = f'unknown key "{key}" for {item.name}. {remedy}'
             raise document.error((*item.keys, key), message)
         idle -= {key, *(draft.id for draft in owners)}

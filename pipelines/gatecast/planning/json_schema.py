@@ -7,14 +7,16 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gatecast.config.gate_settings import GateSettings
-from gatecast.config.schema import Config
+from gatecast.config.schema import NAME_PATTERN, Config
 from gatecast.planning.drafts import stages_of
+from gatecast.planning.entrants import BestOptions
 from gatecast.repairs import all_repairs
-from gatecast.steps import StepHead, all_stages, all_targets
+from gatecast.steps import BEST, StepHead, all_stages, all_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.stage import CONVERSIONS, Format, Stage, Target
 
 Schema = dict[str, Any]
+_AS = "The name under which this target is published, so that it can be listed more than once."
 
 
 def json_schema() -> Schema:
@@ -94,8 +96,13 @@ def _stage(kind: str, options: Schema, head: Schema, stages: list[Stage]) -> Sch
 
 def _target(target: Target, definitions: Schema, head: Schema) -> Schema:
     """Describes a target's options, each of which is written flat or under the id of its stage."""
-    stages = _doing([*CONVERSIONS, *(item.name for item in stages_of(target))], all_stages())
-    properties: Schema = {"via": _choice(head["via"], (stage.via for stage in stages))}
+    kinds = [*(() if target is BEST else CONVERSIONS), *(item.name for item in stages_of(target))]
+    stages = _doing(kinds, all_stages())
+    properties: Schema = {"as": {"description": _AS, "type": "string", "pattern": NAME_PATTERN}}
+    if target is BEST:
+        properties |= BestOptions.model_json_schema()["properties"]
+    else:
+        properties["via"] = _choice(head["via"], (stage.via for stage in stages))
     for kind in dict.fromkeys(stage.kind for stage in stages):
         properties[kind] = {"$ref": f"#/$defs/options-{kind}"}
         properties |= _references(kind, definitions[f"options-{kind}"])

@@ -1,19 +1,23 @@
 """Checks every option, joins the gate settings, and refuses a chain that cannot work."""
 
 import os
+import re
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from gatecast.config.document import Document, Keys
 from gatecast.config.gate_settings import GATE, GateSettings
-from gatecast.config.items import items_of
+from gatecast.config.items import Item, items_of
 from gatecast.config.project import Project
+from gatecast.config.schema import NAME_PATTERN
 from gatecast.planning.data import check_other_files, evaluation_for, listing_for
 from gatecast.planning.devices import has_gpu, on_its_device
-from gatecast.planning.drafts import Draft, from_stages, from_target
+from gatecast.planning.drafts import Draft, from_stages, from_target, target_named
+from gatecast.planning.entrants import entrants
 from gatecast.planning.sources import check_function, load_step
 from gatecast.repairs import all_repairs, with_pinned_repairs
-from gatecast.steps import Chain, Step, Steps, fresh_id
+from gatecast.steps import BEST, Chain, Step, Steps, fresh_id
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.messages.verification import VerifyOptions
@@ -38,6 +42,11 @@ class Plan:
     evaluation: Listing | None
 
     @property
+    def targets(self) -> dict[str, list[Chain]]:
+        """The chains of each target. Only `best` has several."""
+        return {name: list(same) for name, same in groupby(self.chains, lambda c: c.target)}
+
+    @property
     def verifies_on_evaluation_data(self) -> bool:
         verified = (any(step.verifies for step in chain.steps) for chain in self.chains)
         return bool(self.evaluation) and all(verified)
@@ -55,23 +64,37 @@ def make_plan(project: Project) -> Plan:
         if config.interpreter and not os.access(project.file(config.interpreter), os.X_OK):
             raise InputError(f"{config.interpreter} is not a program. Name a Python")
     flow = _gate(document, document.data, ())
-    chains: dict[str, Chain] = {}
+    chains: list[Chain] = []
     if config.stages:
         drafts = from_stages(document, items_of(document, "stages"), format)
-        chains["custom"] = Chain("custom", _steps(project, drafts, flow))
+        chains.append(Chain("custom", _steps(project, drafts, flow)))
     for item in items_of(document, "targets") if config.targets else ():
-        if item.name in chains:
-            raise document.error(item.keys, f"{item.name} is listed twice. Remove one")
-        drafts = from_target(document, item, format, project.stage_overrides)
-        gate = flow.overlaid(_gate(document, item.options, item.keys))
-        chains[item.name] = Chain(item.name, _steps(project, drafts, gate))
-    ids = {step.id for chain in chains.values() for step in chain.steps}
+        if item.label.casefold() in (chain.target.casefold() for chain in chains):
+            remedy = "Remove one, or give one a name of its own, as in {as: board}"
+            raise document.error(item.keys, f"{item.label} is listed twice. {remedy}")
+        chains += _chains(project, item, format, flow)
+    ids = {step.id for chain in chains for step in chain.steps}
     for id in sorted(project.stage_overrides.keys() - ids):
         message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
         raise document.error(("--set", id), message)
     check_other_files(project)
-    listings = listing_for(project, "calibration"), evaluation_for(project, chains.values())
-    return Plan(project, load, tuple(chains.values()), *listings)
+    listings = listing_for(project, "calibration"), evaluation_for(project, chains)
+    return Plan(project, load, tuple(chains), *listings)
+
+
+def _chains(project: Project, item: Item, format: str, flow: GateSettings) -> list[Chain]:
+    """Plans one entry of `targets`. `best` has a chain for each entrant."""
+    document = project.document
+    target = target_named(document, item)
+    if not re.fullmatch(NAME_PATTERN, item.label) or item.label.casefold() == "reports":
+        message = f'"{item.label}" cannot name the folder of a target. Use a word such as board'
+        raise document.error((*item.keys, "as"), message)
+    gate = flow.overlaid(_gate(document, item.options, item.keys))
+    if target is BEST:
+        found = entrants(project, item, format, gate)
+        return [Chain(item.label, _steps(project, d, gate), name, goal) for name, goal, d in found]
+    drafts = from_target(document, item, target, format, project.stage_overrides)
+    return [Chain(item.label, _steps(project, drafts, gate))]
 
 
 def _gate(document: Document, holder: dict[str, Any], keys: Keys) -> GateSettings:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from gatecast.config.schema import Config
+from gatecast.planning.entrants import BestOptions
 from gatecast.planning.json_schema import Schema
 from gatecast.steps import StepHead, all_stages
 
@@ -28,6 +29,9 @@ def reference() -> str:
         _INTRODUCTION,
         "## Keys",
         *_tables(Config.model_json_schema()),
+        "## The `best` target",
+        (best := BestOptions.model_json_schema())["description"],
+        _keys(best, best),
         "## Stage options",
         head["description"],
         _keys(head, head),

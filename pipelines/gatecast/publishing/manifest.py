@@ -10,7 +10,7 @@ from gatecast.engine.feeds import Feeds
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.source import LoadedSource
 from gatecast.publishing.provenance import Origin, Provenance
-from gatecast.result import Machine
+from gatecast.result import Candidate, Machine
 from gatecast.steps import Step
 from gatecast.system import machine
 from gatecast.system.hashing import digest_of
@@ -45,6 +45,7 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
         "format_version": MANIFEST_VERSION,
         "name": config.name,
         "target": built.result.target,
+        **_contest(built.result.candidates),
         "version": workspace.id,
         "created": f"{workspace.started:%Y-%m-%dT%H:%M:%SZ}",
         "gatecast": version("gatecast"),
@@ -61,6 +62,12 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
         "stages": stages,
         "provenance": _provenance(built, source, workspace).model_dump(mode="json"),
     }
+
+
+def _contest(candidates: tuple[Candidate, ...]) -> dict[str, Any]:
+    """For `best`: which entrant won, and the others' figures. A cause may hold a local path."""
+    listed = [one.model_dump(mode="json", exclude={"fidelity", "cause"}) for one in candidates]
+    return {"winner": candidates[0].target, "candidates": listed} if candidates else {}
 
 
 def _state(signature: Signature, feeds: Feeds) -> dict[str, str] | str | None:

@@ -14,6 +14,12 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.options.package import PackageOptions
 
 
+def published_winner(output: Volume, name: str, target: str) -> str | None:
+    """Names the entrant of `best` that is published now."""
+    versions = Versions(output, f"{name}/{target}")
+    return (versions.manifest(versions.at("latest")) or {}).get("winner")
+
+
 def release(
     built: Built, source: LoadedSource, workspace: Workspace, output: Volume, nightly: bool
 ) -> BuildResult:

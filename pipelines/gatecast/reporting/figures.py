@@ -100,6 +100,24 @@ def trade_offs(stage: StageResult) -> list[Figure]:
     return [Figure("Trade-offs", caption, svg)]
 
 
+def candidates(build: BuildResult) -> list[Figure]:
+    """Plots the speed of each finished candidate of `best` against its loss, with its size."""
+    points = [
+        Point(
+            1 / one.ratio,
+            one.loss,
+            f"{one.target}, {decimal(one.size_bytes or 0)}",
+            "plain" if one.chosen else "muted" if one.status == "passed" else "bad",
+        )
+        for one in build.candidates
+        if one.ratio and one.loss is not None
+    ]
+    if not points:
+        return []
+    svg = scatter_chart(points, "times as fast as the source", "share of the loss allowed")
+    return [Figure("Speed against loss", "The winner is blue. Down and right is better.", svg)]
+
+
 def trends(entries: Sequence[Entry]) -> Mapping[str, Markup]:
     """Each target's latency over the runs, oldest first."""
     points: dict[str, list[Point]] = {}

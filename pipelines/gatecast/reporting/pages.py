@@ -60,7 +60,8 @@ def write_index(output: Volume) -> None:
 
 
 def render_report(result: Result, plan: Plan, entry: Entry) -> str:
-    steps = {chain.target: chain.steps for chain in plan.chains}
+    shown = {b.target: b.candidates[0].target for b in result.builds if b.candidates}
+    steps = {c.target: c.steps for c in plan.chains if shown.get(c.target, c.entrant) == c.entrant}
     return _render("report.html", result=result, entry=entry, steps=steps)
 
 

@@ -11,6 +11,7 @@ from gatecast_stages.messages.verification import OutputFidelity
 Row = tuple[str, ...]
 
 COLUMNS = ("stage", "latency", "ratio", "size", "fidelity", "verdict")
+_SAME_SPEED = 1.02
 
 
 def cells(stage: StageResult) -> tuple[str, ...]:
@@ -25,9 +26,35 @@ def cells(stage: StageResult) -> tuple[str, ...]:
     return stage.id, latency, ratio, _size(stage.size_bytes) + share, _fidelity(stage), verdict
 
 
+def ranking(build: BuildResult) -> list[Row]:
+    """Tabulates the candidates of `best`. The first row holds the headings."""
+    rows: list[Row] = [
+        ("candidate", "against the source", "latency", "size", "fidelity", "verdict")
+    ]
+    for one in build.candidates:
+        latency = _duration(one.latency_ms) if one.latency_ms else ""
+        fidelity = _fidelity(StageResult(id=one.target, verdict="pass", fidelity=one.fidelity))
+        verdict = "winner" if one.chosen else one.status
+        rows.append(
+            (one.target, speed(one.ratio), latency, _size(one.size_bytes), fidelity, verdict)
+        )
+    return rows
+
+
+def speed(ratio: float | None) -> str:
+    """Words a ratio of latencies, as in "3.2x faster"."""
+    if not ratio:
+        return ""
+    factor = max(ratio, 1 / ratio)
+    amount = f"{factor:.{2 if factor < 2 else 1}f}x {'faster' if ratio < 1 else 'slower'}"
+    return amount if factor >= _SAME_SPEED else "same speed"
+
+
 def remarks(build: BuildResult) -> list[str]:
     """What the user should read below the table."""
-    lines = [f"warning: {warning}" for warning in build.warnings]
+    failed = (one for one in build.candidates[1:] if one.status not in ("passed", "dropped"))
+    lines = [f"{one.target} is out at {one.cause}" for one in failed]
+    lines += (f"warning: {warning}" for warning in build.warnings)
     for stage in build.stages:
         if stage.verdict == "repaired":
             lines.append(f"{stage.id} was caught: {stage.cause}")

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from gatecast.engine.build import build
 from gatecast.engine.chain import ChainRunner
+from gatecast.engine.contest import build_best
 from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
-from gatecast.publishing.release import release
+from gatecast.publishing.release import published_winner, release
 from gatecast.reporting import history
 from gatecast.reporting.pages import write_index, write_pages
 from gatecast.result import EXIT_STATUS, BuildResult, Machine, Result, StageResult
+from gatecast.steps import Chain
 from gatecast.storage.addresses import volume_at
 from gatecast.storage.volume import Volume
 from gatecast.system import machine
@@ -40,8 +42,8 @@ def run_plan(
         run.build_all(plan, refresh or nightly)
         for _ in range(config.retries if nightly else 0):
             if again := tuple(c for c in plan.chains if _may_pass_later(run.builds[c.target])):
-                for chain in again:
-                    monitor.note(f"{run.builds[chain.target].message}. Trying again")
+                for target in dict.fromkeys(chain.target for chain in again):
+                    monitor.note(f"{run.builds[target].message}. Trying again")
                 time.sleep(config.retry_delay)
                 run.build_all(replace(plan, chains=again), refresh=True)
         result = Result(
@@ -71,16 +73,25 @@ class _Run:
                 self.builds[chain.target] = _broken(nothing, plan.load.id, error, home(), log)
             return
         with ChainRunner(source, self.workspace) as runner:
-            for chain in plan.chains:
-                built = build(runner, chain)
-                self.runtimes |= built.runtimes
-                result = built.result
-                if result.status == "passed":
-                    try:
-                        result = release(built, source, self.workspace, self.output, self.nightly)
-                    except (GatecastError, OSError) as error:
-                        result = _broken(result, "publish", error, self.output.address(""))
-                self.builds[chain.target] = result
+            for target, chains in plan.targets.items():
+                self.builds[target] = self._released(runner, target, chains)
+
+    def _released(self, runner: ChainRunner, target: str, chains: list[Chain]) -> BuildResult:
+        result, step = BuildResult(target=target, status="error"), "choose"
+        try:
+            if chains[0].entrant:
+                name = runner.source.plan.project.config.name
+                kept = published_winner(self.output, name, target) if self.nightly else None
+                built = build_best(runner, chains, kept)
+            else:
+                built = build(runner, chains[0])
+            self.runtimes |= built.runtimes
+            result, step = built.result, "publish"
+            if result.status != "passed":
+                return result
+            return release(built, runner.source, self.workspace, self.output, self.nightly)
+        except (GatecastError, OSError) as error:
+            return _broken(result, step, error, self.output.address(""))
 
 
 def _recorded(result: Result, plan: Plan, run: _Run) -> Result:

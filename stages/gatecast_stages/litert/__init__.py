@@ -38,6 +38,7 @@ FORMAT = Format(
     runner=f"{_HERE}.runner:LiteRtRunner",
     editor=f"{_HERE}.editor:LiteRtEditor",
     title="LiteRT",
+    competes=True,
     usage=Usage("ai-edge-litert", "from ai_edge_litert.interpreter import Interpreter", _USAGE),
     port_scales=f"{_HERE}.model:port_scales",
     obstacle=_flex_needed,

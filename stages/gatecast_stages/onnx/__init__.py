@@ -31,6 +31,7 @@ FORMAT = Format(
     runner=f"{_HERE}.runner:OnnxRunner",
     editor=f"{_HERE}.editor:OnnxEditor",
     title="ONNX",
+    competes=True,
     usage=Usage("onnxruntime", "import onnxruntime", _USAGE),
     port_scales=f"{_HERE}.model:port_scales",
 )

@@ -71,7 +71,7 @@ def test_a_chain_can_be_set_for_a_bare_model():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("tiny.onnx", {}, "Say what to build from it with --target: litert,"),
+        ("tiny.onnx", {}, "Say what to build from it with --target: best, "),
         ("tiny.onnx", {"targets": ["onnx-int9"]}, '--target onnx-int9: .*mean "onnx-int8"'),
         ("tiny.onnx", {"targets": ["onnx-int8"]}, "--target onnx-int8: .*needs samples"),
         ("tiny.onnx", {"targets": ["onnx"], "data": "no"}, '--data: "no" does not exist$'),

@@ -9,7 +9,8 @@ def print_plan(plan: Plan, toolchains: list[Toolchain]) -> None:
     config = plan.project.config
     print(f"{config.name}: {config.model} ({plan.load.stage.gives})")
     for chain in plan.chains:
-        print(f"  {chain.target}: {' -> '.join(map(_step, chain.steps))}")
+        name = f"{chain.target}, as {chain.entrant}" if chain.entrant else chain.target
+        print(f"  {name}: {' -> '.join(map(_step, chain.steps))}")
     names = (t.name if t.installed else f"{t.name} (to be installed)" for t in toolchains)
     print(f"Toolchains: {', '.join(names)}")
 

@@ -12,6 +12,7 @@ from gatecast.reporting.summary import (
     comparison_remarks,
     costs_table,
     evidence_tables,
+    ranking,
     remarks,
 )
 from gatecast.result import Result, StageResult
@@ -25,6 +26,9 @@ def print_result(result: Result, stderr: bool = False) -> None:
     console = _console(stderr)
     for build in result.builds:
         console.print(f"\n{result.name} to {build.target}: {build.status}", style="bold")
+        if build.candidates:
+            _print_tables(console, [ranking(build)])
+            console.print(f"\nThe stages of {build.candidates[0].target}:")
         _show(console, _stages(console, [*build.stages, *build.comparisons]))
         console.print("\n".join(remarks(build)), soft_wrap=True)
         if build.stopped_at:

@@ -1,0 +1,152 @@
+"""Builds the entrants of `best`, drops those that cannot win, and chooses among the rest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from gatecast.engine.build import Built, build
+from gatecast.engine.chain import ChainRunner
+from gatecast.engine.standing import Standing, usual_ratio
+from gatecast.gate.budget import Budget
+from gatecast.gate.comparison import Comparison
+from gatecast.measuring.run_gate import run_gate
+from gatecast.steps import Chain, Step
+from gatecast.system.errors import HaltingError
+
+GAIN = 0.97
+"""A model has to be this much faster than a plainer one to replace it."""
+CLEAR_GAIN = 0.90
+"""What it takes to replace the published winner, since its users may have to change runtime."""
+_HOPE = 1.05
+"""A quick try is a model at its fastest. This allows for the noise of its timing."""
+_CHALLENGERS = 3
+_NO_SAMPLES = "With samples under data.calibration, int8 and other lower precisions compete too."
+
+
+def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | None) -> Built:
+    """Gives the winner's build. `published` names an entrant that only a clear gain may replace."""
+    contest = _Contest(runner, chains[0].target, published)
+    contest.build_all(chains)
+    first = contest.winner() or contest.nearest()
+    rest = (one for one in contest.standings if one is not first)
+    ranked = [first, *sorted(rest, key=lambda one: (not one.passed, one.cost))]
+    first.update(chosen=first.passed)
+    result = first.built.result
+    update = {
+        "target": contest.target,
+        "candidates": tuple(one.figures for one in ranked),
+        # How to pin the winner's search is of no use where other entrants take no such options.
+        "advice": (
+            *(() if first.passed else result.advice),
+            *(() if runner.source.plan.calibration else (_NO_SAMPLES,)),
+        ),
+    }
+    return replace(first.built, result=result.model_copy(update=update))
+
+
+@dataclass
+class _Contest:
+    runner: ChainRunner
+    target: str
+    published: str | None
+    standings: list[Standing] = field(default_factory=list)
+    """From the plainest model to the most changed."""
+
+    def build_all(self, chains: Sequence[Chain]) -> None:
+        """Builds the float entrants. It then tries each quantized one for speed and size alone,
+        and finishes those that could still win, the most promising first."""
+        quantized = [c for c in chains if _quantizes(c) and c.entrant != self.published]
+        self.standings += (self._built(chain) for chain in chains if chain not in quantized)
+        if chains[0].goal == "accuracy" and any(s.passed and not s.cost for s in self.standings):
+            return
+        tries = [self._built(chain, quick=True) for chain in quantized]
+        for quick in sorted(tries, key=lambda one: one.cost):
+            leader = self._leader()
+            if quick.passed and leader and _is_hopeless(quick, leader):
+                cause = f"even at its best it is behind {leader.chain.entrant}"
+                quick.update(status="dropped", cause=cause)
+                self.standings.append(quick)
+            else:
+                self.standings.append(self._built(quick.chain) if quick.passed else quick)
+
+    def winner(self) -> Standing | None:
+        """Times the finalists against each other. The plainest holds until another beats it."""
+        if not (leader := self._leader()):
+            return None
+        near = [one for one in self.standings if one.passed and one.is_near(leader)]
+        holder = next((one for one in near if one.chain.entrant == self.published), near[0])
+        others = sorted((one for one in near if one is not holder), key=_ratio)
+        for challenger in others[:_CHALLENGERS]:
+            needed = CLEAR_GAIN if holder.chain.entrant == self.published else GAIN
+            if (ratio := self._duel(holder, challenger, needed)) is not None:
+                challenger.update(ratio=ratio * _ratio(holder))
+                holder = challenger if ratio <= needed else holder
+        return holder
+
+    def nearest(self) -> Standing:
+        """Gives the entrant whose failure tells most, with the evidence for it."""
+        order = ("inconclusive", "rejected", "error")
+
+        def distance(one: Standing) -> tuple[int, int]:
+            return order.index(one.figures.status), one.figures.size_bytes or 0
+
+        self.standings.sort(key=distance)
+        chain = self.standings[0].chain
+        self.standings[0] = Standing.of(chain, build(self.runner, _named(chain)))
+        return self.standings[0]
+
+    def _leader(self) -> Standing | None:
+        passed = (one for one in self.standings if one.passed)
+        return min(passed, key=lambda one: one.cost, default=None)
+
+    def _built(self, chain: Chain, quick: bool = False) -> Standing:
+        steps = _for_speed_alone(chain) if quick else chain.steps
+        built = build(self.runner, _named(replace(chain, steps=steps)), explain=False)
+        if isinstance(error := built.outcomes[-1].error, HaltingError):
+            raise error
+        return Standing.of(chain, built)
+
+    def _duel(self, holder: Standing, challenger: Standing, needed: float) -> float | None:
+        """Gives the challenger's latency over the holder's, if they differ and can be timed."""
+        old, new = holder.built.model, challenger.built.model
+        verify = next(o for o in reversed(challenger.built.outcomes) if o.step.verifies)
+        if old.identity == new.identity or not (verify.report and verify.report.timings):
+            return None
+        gate = verify.step.gate.without_absolute_budgets()
+        usual = {name: (size,) for name, size in verify.report.timings[0].dims.items()}
+        settings = gate.model_copy(update={"outputs": "off", "dims": gate.dims or usual})
+        budget = Budget(settings=settings, latency="enforce", max_ratio=needed)
+        feed, workspace = self.runner.source.feeds.calibration, self.runner.workspace
+        comparison = Comparison(old, new, new.signature, budget, feed, inspect=False)
+        name = f"{self.target}: {challenger.chain.entrant} against {holder.chain.entrant}"
+        log = workspace.log("final", self.target)
+        report, _ = workspace.monitor.perform(name, lambda: run_gate(workspace, comparison, log))
+        return usual_ratio(report.timings, gate) if report.timings else None
+
+
+def _named(chain: Chain) -> Chain:
+    """Names a chain as progress and logs should show it."""
+    return replace(chain, target=f"{chain.target}.{chain.entrant}")
+
+
+def _quantizes(chain: Chain) -> bool:
+    return any(step.stage.quantizes for step in chain.steps)
+
+
+def _for_speed_alone(chain: Chain) -> tuple[Step, ...]:
+    """Gives the steps of a quick try, which is never published. From `quantize` on, outputs are
+    not compared, so that no time goes into recovering accuracy."""
+    first = next(n for n, step in enumerate(chain.steps) if step.stage.quantizes)
+    quick = (
+        replace(step, gate=step.gate.model_copy(update={"outputs": "off"}))
+        for step in chain.steps[first:]
+    )
+    return (*chain.steps[:first], *quick)
+
+
+def _is_hopeless(quick: Standing, leader: Standing) -> bool:
+    return quick.chain.goal != "accuracy" and quick.cost > _HOPE * leader.cost
+
+
+def _ratio(standing: Standing) -> float:
+    return standing.figures.ratio or math.inf

@@ -1,0 +1,144 @@
+"""`best`, on real builds whose timings are given."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import gatecast
+from gatecast.monitor import Monitor
+from gatecast.workflows.run import run_plan
+from tests.support.clock import time_models_at
+from tests.support.models import infer
+from tests.support.project import passed
+
+BOTH = "among: [onnx, onnx-dynamic]"
+
+
+@pytest.fixture
+def dense(project):
+    weights = np.random.default_rng(0).standard_normal((256, 256)).astype(np.float32)
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 256]) for name in "xy"]
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = helper.make_graph(
+        [node], "dense", ends[:1], ends[1:], [numpy_helper.from_array(weights, "w")]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    onnx.save(model, project.folder / "dense.onnx")
+    project.samples("samples.npy", 24, 256)
+    return lambda options: (
+        f"model: dense.onnx\ndata: {{calibration: samples.npy}}\ntargets: [best: {{{options}}}]"
+    )
+
+
+def quantized_takes(monkeypatch, ms):
+    return time_models_at(monkeypatch, lambda model: ms if model.quantized else 10)
+
+
+def verdicts(build):
+    return {one.target: "winner" if one.chosen else one.status for one in build.candidates}
+
+
+def test_the_fastest_is_published_with_all_that_were_tried(project, dense, monkeypatch):
+    quantized_takes(monkeypatch, 4)
+    result = project.run(dense(BOTH))
+    build = passed(result)
+    assert verdicts(build) == {"onnx-dynamic": "winner", "source": "passed", "onnx": "passed"}
+    assert build.candidates[0].ratio == pytest.approx(0.4)
+    assert build.artifact == project.out / "model/best/latest/model.onnx"
+    assert build.stages[-1].fidelity["data"] == "calibration data"
+    manifest = json.loads(build.artifact.with_name("manifest.json").read_text())
+    assert (manifest["target"], manifest["winner"]) == ("best", "onnx-dynamic")
+    page = result.report.read_text()
+    assert "Speed against loss" in page
+    assert "2.5x faster" in page
+
+
+@pytest.mark.parametrize(("ms", "verdict"), [(9.9, "passed"), (11, "dropped"), (20, "rejected")])
+def test_the_source_wins_where_nothing_is_clearly_faster(project, dense, monkeypatch, ms, verdict):
+    quantized_takes(monkeypatch, ms)
+    build = passed(project.run(dense(BOTH)))
+    assert verdicts(build) == {"source": "winner", "onnx": "passed", "onnx-dynamic": verdict}
+    x = np.ones((1, 256), np.float32)
+    np.testing.assert_array_equal(infer(build.artifact, x), infer(project.folder / "dense.onnx", x))
+
+
+def test_a_fast_but_wrong_model_does_not_win(project, dense, monkeypatch):
+    quantized_takes(monkeypatch, 4)
+    build = passed(project.run(dense(f"{BOTH}, gate: {{min_cosine: 0.9999999}}")))
+    assert verdicts(build) == {"source": "winner", "onnx": "passed", "onnx-dynamic": "rejected"}
+    assert "cosine" in build.candidates[-1].cause
+
+
+@pytest.mark.parametrize(
+    ("options", "ms", "winner"),
+    [
+        ("goal: size", 11, "onnx-dynamic"),
+        ("gate: {max_size_mb: 0.1}", 11, "onnx-dynamic"),
+        ("goal: accuracy", 4, "source"),
+        ("goal: accuracy, gate: {max_latency_ms: 5}", 4, "onnx-dynamic"),
+    ],
+)
+def test_the_goal_and_the_budgets_decide(project, dense, monkeypatch, options, ms, winner):
+    quantized_takes(monkeypatch, ms)
+    assert passed(project.run(dense(f"{BOTH}, {options}"))).candidates[0].target == winner
+
+
+def test_nothing_is_published_where_no_entrant_meets_the_budgets(project, dense, monkeypatch):
+    quantized_takes(monkeypatch, 4)
+    result = project.run(dense(f"{BOTH}, gate: {{max_size_mb: 0.01}}"))
+    (build,) = result.builds
+    assert (result.exit_status, build.artifact) == (3, None)
+    assert build.candidates[0].target == "onnx-dynamic"
+    assert set(verdicts(build).values()) == {"rejected"}
+    assert "size" in build.message
+
+
+def test_a_nightly_build_changes_its_winner_only_for_a_clear_gain(project, dense, monkeypatch):
+    path, winners = project.write("model.yaml", dense(BOTH)), []
+    for ms in (10.4, 9.4, 8.5, 10.4):
+        quantized_takes(monkeypatch, ms)
+        plan = gatecast.load(path, ["regression.mode=off"])
+        result = run_plan(plan, project.out, Monitor(), True, False, nightly=True)
+        winners.append(passed(result).candidates[0].target)
+    assert winners == ["source", "source", "onnx-dynamic", "onnx-dynamic"]
+
+
+def test_one_target_is_built_under_two_names(project, dense):
+    config = "model: dense.onnx\ngate: {latency: off}\ntargets: [onnx, {onnx: {as: board}}]"
+    result = project.run(config, "targets.board.gate.threads=2")
+    assert [b.artifact.parent.parent.name for b in result.builds] == ["onnx", "board"]
+
+
+def entrants(project, text):
+    return [chain.entrant for chain in gatecast.load(project.write("model.yaml", text)).chains]
+
+
+def test_entrants_follow_the_formats_the_data_and_the_runtime(project, dense):
+    onnx_only = ["source", "onnx", "onnx-dynamic", "onnx-int8"]
+    assert entrants(project, dense("among: onnx")) == onnx_only
+    assert entrants(project, dense("gate: {runtime: {onnxruntime: '1.18.1'}}")) == onnx_only
+    assert entrants(project, dense("among: [onnx-int8, litert-int8]")) == [
+        "onnx-int8",
+        "litert-int8",
+    ]
+    assert "onnx-float16" in entrants(project, dense("among: onnx, goal: size"))
+    assert {"onnx-int8", "litert-int8"} < set(entrants(project, dense("")))
+    assert "onnx-int8" not in entrants(project, "model: dense.onnx\ntargets: [best]")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("among: [onx]", 'unknown format or target "onx".*onnx'),
+        ("among: []", "empty"),
+        ("io: uint8", 'unknown key "io" for best'),
+        ("gate: {latency: off}", "cannot find the fastest"),
+        ("as: ../up", "cannot name the folder"),
+    ],
+)
+def test_a_config_that_cannot_work_is_refused(project, dense, options, message):
+    with pytest.raises(gatecast.InputError, match=message):
+        entrants(project, dense(options))
