@@ -178,6 +178,8 @@ class Recipe:
     float_ops: frozenset[str]
     dynamic_ops: frozenset[str] = frozenset()
     """Those of `float_ops` that get int8 weights, and round their inputs at run time."""
+    halved_ops: frozenset[str] = frozenset()
+    """In a static model: those of these that compute in float store their weights in float16."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _IN_MEMORY_BYTES = 200_000_000
 
 class OnnxEditor(Editor):
     channel_axis = 1
+    mixes_modes = True
 
     def __init__(self, source: Path | ir.Model) -> None:
         model = untied(unpacked(read_for_editing(source))) if isinstance(source, Path) else source

@@ -1,6 +1,6 @@
 """Which ops stay in float."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 
 from gatecast_stages.errors import InputError, suggest
@@ -42,6 +42,22 @@ def _between(graph: Graph, types: Container[str]) -> set[str]:
                     names.add(other.name)
                     reached.append(other)
     return {op.name for op in graph.ops} - names
+
+
+def joined_to(graph: Graph, anchors: Sequence[Op], names: set[str]) -> set[str]:
+    """Finds the named ops that a path of named ops joins to an anchor, or all without anchors.
+
+    An integer op that is cut off from every layer would not repay its conversions.
+    """
+    ops = [op for op in anchors if op.name in names]
+    found = {op.name for op in ops}
+    for op in ops:
+        before = (graph.producers.get(name) for name in op.inputs)
+        for other in (*before, *(one for name in op.outputs for one in graph.consumers[name])):
+            if other and other.name in names and other.name not in found:
+                found.add(other.name)
+                ops.append(other)
+    return found if anchors else names
 
 
 def without_range(graph: Graph, ranged: Container[str]) -> set[str]:

@@ -6,7 +6,7 @@ from gatecast_stages.graph import Graph, Op, Recipe
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.quantization import kernels
 from gatecast_stages.litert.quantization.kernels import COPYING, JOINING, LAST_RESORT, LAYERS, Grid
-from gatecast_stages.quantization.exclusions import must_be_integer
+from gatecast_stages.quantization.exclusions import joined_to, must_be_integer
 
 _KNOWN = {*LAYERS, *COPYING, *JOINING, *kernels.SQUASHING, *kernels.RESCALING, *LAST_RESORT}
 
@@ -23,7 +23,7 @@ def integer_ops(model: Flatbuffer, graph: Graph, recipe: Recipe) -> set[str]:
     }
     names -= _only_rounding(graph, names, needed)
     anchors = [op for op in graph.ops if op.name in needed or _has_weights(graph, op)]
-    return _reached(graph, anchors, names) if anchors else names
+    return joined_to(graph, anchors, names)
 
 
 def _has_kernel(model: Flatbuffer, op: Operator, recipe: Recipe) -> bool:
@@ -85,16 +85,3 @@ def _has_weights(graph: Graph, op: Op) -> bool:
         table = graph.tensors[op.inputs[0]]
         return table.constant and len(table.shape or ()) > 1
     return op.type in (*LAYERS, "BATCH_MATMUL") and graph.tensors[op.inputs[1]].constant
-
-
-def _reached(graph: Graph, anchors: list[Op], names: set[str]) -> set[str]:
-    """Finds the integer ops that are joined to these. Others would not repay their conversions."""
-    ops = [op for op in anchors if op.name in names]
-    found = {op.name for op in ops}
-    for op in ops:
-        before = (graph.producers.get(name) for name in op.inputs)
-        for other in (*before, *(one for name in op.outputs for one in graph.consumers[name])):
-            if other and other.name in names and other.name not in found:
-                found.add(other.name)
-                ops.append(other)
-    return found

@@ -61,10 +61,13 @@ class _Writer:
     def add_float(self, op: Operator) -> None:
         model = self._model
         op.inputs = [self._as_float(tensor) for tensor in op.inputs or ()]
-        if op_name(model, op) in self._recipe.dynamic_ops and model.type_of(op) in kernels.DYNAMIC:
-            weights = op.inputs[1]
-            if model.is_constant(weights) and model.dtype(weights) == "float32":
+        name, type = op_name(model, op), model.type_of(op)
+        weights = op.inputs[1] if type in (*kernels.LAYERS, "BATCH_MATMUL") else None
+        if weights is not None and model.is_constant(weights) and model.dtype(weights) == "float32":
+            if name in self._recipe.dynamic_ops and type in kernels.DYNAMIC:
                 op.inputs[1] = self._rounded_weights(weights, 0, np.zeros(1))
+            elif name in self._recipe.halved_ops:
+                op.inputs[1] = self._halved(weights)
         self.ops.append(op)
 
     def add_integer(self, op: Operator) -> None:
@@ -116,6 +119,15 @@ class _Writer:
             self._weights[key] = model.add_constant(f"{model.name(tensor)}/int8", whole)
             model.tensors[self._weights[key]].quantization = _parameters(steps, axis=axis)
         return self._weights[key]
+
+    def _halved(self, tensor: int) -> int:
+        """Stores weights in float16, which the runtime widens once, as it loads the model."""
+        model, values = self._model, self._model.constant(tensor)
+        if (tensor, b"") not in self._weights and np.abs(values).max() <= np.finfo("float16").max:
+            stored = model.add_constant(f"{model.name(tensor)}/float16", values.astype(np.float16))
+            widened = model.add_tensor(model.name(tensor), values.shape)
+            self._weights[tensor, b""] = self._convert("DEQUANTIZE", stored, widened)
+        return self._weights.get((tensor, b""), tensor)
 
     def _grid(self, tensor: int) -> Grid:
         if tensor in self._computed:

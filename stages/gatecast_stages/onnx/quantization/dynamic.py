@@ -5,6 +5,7 @@ holds the whole model three times over, where this holds one float weight.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -174,6 +175,13 @@ def quantize_embeddings(model: ir.Model, recipe: Recipe) -> None:
     _replace(
         model, recipe, [n for table in wide for n in table.consumers() if n.op_type == "Gather"]
     )
+
+
+def quantize_dense_layers(model: ir.Model, recipe: Recipe) -> None:
+    """For a static model's `dynamic_ops`. A convolution stays float, as ConvInteger is slow."""
+    chosen = (node for node in model.graph if node.name in recipe.dynamic_ops)
+    if dense := [node for node in chosen if node.op_type in ("MatMul", "Gemm", "LSTM")]:
+        _replace(model, replace(recipe, float_ops=frozenset()), dense)
 
 
 def _replace(model: ir.Model, recipe: Recipe, nodes: Sequence[ir.Node]) -> None:

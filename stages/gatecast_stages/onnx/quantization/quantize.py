@@ -7,14 +7,18 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.graph import Graph, Op, Quantized, Recipe
+from gatecast_stages.graph import WEIGHTED, Graph, Op, Quantized, Recipe
 from gatecast_stages.onnx.attention.integer import quantize_attention
 from gatecast_stages.onnx.control_flow.bodies import bodies_of, drop_unused_weights
 from gatecast_stages.onnx.control_flow.opening import close_branches
 from gatecast_stages.onnx.loading.versions import with_integer_kernels
 from gatecast_stages.onnx.model import fix_names, graph_of, write
 from gatecast_stages.onnx.proto import with_opset
-from gatecast_stages.onnx.quantization.dynamic import quantize_dynamically, quantize_embeddings
+from gatecast_stages.onnx.quantization.dynamic import (
+    quantize_dense_layers,
+    quantize_dynamically,
+    quantize_embeddings,
+)
 from gatecast_stages.onnx.quantization.integer_elu import shorten_elus
 from gatecast_stages.onnx.quantization.integer_io import set_integer_io
 from gatecast_stages.onnx.quantization.kernels import fuse_silu, hold_in_float, suit_pool
@@ -26,11 +30,18 @@ from gatecast_stages.onnx.quantization.static import (
 )
 from gatecast_stages.onnx.quantization.weights import compress_weights
 from gatecast_stages.onnx.tied_weights import tie
-from gatecast_stages.quantization.exclusions import already_quantized, asked_for
+from gatecast_stages.options.quantize import QuantizeOptions
+from gatecast_stages.quantization.exclusions import (
+    already_quantized,
+    asked_for,
+    joined_to,
+    must_be_integer,
+)
 
 PER_CHANNEL_OPSET = 13
 SMALL_TYPES_OPSET = 21
 
+_DYNAMIC = ("MatMulInteger", "DynamicQuantizeLSTM")
 _NO_ARITHMETIC = ("QuantizeLinear", "DequantizeLinear", "Shape", "Identity")
 
 
@@ -67,7 +78,9 @@ def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     recipe = replace(recipe, float_ops=recipe.float_ops | unsafe)
     fusable = {op.name for op in graph.ops if op.type in INTEGER_OPS}
     held = (recipe.float_ops & fusable) - already_quantized(graph)
+    recipe = replace(recipe, float_ops=recipe.float_ops | _stranded(graph, fusable, recipe))
     quantize_embeddings(model, recipe)
+    quantize_dense_layers(model, recipe)
     inside = replace(recipe, options=recipe.options.model_copy(update={"io": "float"}))
     for _, body in bodies_of(model, but=recipe.float_ops):
         insert_conversions(body, inside)
@@ -76,10 +89,22 @@ def _static(model: ir.Model, graph: Graph, recipe: Recipe) -> Quantized:
     round_float_weights(model, already_quantized(graph) - asked_for(graph, recipe.options), recipe)
     shorten_elus(model, recipe.float_ops)
     hold_in_float(model, held)
+    if recipe.halved_ops:
+        others = frozenset(op.name for op in graph.ops) - recipe.halved_ops
+        compress_weights(model, Recipe(QuantizeOptions(mode="float16"), {}, others))
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     fix_names(model)  # The model may have come with a name that a conversion got.
-    return Quantized(_float_ops(graph_of(model)), set_integer_io(model, recipe.options.io))
+    written = graph_of(model)
+    dynamic = tuple(op for op in written.ops if op.type in _DYNAMIC and recipe.dynamic_ops)
+    return Quantized(_float_ops(written), set_integer_io(model, recipe.options.io), dynamic)
+
+
+def _stranded(graph: Graph, fusable: set[str], recipe: Recipe) -> set[str]:
+    """Finds the ops with an integer kernel that float ones cut off from every integer layer."""
+    able, needed = fusable - recipe.float_ops, must_be_integer(graph, recipe.options)
+    anchors = [op for op in graph.ops if op.kind in WEIGHTED or op.name in needed]
+    return set() if graph.quantized else able - joined_to(graph, anchors, able)
 
 
 def _float_ops(graph: Graph) -> tuple[Op, ...]:
