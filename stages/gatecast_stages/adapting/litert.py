@@ -6,8 +6,8 @@ from ai_edge_litert import schema_py_generated as schema
 from gatecast_stages.adapting.decision import TO_NCHW, Changes, adapt, normalising
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.litert.flatbuffer import Flatbuffer
-from gatecast_stages.litert.optimize import merge_transposes
 from gatecast_stages.litert.rewrites import rewrite
+from gatecast_stages.litert.rewrites.reshapes import merge_transposes
 from gatecast_stages.options.adapt import AdaptOptions
 from gatecast_stages.stage import Job, Product
 

@@ -166,7 +166,8 @@ def built(project, network, targets):
 
 
 def test_a_file_with_a_custom_op_and_no_signature_is_quantized(project):
-    assert "TRANSPOSE_CONV" in describe(built(project, segmenter, "[litert-int8]").artifact).ops
+    ops = describe(built(project, segmenter, "[litert-int8]").artifact).ops
+    assert ops.keys() == {"QUANTIZE", "CONV_2D", "DEPTH_TO_SPACE", "DEQUANTIZE"}
 
 
 def test_an_older_ssd_keeps_its_head_and_learns_its_shapes(project):

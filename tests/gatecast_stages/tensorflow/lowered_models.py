@@ -76,6 +76,11 @@ MODELS = {
         t=normal(2, 3, 2, 4)),
     "depthwise upsampling": model("n, 2, m", """
         y = ConvTranspose <strides = [2], group = 2, pads = [1, 1]> (x, t)""", t=normal(2, 1, 4)),
+    "layers that keep their layout": model("n, 4, m, 6", """
+        a = Conv <group = 4, strides = [1, 2], pads = [1, 1, 1, 1]> (x, w)
+        g = Gather <axis = 1> (a, order)  s = Slice(g, starts, ends, axes)
+        y = ConvTranspose <strides = [2, 2]> (s, t)""", w=normal(4, 1, 3, 3), t=normal(3, 2, 2, 2),
+        order=[2, 0, 3, 1], starts=[0, 1], ends=[10**9, 2**63 - 1], axes=[0, 1]),
     "scatters": model("4, 3", """
         rows = GatherND(x, from)  s = ScatterND(x, to, rows)
         y = ScatterElements <axis = 1, reduction = "max"> (s, at, rows)""",

@@ -4,6 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
+from gatecast_stages.litert.model import describe
+from gatecast_stages.litert.runner import LiteRtRunner
+from gatecast_stages.messages.measurements import RuntimeSettings
 from tests.gatecast_stages.tensorflow.lowered_models import MODELS
 from tests.gatecast_stages.tensorflow.many_conversions import convert_all
 from tests.support.models import infer
@@ -35,3 +38,11 @@ def test_a_lowered_model_gives_the_sources_outputs(folders, name):
         (expected,), (found,) = (infer(folder / f, x) for f in ("source.onnx", "model.tflite"))
         tolerance = 1e-4 * np.abs(expected).max(initial=0)
         np.testing.assert_allclose(found, expected, atol=tolerance, strict=True)
+
+
+def test_slices_and_uneven_strides_stay_channels_last_and_run_without_xnnpack(folders):
+    folder = folders["layers that keep their layout"]
+    assert describe(folder / "model.tflite").ops["TRANSPOSE"] == 2
+    plain = LiteRtRunner(folder / "model.tflite", RuntimeSettings(options={"delegate": False}))
+    x = np.random.default_rng(0).standard_normal((2, 4, 5, 6), np.float32)
+    np.testing.assert_allclose(plain.run([x])[0], infer(folder / "source.onnx", x)[0], atol=1e-4)

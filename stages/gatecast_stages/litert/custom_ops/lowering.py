@@ -6,10 +6,10 @@ from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.litert.custom_ops import warps, windows
-from gatecast_stages.litert.custom_ops.tape import Tape
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import op_name
 from gatecast_stages.litert.rewrites import rewrite
+from gatecast_stages.litert.rewrites.tape import Tape
 
 _LOWERINGS = {
     ("Convolution2DTransposeBias", 1): windows.transposed_convolution,
@@ -44,10 +44,7 @@ def _lowered(model: Flatbuffer, op: Operator, _: dict[int, Operator]) -> list[Op
             f'the custom op {key[0]} at "{op_name(model, op)}" is not as MediaPipe writes it: '
             f"{error}. Export the model with built-in ops"
         ) from None
-    names = dict(zip(results, op.outputs, strict=True))
-    for one in tape.ops:
-        one.outputs = [names.get(tensor, tensor) for tensor in one.outputs]
-    return tape.ops
+    return tape.replacing(op, *results)
 
 
 def _with_detection_shapes(

@@ -6,8 +6,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
-from gatecast_stages.litert.custom_ops.tape import Tape, Value, floats, ints
 from gatecast_stages.litert.flatbuffer import Operator
+from gatecast_stages.litert.rewrites.tape import Tape, Value, floats, ints
 
 
 def resample(tape: Tape, op: Operator, _: bytes) -> list[int]:

@@ -5,8 +5,8 @@ from itertools import product
 
 from ai_edge_litert import schema_py_generated as schema
 
-from gatecast_stages.litert.custom_ops.tape import Tape, Value, floats, ints
 from gatecast_stages.litert.flatbuffer import Operator
+from gatecast_stages.litert.rewrites.tape import Tape, Value, floats, ints
 
 _PADDINGS = {1: schema.Padding.SAME, 2: schema.Padding.VALID}
 _LOWEST = -3e38

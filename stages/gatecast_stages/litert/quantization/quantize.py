@@ -5,6 +5,7 @@ from pathlib import Path
 from gatecast_stages.graph import Quantized, Recipe
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.model import graph_of
+from gatecast_stages.litert.quantization.delegation import fit_to_delegate
 from gatecast_stages.litert.quantization.integer_io import set_integer_io
 from gatecast_stages.litert.quantization.kernels import DYNAMIC
 from gatecast_stages.litert.quantization.static import static_model
@@ -20,8 +21,10 @@ def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantiz
     interface = set_integer_io(quantized, original, recipe.options.io)
     _restore_names(quantized, original)
     quantized.prune()
-    quantized.write(destination)
     graph = graph_of(quantized)
+    if recipe.options.mode == "static":
+        fit_to_delegate(quantized)
+    quantized.write(destination)
     floats = set(graph.activations)
     arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
     left = tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs)))

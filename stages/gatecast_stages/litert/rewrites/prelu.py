@@ -6,8 +6,7 @@ TensorFlow 1 had no such op. Its parts would each be rounded in int8, and each p
 import numpy as np
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
-
-Producers = dict[int, Operator]
+from gatecast_stages.litert.rewrites import Producers
 
 
 def fuse_prelu(model: Flatbuffer, op: Operator, producers: Producers) -> list[Operator] | None:

@@ -146,5 +146,13 @@ def along(vector: Tensor, axis: int, rank: int) -> Tensor:
 
 def sizes_of(x: Tensor) -> list[Any]:
     """A tensor's sizes, as numbers where fixed, which lets TensorFlow infer later shapes."""
-    live = None if x.shape.is_fully_defined() else tf.shape(x)
-    return [live[axis] if size is None else size for axis, size in enumerate(x.shape)]  # type: ignore[index]
+    if x.shape.is_fully_defined():
+        return list(x.shape)
+    source = x.op.inputs[0] if x.op.type == "Identity" else x
+    order = static(source.op.inputs[1]) if source.op.type == "Transpose" else None
+    if order is None:
+        order = range(x.shape.rank)
+    else:  # A transpose would have to run only to be measured.
+        source = source.op.inputs[0]
+    live = tf.shape(source)
+    return [live[int(a)] if size is None else size for a, size in zip(order, x.shape, strict=True)]

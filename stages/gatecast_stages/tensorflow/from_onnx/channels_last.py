@@ -59,6 +59,11 @@ def carried(call: Call, translate: Translate) -> list[Tensor] | None:
     if call.op == "Split" or (call.op in ("Softmax", "LogSoftmax") and call.opset >= 13):
         axis = call.get("axis", 0 if call.op == "Split" else -1)
         return again(call.changed([x, *rest], axis=moved_to[axis]))
+    if call.op == "Gather" and rest[0].shape.rank == 1:
+        return again(call.changed([x, *rest], axis=moved_to[call.get("axis", 0)]))
+    if call.op == "Slice" and (axes := call.constant(3)):
+        axes = tf.constant([moved_to[axis] for axis in axes], tf.int64)
+        return again(call.changed([x, *rest[:2], axes, *rest[3:]]))
     if call.op in _GLOBAL:
         spatial = list(range(1, rank - 1))
         return again(replace(call, op=_GLOBAL[call.op]).changed([x], axes=spatial))

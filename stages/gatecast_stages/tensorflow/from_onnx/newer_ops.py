@@ -20,6 +20,8 @@ from gatecast_stages.tensorflow.from_onnx.call import (
 from gatecast_stages.tensorflow.from_onnx.quantized import per_channel_product
 
 _INT32 = np.iinfo(np.int32)
+_ENDLESS = 10**9
+"""The least end of a slice that exporters write for "all the rest"."""
 _MOST_SLICED_AXES = 5
 """LiteRT slices no tensor of a higher rank."""
 
@@ -149,7 +151,10 @@ def _slice(call: Call) -> Tensor:
         return None
     cuts = [slice(None)] * call.rank
     for number, (axis, step) in enumerate(zip(axes, steps, strict=True)):
-        cuts[axis] = slice(_bound(call.inputs[1], number), _bound(call.inputs[2], number), step)
+        start, stop = (_bound(bounds, number) for bounds in call.inputs[1:3])
+        # TFLiteConverter 2.22 would write a SLICE of that size, which only XNNPACK can run.
+        endless = isinstance(stop, int) and step > 0 and stop >= (call.x.shape[axis] or _ENDLESS)
+        cuts[axis] = slice(start, None if endless else stop, step)
     if call.rank <= _MOST_SLICED_AXES:
         return call.x[tuple(cuts)]
     x = call.x

@@ -34,8 +34,9 @@ def convolution(call: Call) -> Tensor:
     depthwise = groups > 1 and depth == 1
     if depthwise and call.rank == 3:
         strides = [strides[1]] * 2  # TensorFlow wants them equal, and the height is 1.
-    if depthwise and (strides[0] != strides[1] or max(strides) > 1 < max(dilations)):
+    if depthwise and max(strides) > 1 < max(dilations):
         return None
+    depthwise = depthwise and strides[0] == strides[1]  # A grouped convolution takes any strides.
     spans = [(size - 1) * gap + 1 for size, gap in zip(_in_2d(kernel), dilations, strict=True)]
     x = _image(call)
     x, padding = _padded(x, _pads(call, x, spans, strides), spans, strides)
