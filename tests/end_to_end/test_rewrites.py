@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.catalog import declared, format_named, resolve
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.options.adapt import AdaptOptions
-from gatecast_stages.stage import Stage
+from gatecast_stages.stage import Job, Stage
 from tests.support.models import LiteRtBuilder, OnnxBuilder, infer
 
 HEIGHT, BREADTH = 5, 6
@@ -211,11 +212,9 @@ def described(path):
 def applied(stage, path, options=None):
     """Runs a stage, holds its result to the input's outputs, and returns its path."""
     before, destination = described(path).signature, path.with_stem(f"{path.stem}_")
-    model, feed = (
-        SimpleNamespace(path=path, signature=before),
-        SimpleNamespace(image=PICTURES, path=None),
-    )
-    job = SimpleNamespace(model=model, destination=destination, options=options, feed=feed)
+    model = SimpleNamespace(path=path, signature=before)
+    feed = Feed(inputs=before.inputs, image=PICTURES, dims=dict.fromkeys(before.free_dims, 2))
+    job = Job(options, destination, path.parent, print, model, feed)
     product = resolve(stage.run)(job)
     if product.unchanged:
         return path

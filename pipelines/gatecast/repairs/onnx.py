@@ -1,4 +1,4 @@
-"""Keeps a quantized ONNX model on ONNX Runtime's fast kernels."""
+"""Keeps an ONNX model on ONNX Runtime's fast kernels."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from gatecast.repairs.repair import (
     may_use_float,
     quantizes,
 )
-from gatecast.steps import Steps
+from gatecast.steps import Step, Steps
+from gatecast_stages.artifact import Artifact
 
 _UNSIGN = "unsign-activations"
 
@@ -27,7 +28,41 @@ def _unsigning(steps: Steps, index: int) -> Steps:
     )
 
 
+def _ends_in_onnx_and_may_grow(steps: Steps) -> bool:
+    """Whether speed in ONNX Runtime is all that counts. The forms add ops and weights."""
+    leaves = any(step.stage.converts and step.stage.takes == "onnx" for step in steps)
+    return not leaves and not any(map(_minds_the_graph, steps))
+
+
+def _minds_the_graph(step: Step) -> bool:
+    """Whether a step aims at a size, or names ops that have to stay as they are."""
+    shrinks = step.mode not in (None, "static") or getattr(step.options, "goal", None) == "size"
+    return bool(shrinks or step.gate.max_size_mb or getattr(step.options, "exclude", ()))
+
+
+def _may_be_spelled_out(model: Artifact) -> bool:
+    """Whether it has the ops that the identities of `optimize` gain most from."""
+    ops = model.ops.keys()
+    around_layers = "Conv" in ops and not ops.isdisjoint(("Mul", "Div", "Slice", "SpaceToDepth"))
+    return (around_layers or {"Equal", "MatMul"} <= ops) and not (model.quantized or "If" in ops)
+
+
 REPAIRS = (
+    Repair(
+        name="simplify-first",
+        reason="a converter keeps the scales, activations and look-ups that are spelled out",
+        fits=lambda step: step.stage.converts and step.stage.takes == "onnx",
+        foreseen=_may_be_spelled_out,
+        change=inserting_rewrite("simplify-first"),
+    ),
+    Repair(
+        name="suit-kernels",
+        reason="some layers run faster in another form, which is kept where it is measured to",
+        fits=lambda step: step.stage.takes == "onnx" and step.kind == "optimize",
+        foreseen=lambda model: "Conv" in model.ops and not model.quantized,
+        foreseen_in=_ends_in_onnx_and_may_grow,
+        change=inserting_rewrite("suit-kernels"),
+    ),
     Repair(
         name="mean-as-pool",
         reason="GlobalAveragePool has an int8 kernel, and ReduceMean has none",

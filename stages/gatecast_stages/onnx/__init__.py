@@ -2,6 +2,7 @@
 
 from gatecast_stages.onnx.runtimes import RUNTIMES
 from gatecast_stages.options import BranchOptions, OptimizeOptions, RewriteOptions
+from gatecast_stages.options.timed import TimedOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Lock, Source, Stage, Usage
 
@@ -10,6 +11,7 @@ _USAGE = """\
 session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 outputs = session.run(names, inputs)"""
 _REWRITES = {
+    "simplify-first": "rewrites.simplifying",
     "expand-composite-ops": "rewrites.function_bodies",
     "mean-as-pool": "rewrites.mean_as_pool",
     "vectorise-elu": "rewrites.elu",
@@ -51,6 +53,10 @@ DECLARATIONS = (
         gives_traits=False,
     ),
     Stage("optimize", "onnx", "onnx", "runtimes", f"{_HERE}.optimize:run", OptimizeOptions),
+    Stage(
+        "rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.forms.choosing:run", TimedOptions,
+        "suit-kernels",
+    ),
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),
     *graph_targets(FORMAT),
     *(
@@ -61,4 +67,4 @@ DECLARATIONS = (
         Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", RewriteOptions, n)
         for n, m in _REWRITES.items()
     ),
-)
+)  # fmt: skip

@@ -1,4 +1,4 @@
-"""The `optimize` stage: constant folding and the usual fusions, by onnxslim."""
+"""The `optimize` stage: constant folding and the usual fusions, by onnxslim, and then algebra."""
 
 import sys
 from collections import Counter
@@ -7,6 +7,7 @@ from functools import partial
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.onnx.algebra.simplify import simplify
 from gatecast_stages.onnx.inventory import weights_of
 from gatecast_stages.onnx.model import is_large, read, renames_a_weight, weight_bytes, write
 from gatecast_stages.onnx.proto import through_proto
@@ -22,17 +23,28 @@ _REARRANGING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Split", "Slice"
 
 
 def run(job: Job[OptimizeOptions]) -> Product:
-    source = read(job.model.path)
-    # The runtime folds no weight that a caller could replace.
-    frozen = passes.RemoveInitializersFromInputsPass()(source).modified
-    model = slimmed(source)
-    grew = weight_bytes(model) - _MAX_GROWTH * weight_bytes(source)
-    if grew > _SMALL_BYTES or (grew > 0 and _packed_values(model) < _packed_values(source)):
-        model = slimmed(source, size_threshold=_SMALL_BYTES // 1000)
-    if not frozen and _substance(model) == _substance(source):
+    if not (model := optimized(read(job.model.path))):
         return Product(unchanged=True)  # New bytes would only cost a hash and a gate.
     write(model, job.destination)
     return Product()
+
+
+def optimized(source: ir.Model) -> ir.Model | None:
+    """A simpler copy, or None if there is nothing to gain."""
+    # The runtime folds no weight that a caller could replace.
+    frozen = passes.RemoveInitializersFromInputsPass()(source).modified
+    model = folded(source)
+    simplified = not is_large(model) and simplify(model)
+    return model if frozen or simplified or _substance(model) != _substance(source) else None
+
+
+def folded(source: ir.Model) -> ir.Model:
+    """A slimmed copy whose weights have not grown much."""
+    model = slimmed(source)
+    grew = weight_bytes(model) - _MAX_GROWTH * weight_bytes(source)
+    if grew > _SMALL_BYTES or (grew > 0 and _packed_values(model) < _packed_values(source)):
+        return slimmed(source, size_threshold=_SMALL_BYTES // 1000)
+    return model
 
 
 def slimmed(source: ir.Model, size_threshold: int | None = None) -> ir.Model:

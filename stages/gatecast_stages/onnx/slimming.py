@@ -26,6 +26,9 @@ _MAX_ROUNDS = 10
 _LONG_GRAPH = 2000
 """From this many nodes, a round takes long enough to be worth a line of progress."""
 _SMALL_VALUES = 1000
+_SKIPPED = ["FusionGemm", "FusionConvMul", "FusionConvTransposeMul"]
+"""The first wraps a transformer's MatMuls in reshapes, which hides them from the runtime's own
+fusions. The others take any factor that is as long as the channels to be one for each channel."""
 
 
 def slim(proto: onnx.ModelProto, size_threshold: int | None = None) -> onnx.ModelProto:
@@ -37,9 +40,7 @@ def slim(proto: onnx.ModelProto, size_threshold: int | None = None) -> onnx.Mode
     for number in range(1, _MAX_ROUNDS + 1):
         if (count := len(proto.graph.node)) >= _LONG_GRAPH:
             report_note(f"optimize: round {number}, on {count:,} ops")
-        # Gemm fusion wraps a transformer's MatMuls in reshapes, which hides them from the
-        # runtime's own attention and quantization fusions.
-        proto = core.shape_infer(core.optimize(proto, ["FusionGemm"], size_threshold))
+        proto = core.shape_infer(core.optimize(proto, _SKIPPED, size_threshold))
         before, state = state, _state(proto.graph)
         if state == before:
             break

@@ -12,6 +12,7 @@ from gatecast_stages.onnx.nodes import producer_of
 CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own ops."""
 _AXES_AS_INPUT_OPSET = 18
+_SQUEEZE_TAKES_INPUTS = 13
 
 
 class Tape:
@@ -45,10 +46,22 @@ class Tape:
             self.model.graph.append(node)
         return node.outputs
 
+    def again(self, node: ir.Node, first: ir.Value) -> ir.Value:
+        """Add an op like this one, and of its name, with another first input."""
+        settings: dict[str, Any] = dict(node.attributes)
+        result = self(node.op_type, first, *node.inputs[1:], **settings)
+        producer_of(result).name = node.name
+        return result
+
     def reduce(self, kind: str, x: ir.Value, axes: list[int], keepdims: int = 1) -> ir.Value:
         if self.model.opset_imports[""] < _AXES_AS_INPUT_OPSET:
             return self(kind, x, axes=axes, keepdims=keepdims)
         return self(kind, x, self.integers(*axes), keepdims=keepdims)
+
+    def squeeze(self, x: ir.Value, axis: int) -> ir.Value:
+        if self.model.opset_imports[""] < _SQUEEZE_TAKES_INPUTS:
+            return self("Squeeze", x, axes=[axis])
+        return self("Squeeze", x, self.integers(axis))
 
     def integers(self, *numbers: int) -> ir.Value:
         """A constant that ops share. A model may be given thousands with a few kinds of axes."""
@@ -56,8 +69,9 @@ class Tape:
         known = self.model.graph.initializers.get(name)
         return known or add_constant(self.model, name, np.array(numbers, np.int64))
 
-    def _value(self, given: Any) -> ir.Value | None:
-        if given is None or isinstance(given, ir.Value):
-            return given
+    def constant(self, given: Any) -> ir.Value:
         name = f"{self._name or 'gatecast'}/constant_{len(self.model.graph.initializers)}"
         return add_constant(self.model, name, np.asarray(given))
+
+    def _value(self, given: Any) -> ir.Value | None:
+        return given if given is None or isinstance(given, ir.Value) else self.constant(given)

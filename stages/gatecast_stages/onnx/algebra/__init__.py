@@ -1,0 +1,1 @@
+"""Identities that leave any runtime less to compute. `optimize` applies them all."""

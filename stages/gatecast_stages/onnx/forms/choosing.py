@@ -1,0 +1,84 @@
+"""The `suit-kernels` rewrite: tries each form that fits a graph, and keeps the faster ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from gatecast_stages.catalog import resolve
+from gatecast_stages.inference.encoding import encode
+from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.onnx.algebra.edits import Rules, sweep, tidy
+from gatecast_stages.onnx.algebra.scales import SCALING
+from gatecast_stages.onnx.forms import depthwise, phases
+from gatecast_stages.onnx.model import is_large, read, write
+from gatecast_stages.onnx.optimize import optimized
+from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.options.timed import TimedOptions
+from gatecast_stages.runner import Array, Runner, repeats
+from gatecast_stages.samples.stream import Samples
+from gatecast_stages.stage import Job, Product
+
+_WORTHWHILE = 0.97
+_LEAST_SECONDS = 20e-6
+"""A smaller gain, by either measure, may be noise."""
+
+
+@dataclass(frozen=True)
+class Form:
+    cue: Callable[[ir.Node], bool]
+    """A quick look at a graph that is not optimized yet, which spares most models all the rest."""
+    rules: Rules
+
+
+FORMS = {
+    "prelu": Form(
+        depthwise.may_be_prelu,
+        dict.fromkeys(("PRelu", "Add", "Sub", "Max"), (depthwise.prelu_as_convolutions,)),
+    ),
+    "scales": Form(
+        depthwise.reads_scaled, dict.fromkeys(SCALING, (depthwise.scaling_as_convolution,))
+    ),
+    "shortcuts": Form(depthwise.adds_padded, {"Pad": [depthwise.padding_as_convolution]}),
+    "phases": Form(phases.has_few_filters, {"Conv": [phases.split_phases]}),
+}
+
+
+def run(job: Job[TimedOptions]) -> Product:
+    model = read(job.model.path)
+    cued = [name for name, form in FORMS.items() if any(map(form.cue, model.graph))]
+    if not cued or is_large(model):
+        return Product(unchanged=True)
+    model = optimized(model) or model
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    assert job.feed
+    sample = Samples(job.feed).sized({}).load()
+    inputs, ratios = encode(sample, job.model.signature.inputs), {}
+    for name in cued:
+        if sweep(candidate := model.clone(), FORMS[name].rules):
+            tidy(candidate)
+            runners = _opened(job, model, f"without-{name}"), _opened(job, candidate, name)
+            before, after = _seconds(runners, inputs)
+            if after < min(_WORTHWHILE * before, before - _LEAST_SECONDS):
+                model, ratios[name] = candidate, round(after / before, 2)
+    if ratios:
+        write(model, job.destination)
+    return Product(facts={"forms": {**ratios}}, unchanged=not ratios)
+
+
+def _opened(job: Job[TimedOptions], model: ir.Model, name: str) -> Runner:
+    write(model, path := job.scratch / f"{name}.onnx")
+    if not job.place:
+        return OnnxRunner(path, RuntimeSettings())
+    runner: Runner = resolve(job.place.runner)(path, job.place.settings)
+    return runner
+
+
+def _seconds(runners: Sequence[Runner], inputs: Sequence[Array]) -> list[float]:
+    """The best call of each, in alternating rounds."""
+    rounds = [
+        [min(runner.time(inputs, 2)) for runner in runners]
+        for _ in repeats(at_most=30, seconds=0.4)
+    ]
+    return [min(times) for times in zip(*rounds, strict=True)]
