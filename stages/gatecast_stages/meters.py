@@ -35,25 +35,26 @@ def timed(call: Callable[[], object]) -> float:
     return min(wall, max(time.perf_counter() - opened - waited, worked))
 
 
-def pin(cores: list[int]) -> None:
-    """Hold every thread of this process to these cores."""
+def pin(cores: list[int], process: str | int = "self") -> None:
+    """Hold every thread of a process to these cores."""
     if hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
-            for thread in os.listdir("/proc/self/task"):
+            for thread in os.listdir(f"/proc/{process}/task"):
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread), cores)
 
 
-def reset_peak() -> int:
+def reset_peak(process: str | int = "self") -> int:
     """Forget the peak so far where that can be done, and return the level to count from."""
     with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-    return peak_bytes()
+        Path(f"/proc/{process}/clear_refs").write_text("5")
+    return peak_bytes(process)
 
 
-def peak_bytes() -> int:
+def peak_bytes(process: str | int = "self") -> int:
+    """Gives the most memory that a process has held. Of another, only Linux says."""
     with suppress(OSError):
-        if match := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+        if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()):
             return 1024 * int(match[1])
     unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if process == "self" else 0

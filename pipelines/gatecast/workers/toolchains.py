@@ -84,14 +84,19 @@ class Toolchain:
             return
         with working(announce), atomic.locked(Path(f"{self.folder}.lock")) as lock:
             if not self.installed:
-                count = len(self.lock_file.read_text().splitlines())
-                announce(f"Installing the {self.name} toolchain, once: about {count} packages")
-                self._build(lock)
-                announce(f"Installed the {self.name} toolchain")
+                what = f"the {self.name} toolchain"
+                announce(f"Installing {what}, once: about {self._count} packages")
+                (self.folder / READY).unlink(missing_ok=True)
+                shutil.rmtree(self.folder, ignore_errors=True)
+                self._fill(lock)
+                (self.folder / READY).touch()
+                announce(f"Installed {what}")
 
-    def _build(self, lock: int) -> None:
-        (self.folder / READY).unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+    @property
+    def _count(self) -> int:
+        return len(self.lock_file.read_text().splitlines())
+
+    def _fill(self, lock: int) -> None:
         ours = sys.version.startswith(f"{self.python_version}.")
         base = str(Path(sys.executable).resolve()) if ours else self.python_version
         _uv("venv", "--no-project", "--python", base, str(self.folder), holding=(lock,))
@@ -99,15 +104,21 @@ class Toolchain:
         install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
         wanted = ("--requirements", str(self.lock_file), "--", *self.requirements)
         _uv(*install, *wanted, holding=(lock,))
-        (self.folder / READY).touch()
 
 
-def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
-    """Runs uv. With `holding`, what outlives a killed run keeps the next out of the folder."""
+def uv_command(*arguments: str) -> list[str]:
     from uv import find_uv_bin
 
     # Away from the working directory, whose pyproject.toml must not change a locked environment.
-    command = [find_uv_bin(), "--directory", str(Path(__file__).anchor), "--quiet", *arguments]
+    return [find_uv_bin(), "--directory", str(Path(__file__).anchor), "--quiet", *arguments]
+
+
+def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
+    return run_installer("uv", uv_command(*arguments), holding)
+
+
+def run_installer(name: str, command: list[str], holding: tuple[int, ...] = ()) -> str:
+    """Runs uv or npm. With `holding`, what outlives a killed run keeps the next out."""
     with closing(Lifeline()) as lifeline:
         process = subprocess.Popen(
             command,
@@ -126,5 +137,5 @@ def _uv(*arguments: str, holding: tuple[int, ...] = ()) -> str:
             process.wait()
     if process.returncode:
         reason = redacted(complaints).strip()[-1500:] or f"it ended with {process.returncode}"
-        raise StageError(f"uv could not set up a toolchain:\n{reason}")
+        raise StageError(f"{name} could not set up a toolchain:\n{reason}")
     return printed

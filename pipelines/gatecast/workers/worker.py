@@ -16,12 +16,14 @@ import gatecast_stages
 from gatecast.monitor import Monitor
 from gatecast.system import telemetry
 from gatecast.system.errors import MachineError, check_room
+from gatecast.system.home import home
 from gatecast.system.processes import Lifeline, cause_of_death, stop
 from gatecast.system.quiet_lock import working
 from gatecast.workers.child import Child
 from gatecast.workers.toolchains import Toolchain
 from gatecast_stages.errors import GatecastError, StageError
 from gatecast_stages.plugins import package_roots, plugin_modules
+from gatecast_stages.worker import TOOLCHAINS
 from gatecast_stages.worker.channel import Channel
 
 IMPORT_SECONDS = 600
@@ -127,6 +129,7 @@ class Worker:
         if self._closed:
             raise StageError("the run has ended")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
+        inherited[TOOLCHAINS] = str(home() / "toolchains")
         boot = Path(gatecast_stages.__file__).parent / "worker" / "boot.py"
         ours, theirs = socket.socketpair()
         self._log.parent.mkdir(parents=True, exist_ok=True)
