@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 from gatecast.gate.report import Check, Diagnosis, GateReport, Timing
 from gatecast.system.ledger import Times
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.messages.measurements import Execution
+from gatecast_stages.messages.measurements import Execution, Generation
 
 Status = Literal["passed", "rejected", "inconclusive", "error"]
 Verdict = Literal["pass", "repaired", "fail", "inconclusive", "error"]
@@ -63,6 +63,8 @@ class StageResult(Frozen):
     checks: tuple[Check, ...] = ()
     execution: Execution | None = None
     diagnosis: Diagnosis | None = None
+    generations: tuple[tuple[Generation, Generation], ...] = ()
+    """For a model that generates: the baseline's answer and this one's, to a few prompts."""
     facts: dict[str, Any] = Field(default_factory=dict)
     attempts: tuple[Attempt, ...] = ()
     bad_input: bool = False
@@ -87,6 +89,7 @@ class StageResult(Frozen):
             checks=report.checks,
             execution=report.execution,
             diagnosis=report.diagnosis,
+            generations=report.generations,
         )
 
 

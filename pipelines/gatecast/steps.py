@@ -86,6 +86,8 @@ class Chain:
     """Where several chains compete for one `best`: the target that this one builds."""
     goal: str = "latency"
     """What decides between those."""
+    load: Step | None = None
+    """How its source is loaded, if not as the plan's is."""
 
 
 BEST = Target(

@@ -164,6 +164,24 @@ Ending = Literal["softmax", "sigmoid", "tanh", "relu", "dense", "pool", "normali
 """The last op that gives an output its values. `dense` is a weighted layer with no activation."""
 
 
+class Workload(Frozen):
+    """How to measure a model whose one call is a whole task, such as generating a text.
+
+    The signature is then that task's, and the runner may use any number of graphs for it.
+    """
+
+    takes: Literal["text", "audio"]
+    """The data from which its format's `prepare` makes samples."""
+    sizes: tuple[dict[str, int], ...]
+    """Of the free dimensions, for timing."""
+    samples: int
+    """The default of `gate.samples`."""
+    metric: str
+    """What every gate scores, where the data allows it."""
+    leeway: float = 1
+    """How many times the usual budgets for outputs and for the metric it may lose."""
+
+
 class Description(Frozen):
     """What a format reads from a model without running it."""
 
@@ -185,6 +203,7 @@ class Description(Frozen):
     """Whether a call starts from what the last one left, unless the caller resets the model."""
     refusals: dict[str, dict[str, int]] = Field(default_factory=dict)
     """For each kind of device or delegate, the ops that it would not take, by type."""
+    workload: Workload | None = None
 
 
 class Artifact(Description):

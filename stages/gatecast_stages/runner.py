@@ -8,7 +8,14 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.messages.measurements import (
+    Execution,
+    Generation,
+    Layer,
+    Loaded,
+    Pace,
+    RuntimeSettings,
+)
 from gatecast_stages.meters import timed
 
 Array = NDArray[Any]
@@ -56,6 +63,14 @@ class Runner(ABC):
     def time(self, inputs: Sequence[Array], calls: int) -> list[float]:
         """The seconds that each of several calls takes."""
         return [timed(lambda: self.run(inputs)) for _ in range(calls)]
+
+    def pace(self) -> Pace | None:
+        """For a model that generates: how the calls that were timed since last asked went."""
+        return None
+
+    def generations(self, samples: Sequence[Sequence[Array]]) -> list[Generation]:
+        """What a model that generates makes of these samples, or with none of some usual ones."""
+        return []
 
     def cold_start(self, load_seconds: float, inputs: Sequence[Array]) -> Loaded:
         """Make the first call. A runner that times another machine reports that one's figures."""

@@ -39,7 +39,8 @@ class Usage:
     imports: str
     run: str
     """Code from `path`, `inputs` by name and the outputs' `names` to a list `outputs`. It is a
-    Jinja template, which is given the `model`."""
+    Jinja template, which is given the `model`. For a model with a workload, it is the whole script,
+    whose argument is a text or a WAV file."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class Format:
     """Whether the file is JSON that names code, from which each process builds the model again."""
     obstacle: Callable[[Artifact], str | None] = lambda _: None
     """Says why a model failed to run, where its ops tell more than the runtime's error does."""
+    prepare: str | None = None
+    """For models with a `Workload`: a stage's function that writes the data as their samples."""
+    layer_errors: str | None = None
+    """A function like `measuring.layer_errors:measure`, for a format that has no editor."""
     competes: bool = False
     """Whether `best` tries its targets unasked. Those are `NAME` and each `NAME-...`."""
 
@@ -124,7 +129,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Source:
-    """One way to name a model in a config: a prefix such as `timm:`, or a test of a path."""
+    """One way to name a model in a config: a prefix such as `timm:`, or a test of a path.
+
+    Where several fit, a target starts from the first from which a route leads to it.
+    """
 
     name: str
     format: str

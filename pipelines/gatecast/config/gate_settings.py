@@ -53,7 +53,10 @@ class GateSettings(OutputBudgets):
     min_sqnr_db: float = 50.0
     """The signal-to-noise ratio that a float conversion must keep in each output."""
     samples: PositiveInt = 100
-    """The most calibration samples on which a quantized model's outputs are compared."""
+    """The most calibration samples on which a quantized model's outputs are compared. For a model
+    that generates, the default is 24."""
+    generations: Literal["on", "with-data", "off"] = "on"
+    """Whether the report shows what a model generates. `with-data` prompts it with your samples."""
     reproducer: Literal["on", "with-data", "off"] = "on"
     """Whether a failure leaves a folder for a bug report. `with-data` adds one of your samples."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600

@@ -104,7 +104,7 @@ class ChainRunner:
             raise InputError(f"the source model does not run: {error.reason}") from None
         if report.fidelity:
             gated = replace(outcome, comparison=comparison, report=report)
-            check_evidence(max(judged, gated.samples_of(model)), comparison.budget)
+            check_evidence(max(judged, gated.samples_of(model)), comparison.budget, model.workload)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         kept = {"signature": comparison.expected, "endings": comparison.endings}
         model = comparison.candidate.model_copy(update=kept)

@@ -122,6 +122,9 @@ class Feeds:
     def _evaluation(self) -> Feed | None:
         if not (listing := self._plan.evaluation):
             return None
+        if self._source.workload:
+            feed = self._feed(listing, self._data.evaluation, labelled=bool(listing.truth))
+            return self._with_truth(feed, listing.truth) if listing.truth else feed
         if listing.truth:
             return self._with_truth(self._feed(listing, self._data.evaluation), listing.truth)
         # Folders are only classes to a model that may have some.
@@ -175,7 +178,8 @@ class Feeds:
 
     @property
     def _takes_float_pictures(self) -> bool:
-        return takes_float_pictures([(s.dtype, s.shape) for s in self._source.signature.inputs])
+        inputs = [(spec.dtype, spec.shape) for spec in self._source.signature.inputs]
+        return takes_float_pictures(inputs) and not self._source.workload
 
     @property
     def _default_scaling(self) -> str | None:
@@ -252,6 +256,15 @@ class Feeds:
         with reading(path):
             contents = digest_files(paths)
         feed = feed.model_copy(update={"path": path, "digest": digest_of(contents, labels, *cuts)})
+        if (workload := self._source.workload) and listing.kind != "arrays":
+            if listing.kind != workload.takes:
+                raise InputError(
+                    f"{path} holds {listing.kind}, but the model takes {workload.takes}"
+                )
+            format = format_named(self._source.format)
+            prepare = str(format.prepare)
+            record = self._prepare(prepare, format.toolchain, Options(), feed, self._source)
+            return self._stored(feed, record, set(), listing)
         if listing.kind == "audio" and (audio := self._data.audio):
             record = self._prepare(_WAVEFORMS, WAVEFORM_TOOLCHAIN, audio, feed)
             return self._stored(feed, record, set(labels), listing)

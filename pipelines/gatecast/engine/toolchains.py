@@ -25,7 +25,8 @@ def open_workspace(
     project, source = plan.project, plan.load.stage.toolchain
     steps = (step for chain in plan.chains for step in chain.steps)
     names = {step.stage.toolchain for step in steps if step.options.code_fields}
-    own = {name: Toolchain(name, project.config.requirements) for name in names | {source}}
+    names |= {source, *(part.load.stage.toolchain for part in plan.parts)}
+    own = {name: Toolchain(name, project.config.requirements) for name in names}
     if project.config.interpreter:
         own[source] = Toolchain(source, (), project.path(project.config.interpreter))
     return Workspace(project.folder, monitor, cache, fresh_timings, own)
@@ -33,12 +34,14 @@ def open_workspace(
 
 def toolchains_for(plan: Plan) -> list[Toolchain]:
     """Lists a plan's toolchains in the order of first use."""
-    workspace, names = open_workspace(plan, Monitor()), [plan.load.stage.toolchain]
+    workspace = open_workspace(plan, Monitor())
+    names = [part.load.stage.toolchain for part in plan.parts]
     kinds = {data.kind for data in (plan.calibration, plan.evaluation) if data}
     if "audio" in kinds and plan.project.config.data.audio:
         names.append(WAVEFORM_TOOLCHAIN)
     elif kinds & {"text", "audio"}:
-        names.append(processing_toolchain(plan))
+        unprepared = (p for p in plan.parts if not format_named(str(p.load.stage.gives)).prepare)
+        names += map(processing_toolchain, unprepared)
     used = [*map(workspace.toolchain, names), *imports_from(plan, workspace)]
     truth = plan.evaluation.truth if plan.evaluation else None
     if truth and any(m.needs_libraries for m in METRICS.values() if m.truth == truth.kind):

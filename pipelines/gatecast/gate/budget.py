@@ -51,6 +51,8 @@ def budget_between(
 ) -> Budget:
     """Gives the budget for any two models. `ratio` is the default within one runtime."""
     converted = baseline.format != candidate.format
+    if candidate.workload and "samples" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"samples": candidate.workload.samples})
     return Budget(
         # What changes no measurement stays out of its key in the store.
         settings=settings.model_copy(update=_UNMEASURED),

@@ -9,7 +9,7 @@ from gatecast.gate.report import GateReport, Timing
 from gatecast.gate.sizes import sizes_for
 from gatecast_stages.artifact import Artifact, Ending, Signature
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.measurements import Execution, Generation, Layer, Loaded
 from gatecast_stages.messages.verification import Fidelity
 
 FLOAT_SAMPLES = 4
@@ -116,6 +116,7 @@ class Side:
     peak_bytes: int | None = None
     execution: Execution | None = None
     layers: list[Layer] = field(default_factory=list)
+    generations: list[Generation] = field(default_factory=list)
 
 
 @dataclass

@@ -50,6 +50,7 @@ def judge(seen: Observations, budget: Budget) -> GateReport:
         fidelity=seen.fidelity,
         execution=seen.after.execution,
         diagnosis=evidence if budget.latency != "report" else None,
+        generations=tuple(zip(seen.before.generations, seen.after.generations, strict=False)),
         starts=tuple(
             side.loaded.model_copy(update={"peak_bytes": side.peak_bytes})
             for side in (seen.before, seen.after)

@@ -1,6 +1,7 @@
 """Whether a model's outputs are close enough to the baseline's."""
 
 from gatecast.gate.budget import Budget
+from gatecast_stages.artifact import Workload
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.verification import (
     MIN_FAINT_COSINE,
@@ -19,7 +20,9 @@ def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
     """The failed checks, each with what was found."""
     failures = {}
     if (verify := budget.verify) and (metric := fidelity.metric):
-        excess = fidelity.scores[metric].excess(metric, verify.allowed_loss(metric))
+        excess = fidelity.scores[metric].excess(
+            metric, verify.allowed_loss(metric, fidelity.leeway)
+        )
         failures = {"metric": excess} if excess else {}
     # Among a few labels, a large loss can flip none. Then closeness has to hold too.
     few = budget.sole_evidence and fidelity.distinct < MIN_LABELS
@@ -84,9 +87,14 @@ def _problem(output: OutputFidelity, budget: Budget, scored: bool) -> str | None
     return f"{kind}has {loss}, and may have {loss.amount(loss.limit)}"
 
 
-def check_evidence(samples: int, budget: Budget) -> None:
+def check_evidence(samples: int, budget: Budget, workload: Workload | None = None) -> None:
     """Stops a build whose verdict would rest on too few different, real samples."""
     least = min(MIN_SAMPLES, budget.settings.samples)
+    if budget.needs_samples and samples < least and workload:
+        more = "a few thousand words" if workload.takes == "text" else f"{2 * least} clips or more"
+        raise InputError(
+            f"there is too little {workload.takes} to show what quantization loses. Give {more}"
+        )
     if budget.needs_samples and samples < least:
         raise InputError(
             f"the gate had only {samples} different samples, which cannot show what "

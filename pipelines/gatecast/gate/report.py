@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.messages.measurements import Execution, LayerError, Loaded
+from gatecast_stages.messages.measurements import Execution, Generation, LayerError, Loaded, Pace
 from gatecast_stages.messages.verification import Fidelity
 
 Decision = Literal["pass", "fail", "inconclusive"]
@@ -28,6 +28,8 @@ class Timing(Frozen):
     epochs: int = 1
     """How many pairs of processes the rounds were spread over."""
     decision: Decision
+    paces: tuple[Pace, ...] = ()
+    """Of the baseline and of the candidate, if they generate."""
 
     @property
     def condition(self) -> str:
@@ -113,6 +115,8 @@ class GateReport(Frozen):
     execution: Execution | None = None
     """What the runtime really executes for the candidate."""
     diagnosis: Diagnosis | None = None
+    generations: tuple[tuple[Generation, Generation], ...] = ()
+    """What the baseline and the candidate make of the same prompts."""
     starts: tuple[Loaded, ...] = ()
     """How the baseline and then the candidate started, each with its peak over the whole gate."""
 

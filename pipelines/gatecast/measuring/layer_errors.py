@@ -26,7 +26,8 @@ def with_layer_errors(
     """Adds each layer's error. Tensors are matched by name, so the formats must be the same."""
     check = next((name for name in ("outputs", "metric") if name in report.failures), None)
     format = format_named(comparison.baseline.format)
-    if not check or not format.editor or comparison.candidate.format != format.name:
+    readable = format.editor or format.layer_errors
+    if not check or not readable or comparison.candidate.format != format.name:
         return report
     errors: tuple[LayerError, ...] = ()
     with suppress(StageError):  # The verdict stands without them.
@@ -45,7 +46,8 @@ def responsible(errors: tuple[LayerError, ...]) -> list[LayerError]:
 
 def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[LayerError, ...]:
     format, settings = format_named(comparison.baseline.format), comparison.budget.settings
-    modules = (LAYER_ERRORS, format.runner, str(format.editor))
+    measure = format.layer_errors or LAYER_ERRORS
+    modules = tuple(filter(None, (measure, format.runner, format.editor)))
     toolchain, feed = workspace.toolchain(format.toolchain), comparison.recording.feed
     baseline = comparison.baseline
     candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
@@ -58,6 +60,6 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
         standard = {"clean_db": clean_db, "lossy": comparison.budget.lossy}
         worker = workspace.workers[toolchain]
         with working(workspace.monitor.note), worker.child(modules, log) as child:
-            reply = child.call(LAYER_ERRORS, settings.time_limit, **sides, **standard)
+            reply = child.call(measure, settings.time_limit, **sides, **standard)
         workspace.remember("layer-errors", key, stored := Diagnosis(layer_errors=reply))
     return stored.layer_errors

@@ -17,7 +17,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 from gatecast_stages.messages.feed import Feed, Survey
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.messages.measurements import Execution, Generation, Layer, Loaded, Pace
 from gatecast_stages.messages.metrics import SCORING, metric_named
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
@@ -90,6 +90,14 @@ class Subject(ExitStack):
     def time(self, calls: int) -> list[float]:
         return list(self._call(f"{BENCH}:time_calls", self.patience, calls=calls))
 
+    def pace(self) -> Pace | None:
+        reply = self._call(f"{BENCH}:pace") if self.model.workload else None
+        return Pace.model_validate(reply) if reply else None
+
+    def generations(self, samples: int) -> list[Generation]:
+        reply = self._call(f"{BENCH}:generations", samples=samples)
+        return [Generation.model_validate(one) for one in reply]
+
     def execution(self) -> Execution:
         return Execution.model_validate(self._call(f"{BENCH}:execution"))
 
@@ -150,6 +158,8 @@ class Subject(ExitStack):
             lossy=budget.lossy,
             verify=budget.verify,
             scores_only=budget.scores_only,
+            limit=recording.limit,
+            among=recording.among,
         )
         theirs, ends = tee(baseline)
         own = self.outputs(recording, (left for _, left in ends))

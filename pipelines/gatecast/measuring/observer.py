@@ -19,6 +19,7 @@ DEVICE_SECONDS = 120
 """What copying a model to a device may add."""
 OUTPUTS_WORTH_SECONDS = 30
 """A model that is rejected for its speed has its outputs compared only if that is this quick."""
+SHOWN_SAMPLES = 3
 
 
 class Observer:
@@ -52,6 +53,7 @@ class Observer:
                 seen.timings.append(self._timing_at(threads, dims))
             with working(*self._waiting):
                 self._compare_outputs()
+                self._generate()
                 self._look_inside()
         except SubjectError as error:
             if not error.hung or error.subject is not self._both[1]:
@@ -67,10 +69,13 @@ class Observer:
         renewing = local and self._budget.latency == "enforce"
         renew = partial(self._renew, threads, dims) if renewing else None
         self._share_a_core(threads)
+        for side in self._both:
+            side.pace()  # Earlier calls were at other sizes.
         timing = time_pair([side.time for side in self._both], self._budget, renew)
         for side in self._both if self._cores else ():
             side.pin(self._cores)
-        return timing.model_copy(update={"dims": dims, "threads": threads})
+        paces = tuple(filter(None, (side.pace() for side in self._both)))
+        return timing.model_copy(update={"dims": dims, "threads": threads, "paces": paces})
 
     def _timing_at(self, threads: int, dims: dict[str, int]) -> Timing:
         """Takes a timing on a quiet machine, unless an earlier gate has."""
@@ -169,6 +174,14 @@ class Observer:
         if not fidelity or judge_outputs(fidelity, budget):
             fidelity = candidate.compare(baseline.outputs(recording), comparison)
         self._seen.fidelity = fidelity
+
+    def _generate(self) -> None:
+        """Has two models that generate answer the same prompts, for the report."""
+        comparison, seen, wanted = self._comparison, self._seen, self._budget.settings.generations
+        if seen.fidelity and comparison.candidate.workload and wanted != "off":
+            samples = SHOWN_SAMPLES if wanted == "with-data" and comparison.feed.path else 0
+            for subject, side in zip(self._both, (seen.before, seen.after), strict=True):
+                side.generations = subject.generations(samples)
 
     def _look_inside(self) -> None:
         """Notes what the runtimes execute. One that cannot say must not change the verdict."""

@@ -17,6 +17,8 @@ _READER = "gatecast_stages.samples.survey"
 
 def survey_of(workspace: Workspace, source: Artifact, feed: Feed, gate: GateSettings) -> Survey:
     """Runs the source at those sizes, or finds the answer in the store."""
+    if source.workload:
+        return Survey(sizes=source.workload.sizes)
     free = set(source.signature.free_dims)
     if feed.path:
         needed = bool(free) or any(spec.is_one_integer for spec in feed.inputs)

@@ -11,7 +11,7 @@ from gatecast.planning.routes import routes
 from gatecast.steps import StepHead, all_stages, all_targets, fresh_id
 from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import suggest
-from gatecast_stages.stage import CONVERSIONS, Format, Stage, Target
+from gatecast_stages.stage import CONVERSIONS, Format, Source, Stage, Target
 
 
 @dataclass
@@ -128,7 +128,7 @@ def _stage(document: Document, item: Item, format: str, via: str | None) -> Stag
 def _conversions(document: Document, item: Item, format: str, head: StepHead) -> tuple[Stage, ...]:
     formats = [f.name for f in declared(Format) if f.name != format and not f.from_code]
     if item.name == "export" and not format_named(format).from_code:
-        takes = " or ".join(str(f) for f in declared(Format) if f.from_code)
+        takes = " or ".join(dict.fromkeys(str(f) for f in declared(Format) if f.from_code))
         message = f"export takes a {takes} model, but this one is {format}. Use convert"
         raise document.error(item.keys, message)
     if head.to == format:
@@ -154,8 +154,10 @@ def _route(
     if found:
         stages = (stage for route in (*found, others) for stage in route)
         raise document.error((*item.keys, "via"), _unknown_via(str(via), stages))
+    leading = (s for s in declared(Source) if s.prefix and any(routes(s.format, goal)))
+    forms = " or ".join(f"{source.prefix}{source.argument}" for source in leading)
     message = f"no converter leads from {start} to {goal}. Start from the model's source"
-    raise document.error(item.keys, message)
+    raise document.error(item.keys, f"{message}, as {forms}" if forms else message)
 
 
 def _unknown_via(via: str, stages: Iterable[Stage]) -> str:

@@ -17,7 +17,7 @@ from gatecast.planning.drafts import Draft, from_stages, from_target, target_nam
 from gatecast.planning.entrants import entrants
 from gatecast.planning.sources import check_function, load_step
 from gatecast.repairs import all_repairs, with_pinned_repairs
-from gatecast.steps import BEST, Chain, Step, Steps, fresh_id
+from gatecast.steps import BEST, Chain, Step, Steps, all_targets, fresh_id
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.messages.verification import VerifyOptions
@@ -47,6 +47,19 @@ class Plan:
         return {name: list(same) for name, same in groupby(self.chains, lambda c: c.target)}
 
     @property
+    def parts(self) -> list["Plan"]:
+        """One plan for each way in which the targets load the model."""
+        loads = {(c.load or self.load).stage: c.load or self.load for c in self.chains}
+        return [
+            replace(
+                self,
+                load=load,
+                chains=tuple(c for c in self.chains if (c.load or self.load) == load),
+            )
+            for load in loads.values()
+        ]
+
+    @property
     def verifies_on_evaluation_data(self) -> bool:
         verified = (any(step.verifies for step in chain.steps) for chain in self.chains)
         return bool(self.evaluation) and all(verified)
@@ -58,21 +71,23 @@ class Plan:
 
 def make_plan(project: Project) -> Plan:
     config, document = project.config, project.document
-    load = load_step(project)
-    format = str(load.stage.gives)
+    items = items_of(document, "stages" if config.stages else "targets")
+    loads = [load_step(project, _goal(item)) for item in (items[:1] if config.stages else items)]
+    load = loads[0]
     with project.at("interpreter"):
         if config.interpreter and not os.access(project.file(config.interpreter), os.X_OK):
             raise InputError(f"{config.interpreter} is not a program. Name a Python")
     flow = _gate(document, document.data, ())
     chains: list[Chain] = []
     if config.stages:
-        drafts = from_stages(document, items_of(document, "stages"), format)
+        drafts = from_stages(document, items, str(load.stage.gives))
         chains.append(Chain("custom", _steps(project, drafts, flow)))
-    for item in items_of(document, "targets") if config.targets else ():
+    for item, own in zip(items, loads, strict=True) if config.targets else ():
         if item.label.casefold() in (chain.target.casefold() for chain in chains):
             remedy = "Remove one, or give one a name of its own, as in {as: board}"
             raise document.error(item.keys, f"{item.label} is listed twice. {remedy}")
-        chains += _chains(project, item, format, flow)
+        for chain in _chains(project, item, str(own.stage.gives), flow):
+            chains.append(chain if own == load else replace(chain, load=own))
     ids = {step.id for chain in chains for step in chain.steps}
     for id in sorted(project.stage_overrides.keys() - ids):
         message = f'no key or stage "{id}". {suggest(id, [*ids, *type(config).model_fields])}'
@@ -80,6 +95,13 @@ def make_plan(project: Project) -> Plan:
     check_other_files(project)
     listings = listing_for(project, "calibration"), evaluation_for(project, chains)
     return Plan(project, load, tuple(chains), *listings)
+
+
+def _goal(item: Item) -> str | None:
+    """Gives the format that a target or a first stage leads to, if it says. It is not checked."""
+    named = item.options.get("to") or item.options.get("among") or item.name
+    target = all_targets().get(str(named[0] if isinstance(named, list) else named))
+    return target.format if target else None
 
 
 def _chains(project: Project, item: Item, format: str, flow: GateSettings) -> list[Chain]:
@@ -147,6 +169,8 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
             "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
             "`--data FOLDER`, or quantize dynamically, which needs none"
         )
+    if not project.config.data.calibration and options.calibration_remedy:
+        return f"only real samples can show what {step.kind} loses. {options.calibration_remedy}"
     has_data = project.config.data.calibration or project.config.data.evaluation
     if step.needs_samples and step.gate.outputs != "off" and not has_data:
         return (

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gatecast.config.document import Keys
 from gatecast.config.project import Project, missing
+from gatecast.planning.routes import routes
 from gatecast.steps import Step
 from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.catalog import declared, format_named
@@ -21,11 +22,15 @@ _OPTIONAL_KEYS = [key for key in SourceKeys.model_fields if key not in ("model",
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def load_step(project: Project) -> Step:
+def load_step(project: Project, goal: str | None = None) -> Step:
+    """Plans the loading. Where several sources could read the model, one that leads to the format
+    `goal` comes first."""
     config = project.config
     written = config.model
     check_utf8("the folder", project.folder)
     sources = declared(Source)
+    if goal:
+        sources = tuple(sorted(sources, key=lambda s: next(routes(s.format, goal), None) is None))
     source = next((s for s in sources if s.prefix and written.startswith(s.prefix)), None)
     is_path = not source
     if source and source.prefix:
@@ -37,7 +42,7 @@ def load_step(project: Project) -> Step:
             source = replace(source, preload=_model_libraries(project, model))
     else:
         with project.at("model"):
-            source, model = _by_path(project, written), str(project.path(written))
+            source, model = _by_path(project, written, sources), str(project.path(written))
     _check_keys(project, source)
     gate = config.gate
     for name, given in config.inputs.items():
@@ -104,8 +109,8 @@ def check_function(project: Project, reference: str, keys: Keys) -> None:
         project.file(split_reference(reference)[0])
 
 
-def _by_path(project: Project, written: str) -> Source:
-    path, sources = project.path(written), declared(Source)
+def _by_path(project: Project, written: str, sources: Sequence[Source]) -> Source:
+    path = project.path(written)
     if "://" in written and not path.exists():
         raise InputError("a model is not fetched from an address. Download it, or write hf:REPO")
     if code := re.fullmatch(r"([^:]+\.py)(?::(\w+))?", written):
@@ -115,7 +120,8 @@ def _by_path(project: Project, written: str) -> Source:
         prefixes = [source.prefix for source in sources if source.prefix]
         unknown = f'unknown source "{word}:". {suggest(word + colon, prefixes)}'
         raise InputError(unknown if colon and len(word) > 1 else missing(path))
-    for source in sources:
+    # A model that was built may still have its source's files beside it.
+    for source in sorted(sources, key=lambda source: format_named(source.format).from_code):
         if path.is_dir() and source.marker and (path / source.marker).exists():
             return source
         if path.is_file() and path.suffix.lower() in source.suffixes:
@@ -131,7 +137,7 @@ def _by_path(project: Project, written: str) -> Source:
 
 def _no_model_folder(folder: Path, sources: Sequence[Source]) -> str:
     """Words the error for a folder that is no model. A published version has one inside it."""
-    markers = [source.marker for source in sources if source.marker]
+    markers = list(dict.fromkeys(source.marker for source in sources if source.marker))
     suffixes = {suffix for source in sources for suffix in source.suffixes}
     inside = [
         path.name

@@ -24,6 +24,7 @@ _LOCAL: Any = {
     "log": True,
     "bad_input": True,
     "diagnosis": True,
+    "generations": True,
     "attempts": {"__all__": {"diagnosis"}},
 }
 

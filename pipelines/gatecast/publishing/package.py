@@ -85,7 +85,7 @@ class Package:
         """The files that do not depend on measurements."""
         model, pixels = self.built.model, self._pixels
         texts = {
-            "signature.json": _json(model.signature.model_dump(mode="json")),
+            "signature.json": not model.workload and _json(model.signature.model_dump(mode="json")),
             "preprocessing.json": pixels and _json(pixels.model_dump(mode="json")),
             labels.FILENAME: labels.as_text(self._labels),
             "usage.py": self._render("usage.py"),
@@ -134,7 +134,9 @@ class Package:
         names = {spec.name for spec in self.built.model.signature.inputs}
         survey = self.source.feeds.calibration.survey
         timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
-        return _TEMPLATES.get_template(f"{name}.jinja").render(
+        whole = name == "usage.py" and self.built.model.workload
+        run = _TEMPLATES.from_string(usage.run)
+        return (run if whole else _TEMPLATES.get_template(f"{name}.jinja")).render(
             manifest=self.manifest,
             model=self.built.model,
             build=self.built.result,
@@ -147,7 +149,7 @@ class Package:
             constants=survey.constants,
             summary=summary,
             usage=usage,
-            run=_TEMPLATES.from_string(usage.run),
+            run=run,
         )
 
 

@@ -212,7 +212,7 @@ def _losses(stage: StageResult, step: Step) -> Iterator[Row]:
         metric, score = metric_named(name), fidelity.scores[name]
         text = f"{metric.value(score.baseline)} to {metric.value(score.candidate)}"
         lost = metric.loss(score.baseline, score.candidate)
-        yield row(metric.title, text, lost, score.error, verify.allowed_loss(name))
+        yield row(metric.title, text, lost, score.error, verify.allowed_loss(name, fidelity.leeway))
 
 
 def _pairs(pairs: Sequence[Pair]) -> list[Row]:

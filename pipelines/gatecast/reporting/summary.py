@@ -1,6 +1,6 @@
 """A result in words and cells, for the terminal and for Prefect alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Cost, Diagnosis, Pair
@@ -39,6 +39,21 @@ def ranking(build: BuildResult) -> list[Row]:
             (one.target, speed(one.ratio), latency, _size(one.size_bytes), fidelity, verdict)
         )
     return rows
+
+
+def paces(stages: Sequence[StageResult]) -> list[Row]:
+    """Tabulates the last timing of a model that generates, under headings. Others get no rows."""
+    stage = next((s for s in reversed(stages) if any(t.paces[1:] for t in s.timings)), None)
+    if not stage:
+        return []
+    rows: list[Row] = [(stage.id, "first token", "tokens a second")]
+    for timing in (timing for timing in stage.timings if timing.paces[1:]):
+        first = " to ".join(_duration(pace.first_token_ms) for pace in timing.paces)
+        rate = " to ".join(_amount(pace.tokens_per_second, "").strip() for pace in timing.paces)
+        rows.append((timing.condition.strip(), first, rate))
+    memory = next(check for check in stage.checks if check.name == "memory")
+    peaks = " to ".join(_amount(peak, "MB") for peak in (memory.baseline, memory.candidate))
+    return [(*rows[0], "peak memory"), *((*row, peaks) for row in rows[1:])]
 
 
 def speed(ratio: float | None) -> str:

@@ -13,6 +13,7 @@ from gatecast.engine.source import LoadedSource, load_source
 from gatecast.gate import signature, tensor_alignment
 from gatecast.gate.budget import budget_between
 from gatecast.gate.comparison import Comparison
+from gatecast.gate.outputs import check_evidence
 from gatecast.gate.report import GateReport
 from gatecast.gate.weights import is_below_eight_bits
 from gatecast.measuring.layer_errors import with_layer_errors
@@ -50,6 +51,16 @@ def compare(
         comparison = _comparison(workspace, before, after.model)
         if comparison.budget.lossy and settings.outputs != "off" and before.plan.has_pictures:
             before.feeds.require_scaling(VERDICT)
+        if (
+            after.model.workload
+            and comparison.budget.lossy
+            and settings.outputs != "off"
+            and not data
+        ):
+            raise InputError(
+                f"only real {after.model.workload.takes} can show what a quantized model that "
+                "generates has lost. Add --data, or --outputs off to compare speed alone"
+            )
         strict = same_signature and settings.outputs != "off"
         broken = _broken_interface(before.model, after.model) if strict else None
         try:
@@ -58,6 +69,9 @@ def compare(
             )
         except BaselineError as error:
             raise InputError(f"the baseline, {baseline}, does not run: {error.reason}") from None
+    if report.fidelity and after.model.workload and not report.failures:
+        needed = comparison.budget.model_copy(update={"needs_samples": comparison.budget.lossy})
+        check_evidence(report.fidelity.distinct, needed, after.model.workload)
     coarser = is_below_eight_bits(after.model) and not is_below_eight_bits(before.model)
     if coarser and report.fidelity and not (report.failures or comparison.feed.path):
         raise InputError(

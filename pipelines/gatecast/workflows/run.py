@@ -50,7 +50,7 @@ def run_plan(
             name=config.name,
             status=min((b.status for b in run.builds.values()), key=list(EXIT_STATUS).index),
             machine=Machine(cpu=machine.cpu(), runtimes=run.runtimes),
-            builds=tuple(run.builds.values()),
+            builds=tuple(run.builds[target] for target in plan.targets),
         )
         return _recorded(result, plan, run).model_copy(update={"times": workspace.ledger.times()})
 
@@ -64,6 +64,10 @@ class _Run:
     runtimes: dict[str, str] = field(default_factory=dict)
 
     def build_all(self, plan: Plan, refresh: bool) -> None:
+        for part in plan.parts:
+            self._build_from_one_source(part, refresh)
+
+    def _build_from_one_source(self, plan: Plan, refresh: bool) -> None:
         try:
             source = load_source(plan, self.workspace, refresh)
         except (GatecastError, OSError) as error:

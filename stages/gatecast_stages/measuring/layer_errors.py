@@ -1,7 +1,7 @@
 """Follows the error through two models of one format, layer by layer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -22,29 +22,38 @@ WORST_DB = -20.0
 def measure(
     baseline: Artifact, candidate: Artifact, feed: Feed, clean_db: float, lossy: bool
 ) -> list[LayerError]:
-    """For the baseline's layers whose output the candidate still has under the same name.
+    """Gives the error of each layer whose output the candidate still has under the same name."""
+    format, models = format_named(baseline.format), (baseline, candidate)
+    editor = resolve(str(format.editor))(baseline.path)
+    runners = [resolve(format.runner)(model.path, RuntimeSettings()) for model in models]
+
+    def tensors(sample: list[Array]) -> Iterator[Mapping[str, Array]]:
+        for runner, model in zip(runners, models, strict=True):
+            yield runner.tensors(encode(sample, model.signature.inputs))
+
+    pairs = (tensors(entry.load()) for entry in Samples(feed).for_search(SAMPLES))
+    return errors_in(editor.graph, pairs, clean_db, lossy, editor.channel_axis)
+
+
+def errors_in(
+    graph: Graph,
+    pairs: Iterable[Iterable[Mapping[str, Array]]],
+    clean_db: float,
+    lossy: bool,
+    channel_axis: int | None = None,
+) -> list[LayerError]:
+    """Compares two models' activations, of which `pairs` has both for each sample.
 
     Repairs for quantization rescale and append channels, and clip what the next op ignores. None
     of that changes the result, so in a `lossy` comparison none of it counts as error."""
-    format, models = format_named(baseline.format), (baseline, candidate)
-    editor = resolve(str(format.editor))(baseline.path)
-    graph = editor.graph
-    runners = [resolve(format.runner)(model.path, RuntimeSettings()) for model in models]
     sums: dict[str, Array] = {}
-    for entry in Samples(feed).for_search(SAMPLES):
-        sample = entry.load()
-        expected, found = (
-            runner.tensors(encode(sample, model.signature.inputs))
-            for runner, model in zip(runners, models, strict=True)
-        )
+    for expected, found in pairs:
         for name in expected.keys() & found.keys() & graph.tensors.keys():
             pair = [expected[name], found[name]]
             if lossy:
                 pair = [np.clip(array, *useful_interval(graph, name)) for array in pair]
             by_channel = lossy and name not in graph.outputs and pair[0].ndim in (2, 4)
-            products = channel_products(
-                pair[0], pair[1], editor.channel_axis if by_channel else None
-            )
+            products = channel_products(pair[0], pair[1], channel_axis if by_channel else None)
             if products is not None and products.shape == sums.get(name, products).shape:
                 sums[name] = sums.get(name, 0) + products
     sqnr = {

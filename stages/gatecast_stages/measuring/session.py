@@ -15,7 +15,14 @@ from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.player import Call, Player
 from gatecast_stages.measuring import repeatability
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.messages.measurements import (
+    Execution,
+    Generation,
+    Layer,
+    Loaded,
+    Pace,
+    RuntimeSettings,
+)
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
 from gatecast_stages.metrics.fidelity import Comparer
 from gatecast_stages.metrics.judges import Standard
@@ -82,6 +89,16 @@ def time_calls(calls: int) -> list[float]:
     return _held.runner.time(_held.inputs, calls)
 
 
+def pace() -> Pace | None:
+    return _held.runner.pace()
+
+
+def generations(samples: int) -> list[Generation]:
+    """Generates from so many of the data's samples, or with none from the runner's own prompts."""
+    entries = Samples(_held.feed).held_aside(samples) if samples else []
+    return _held.runner.generations([entry.load() for entry in entries])
+
+
 def check_repeatable() -> None:
     repeatability.check_repeatable(_held.model, _held.runner, _held.inputs, _held.feed.state_inside)
 
@@ -99,7 +116,7 @@ def choose_samples(
 ) -> None:
     """Set what is recorded: up to `limit` held-aside samples, or all, and then one at each size."""
     samples = Samples(feed)
-    _held.pending = deque(samples if limit is None else samples.held_aside(limit, among))
+    _held.pending = deque(samples.judged(limit, among))
     _held.pending += [samples.sized(dims) for dims in sizes if dims]
     _held.chosen = len(_held.pending)
     _held.player = Player(_held.runner, _held.model.signature, feed)
@@ -146,8 +163,11 @@ def start_comparing(
     lossy: bool,
     verify: VerifyOptions | None,
     scores_only: bool,
+    limit: int | None = None,
+    among: int | None = None,
 ) -> None:
-    _held.comparer = Comparer(Standard(model, feed, budgets, kinds, lossy), verify, scores_only)
+    standard = Standard(model, feed, budgets, kinds, lossy)
+    _held.comparer = Comparer(standard, verify, scores_only, Samples(feed).judged(limit, among))
 
 
 def compare(baseline: Path, candidate: Path) -> None:

@@ -61,6 +61,19 @@ class Loaded(Frozen):
     peak_bytes: int | None = None
 
 
+class Pace(Frozen):
+    """The medians of a model that generates."""
+
+    first_token_ms: float
+    tokens_per_second: float
+    """After the first."""
+
+
+class Generation(Frozen):
+    prompt: str
+    text: str
+
+
 class LayerError(Frozen):
     """How far one layer's output is from the same tensor in the baseline."""
 

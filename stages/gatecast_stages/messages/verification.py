@@ -44,8 +44,8 @@ class VerifyOptions(Options):
     def code_fields(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("metric",) * bool(self.own_metric) + ("decode",) * bool(self.decode)
 
-    def allowed_loss(self, metric: str) -> float:
-        return metric_named(metric).max_drop if self.max_drop is None else self.max_drop
+    def allowed_loss(self, metric: str, leeway: float = 1) -> float:
+        return leeway * metric_named(metric).max_drop if self.max_drop is None else self.max_drop
 
     @field_validator("metric")
     @classmethod
@@ -178,6 +178,8 @@ class Fidelity(Frozen):
     scores: dict[str, Score] = Field(default_factory=dict)
     metric: str | None = None
     """The one of `scores` that the verdict rests on."""
+    leeway: float = 1
+    """How many times the metric's default budget the model's workload allows."""
     scored: tuple[str, ...] = ()
     """The outputs that it takes in whole, which need no other check of their closeness."""
     unscored: str | None = None

@@ -11,6 +11,7 @@ from gatecast_stages.metrics.kinds.classes import Classes
 from gatecast_stages.metrics.labelled.keeping import keeper_for, true_values
 from gatecast_stages.metrics.recordings import Record
 from gatecast_stages.metrics.scores import Scorer
+from gatecast_stages.samples.stream import Entry
 from gatecast_stages.user_code.reads import digest_read, recording_reads, variables_read
 
 
@@ -18,9 +19,16 @@ class Comparer:
     """Takes the records in any number of parts. Only the first few are held in memory."""
 
     def __init__(
-        self, standard: Standard, verify: VerifyOptions | None = None, scores_only: bool = False
+        self,
+        standard: Standard,
+        verify: VerifyOptions | None = None,
+        scores_only: bool = False,
+        entries: Iterable[Entry] | None = None,
     ) -> None:
-        """With `scores_only`, a sample is scored even if the two outputs differ in shape."""
+        """With `scores_only`, a sample is scored even if the two outputs differ in shape.
+
+        `entries` are the samples that the records are of. Default: all.
+        """
         self._standard, self._scores_only = standard, scores_only
         self._own_code = bool(verify and verify.code_fields)
         self._names = [spec.name for spec in standard.model.signature.outputs]
@@ -30,7 +38,7 @@ class Comparer:
         self._judging: Judging | None = None
         with self._watched():
             self._scorer = Scorer(verify)
-        self.keeper = keeper_for(standard, verify, self._watched)
+        self.keeper = keeper_for(standard, verify, self._watched, entries)
         """It has the rows of a metric that takes the whole data set, for `scoring.scored`."""
         self._labels = true_values(standard.feed) if verify and verify.own_metric else iter(())
         self._groups: list[set[str]] = []
@@ -57,7 +65,9 @@ class Comparer:
             outputs=dict(zip(self._names, outputs, strict=True)),
             scores=scorer.scores(),
             metric=metric,
-            scored=tuple(sorted(scored)),
+            leeway=self._standard.leeway,
+            # A model can foretell text as well as its source does, and yet say other things.
+            scored=() if self._standard.model.workload else tuple(sorted(scored)),
             unscored=self.keeper.unscored if self.keeper else None,
             chance=scorer.chance(),
             label_shift=scorer.label_shift(),

@@ -53,6 +53,10 @@ class Standard:
     kinds: Sequence[OutputKind]
     lossy: bool = True
 
+    @property
+    def leeway(self) -> float:
+        return self.model.workload.leeway if self.model.workload else 1
+
     def judges(self, first: Sequence[Sample]) -> list["Judge"]:
         """Shares the outputs out among their kinds, by what the float model gave for them."""
         numeric = [list(map(_numeric, sample)) for sample in first]
@@ -169,13 +173,15 @@ class Judge:
     def _own_losses(self, measure: Measure, rows: Sequence[Array]) -> Iterator[Loss]:
         budgets, stated = self.standard.budgets, measure.outputs[0].stated
         tolerance = (stated and stated.tolerance) or budgets.tolerance
+        asked = measure.budgeted(budgets)
         for (name, figure), value, error in zip(
-            measure.budgeted(budgets).items(),
+            asked.items(),
             measure.measured(np.vstack(rows)),
             _standard_errors(measure, rows),
             strict=True,
         ):
-            limit = figure.limit * (tolerance if self.standard.lossy else 1)
+            leeway = self.standard.leeway if figure == measure.figures[name] else 1
+            limit = figure.limit * (tolerance * leeway if self.standard.lossy else 1)
             unit, power = figure.unit, figure.power
             yield Loss(name=name, value=value, error=error, limit=limit, unit=unit, power=power)
 

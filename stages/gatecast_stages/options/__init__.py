@@ -12,6 +12,8 @@ class Options(Frozen):
 
     code_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that name a function of the user's, as `file.py:function`."""
+    calibration_remedy: ClassVar[str | None] = None
+    """For a stage that cannot work without calibration data: what to give it."""
 
     @property
     def reads_data(self) -> bool:

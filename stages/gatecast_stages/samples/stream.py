@@ -96,6 +96,10 @@ class Samples:
         else:
             yield from self._arrays(path)
 
+    def judged(self, limit: int | None, among: int | None = None) -> Iterator[Entry]:
+        """The samples that a gate compares on: all, or up to `limit` of those held aside."""
+        yield from self if limit is None else self.held_aside(limit, among)
+
     def held_aside(self, limit: int, among: int | None = None) -> list[Entry]:
         """Samples for the gate. Nothing is ever fitted or searched on them."""
         return self._frames(0, limit) if self._feed.streams else self._lowest(2 * limit, among)[::2]

@@ -123,7 +123,7 @@ def test_a_mistake_exits_2_before_anything_is_installed_or_run(project, monkeypa
 def test_planning_imports_no_framework(project):
     targets = ", ".join(all_targets())
     project.write("s.npy", "")
-    project.write("c.yaml", f"model: timm:x\ndata: {{calibration: s.npy}}\ntargets: [{targets}]")
+    project.write("c.yaml", f"model: hf:x\ndata: {{calibration: s.npy}}\ntargets: [{targets}]")
     script = (
         "import sys; from gatecast.commands.root import app; import gatecast.api\n"
         "app(['check', 'c.yaml'], standalone_mode=False); print(*sys.modules)"

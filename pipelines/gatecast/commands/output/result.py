@@ -12,6 +12,7 @@ from gatecast.reporting.summary import (
     comparison_remarks,
     costs_table,
     evidence_tables,
+    paces,
     ranking,
     remarks,
 )
@@ -30,6 +31,9 @@ def print_result(result: Result, stderr: bool = False) -> None:
             _print_tables(console, [ranking(build)])
             console.print(f"\nThe stages of {build.candidates[0].target}:")
         _show(console, _stages(console, [*build.stages, *build.comparisons]))
+        if table := paces(build.stages):
+            _print_tables(console, [table])
+            console.print()
         console.print("\n".join(remarks(build)), soft_wrap=True)
         if build.stopped_at:
             _print_tables(console, evidence_tables(build.decisive))
@@ -41,6 +45,7 @@ def print_comparison(stage: StageResult, stderr: bool = False) -> None:
     console = _console(stderr)
     _show(console, _stages(console, [stage]))
     _print_tables(console, [costs_table(stage)] if stage.checks else [])
+    _print_tables(console, [table] if (table := paces([stage])) else [])
     if lines := comparison_remarks(stage):
         console.print("\n".join(["", *lines]), soft_wrap=True)
     _print_tables(console, evidence_tables(stage))

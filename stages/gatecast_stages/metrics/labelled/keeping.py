@@ -1,7 +1,7 @@
 """Picks the metric for the labels, and keeps a small row of each sample for it."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import repeat
 from pathlib import Path
@@ -25,7 +25,7 @@ from gatecast_stages.metrics.labelled.reader import (
     UnscorableError,
 )
 from gatecast_stages.metrics.own_function import OwnFunction
-from gatecast_stages.samples.stream import Samples
+from gatecast_stages.samples.stream import Entry, Samples
 
 Watch = Callable[[], AbstractContextManager[None]]
 
@@ -33,14 +33,16 @@ Watch = Callable[[], AbstractContextManager[None]]
 class Keeper:
     """Takes the outputs of both models in the order of the evaluation data."""
 
-    def __init__(self, standard: Standard, verify: VerifyOptions, watched: Watch) -> None:
+    def __init__(
+        self, standard: Standard, verify: VerifyOptions, watched: Watch, entries: Iterable[Entry]
+    ) -> None:
         self._standard, self._verify, self._watched = standard, verify, watched
         feed = standard.feed
         self._truth = truth = _truth_of(feed)
         labels = zip(truth.values, truth.samples, strict=True) if truth else repeat((None, ""))
         self._cases = (
             Case(label if truth else entry.label, path, entry.load)
-            for entry, (label, path) in zip(Samples(feed), labels, strict=False)
+            for entry, (label, path) in zip(entries, labels, strict=False)
         )
         with watched():
             call = verify.decode
@@ -104,6 +106,8 @@ class Keeper:
             self.unscored = None if self._unasked else reason
 
     def _default(self, cases: Sequence[Case]) -> str | None:
+        if workload := self._standard.model.workload:
+            return workload.metric
         if not self._truth:
             return "perplexity" if cases[0].label is None else None
         if self._truth.kind == "pictures":
@@ -126,14 +130,21 @@ class Keeper:
         return {DECODED: array}
 
 
-def keeper_for(standard: Standard, verify: VerifyOptions | None, watched: Watch) -> Keeper | None:
+def keeper_for(
+    standard: Standard,
+    verify: VerifyOptions | None,
+    watched: Watch,
+    entries: Iterable[Entry] | None,
+) -> Keeper | None:
     """Gives None where no metric that takes the whole data set can apply."""
     feed = standard.feed
+    generates = standard.model.workload and feed.path
+    verify = verify or (VerifyOptions() if generates else None)
     if not verify or (verify.metric and not metric_named(verify.metric).reader):
         return None
     text = feed.labelled and any("int" in s.dtype and len(s.shape) == 2 for s in feed.inputs)
-    wanted = verify.metric or verify.decode or feed.truth or text
-    return Keeper(standard, verify, watched) if wanted else None
+    wanted = verify.metric or verify.decode or feed.truth or text or generates
+    return Keeper(standard, verify, watched, entries or Samples(feed)) if wanted else None
 
 
 def true_values(feed: Feed) -> Iterator[Any]:

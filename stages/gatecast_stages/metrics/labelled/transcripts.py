@@ -25,11 +25,16 @@ _SILENT = re.compile(r"<[^<>]+>|\[[^][]+\]")
 
 
 class Letters(Reader):
-    """Decodes CTC scores by their best path. The labels show where an unlisted blank is."""
+    """Reads a model's own text, without case or punctuation, or else decodes CTC scores by their
+    best path. The labels show where an unlisted blank is."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.outputs, self._symbols, self._one_case = [DECODED], tuple[str, ...](), False
+        self._written = False
         if evidence.verify.decode:
+            return
+        if texts := [n for n, a in evidence.first[0][0].items() if a.dtype.kind == "U"]:
+            self.outputs, self._written, self._one_case = texts[:1], True, True
             return
         if not (evidence.truth and (listed := evidence.truth.alphabet)):
             raise UnscorableError(
@@ -71,7 +76,8 @@ class Letters(Reader):
         if not self._symbols and (output.dtype.kind != "U" or output.size != 1):
             raise InputError(f"verify.decode returned {output!s:.60}. Return one text")
         texts = (case.label, self._best_path(output) if self._symbols else output.item())
-        wanted, found = (" ".join(unicodedata.normalize("NFC", text).split()) for text in texts)
+        plain = map(_without_punctuation if self._written else str, texts)
+        wanted, found = (" ".join(unicodedata.normalize("NFC", text).split()) for text in plain)
         return (wanted.lower(), found.lower()) if self._one_case else (wanted, found)
 
     def _best_path(self, scores: Array) -> str:
@@ -87,3 +93,9 @@ class Words(Letters):
 
     def bar(self, rows: Sequence[Any]) -> float:
         return 0.8
+
+
+def _without_punctuation(text: str) -> str:
+    """Drops apostrophes, and puts a space in place of any other mark."""
+    joined = re.sub("['\u2019]", "", text)
+    return "".join(" " if unicodedata.category(c).startswith("P") else c for c in joined)

@@ -24,6 +24,10 @@ _FOLDER = "transformers"
 _AUTO = "AutoModelFor"
 _MANY_ANSWERS = ("TokenClassification", "ObjectDetection")
 """The heads that score classes for each token or box."""
+_NO_CACHE = (
+    "this target has no key-value cache, so each new token costs a run over the whole text. To "
+    "generate, build genai, genai-int8 or genai-int4, if onnxruntime-genai has this architecture"
+)
 
 # Eager attention is made of ops that every converter knows.
 _SETTINGS = {"attn_implementation": "eager", "dtype": torch.float32}
@@ -54,7 +58,26 @@ class Served(torch.nn.Module):
 
 
 def load(job: Job[LoadOptions]) -> Product:
-    repo, kind, config = _open(job, job.options.model)
+    repo, kind, config = open_repo(job, job.options.model)
+    whole, unused = with_weights(repo, kind, config)
+    options = job.options
+    chosen = options.head or options.part or type(whole).__name__ in (config.architectures or ())
+    if unused and kind == "AutoModel" and not (chosen or pooling_of(repo, options.pooling)[0]):
+        raise InputError(
+            f"{repo.name} does not name a class that transformers has, and {type(whole).__name__} "
+            f"would leave out its {', '.join(unused[:2])}. Set `head` to its task, or to `none`"
+        )
+    origin = _origin(job, repo, kind, whole)
+    whole.save_pretrained(job.destination.with_name(_FOLDER))
+    blueprint = origin.blueprint.model_copy(update={"needs_weights": False})
+    product = saved.finish_loading(job, replace(origin, blueprint=blueprint))
+    decodes = whole.can_generate() and any(s.name.endswith("input_ids") for s in origin.inputs)
+    cacheless = decodes and options.part != "encoder" and not origin.blueprint.arguments["pooling"]
+    return product.model_copy(update={"warnings": (_NO_CACHE,)}) if cacheless else product
+
+
+def with_weights(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str]]:
+    """Loads a model in float32. Gives it with the names of the weights that it has no use for."""
     try:
         whole, report = repo.load(
             getattr(transformers, kind).from_pretrained,
@@ -74,22 +97,11 @@ def load(job: Job[LoadOptions]) -> Product:
             f"{repo.name} has no weights for {', '.join(missing[:2])}, which would be random. "
             f"It is a {', '.join(config.architectures or ['another model'])}: check `head`"
         )
-    unused = sorted(report["unexpected_keys"])
-    options = job.options
-    chosen = options.head or options.part or type(whole).__name__ in (config.architectures or ())
-    if unused and kind == "AutoModel" and not (chosen or pooling_of(repo, options.pooling)[0]):
-        raise InputError(
-            f"{repo.name} does not name a class that transformers has, and {type(whole).__name__} "
-            f"would leave out its {', '.join(unused[:2])}. Set `head` to its task, or to `none`"
-        )
-    origin = _origin(job, repo, kind, whole)
-    whole.save_pretrained(job.destination.with_name(_FOLDER))
-    blueprint = origin.blueprint.model_copy(update={"needs_weights": False})
-    return saved.finish_loading(job, replace(origin, blueprint=blueprint))
+    return whole, sorted(report["unexpected_keys"])
 
 
 def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved.Origin:
-    repo, kind, config = _open(job, name)
+    repo, kind, config = open_repo(job, name)
     if classes:
         config.num_labels = classes
     config.save_pretrained(job.destination.with_name(_FOLDER))
@@ -133,7 +145,7 @@ def _check_shards(repo: Repo) -> None:
                 raise InputError(f"{index} names {shard}, which lies outside its folder")
 
 
-def _open(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
+def open_repo(job: Job[LoadOptions], name: str) -> tuple[Repo, str, Any]:
     """The repo, the name of the class that loads it, and its configuration."""
     options = job.options
     repo = find(job, name, ["config.json"], options.trust)
@@ -179,8 +191,8 @@ def _origin(job: Job[LoadOptions], repo: Repo, kind: str, whole: Any) -> saved.O
     chosen = module.chosen()
     if has_two_halves(chosen) and "decoder_input_ids" not in options.inputs:
         raise MissingInputsError(
-            f"{repo.name} has an encoder and a decoder, which run apart. Choose in the config:\n"
-            "part: encoder"
+            f"{repo.name} has an encoder and a decoder, which run apart. The genai targets build "
+            "Whisper whole. For other targets, choose in the config:\npart: encoder"
         )
     inputs, traits = interface_of(job, repo, chosen, embeds=bool(pooling))
     name = type(whole).__name__

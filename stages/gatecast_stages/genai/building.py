@@ -1,0 +1,81 @@
+"""Loads a whole `hf:` model, and has onnxruntime-genai's own builder write its float graphs."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import onnxruntime_genai as og
+from onnxruntime_genai.models import builder
+
+from gatecast_stages.errors import InputError, StageError, reason_of
+from gatecast_stages.genai import pretrained
+from gatecast_stages.genai.generating import PROMPTS, TRAITS, Architecture, tokens_of
+from gatecast_stages.options import Options
+from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.pytorch.sources import hf
+from gatecast_stages.pytorch.transformer.repo import Repo
+from gatecast_stages.stage import Job, Product
+
+_WHISPER = "WhisperForConditionalGeneration"
+_LANGUAGE_MODEL = "ForCausalLM"
+
+
+def load(job: Job[LoadOptions]) -> Product:
+    if job.options.inputs:
+        raise InputError("a model that generates takes any number of tokens. Remove `inputs`")
+    repo, kind, config = hf.open_repo(job, job.options.model)
+    _check_buildable(repo, config)
+    folder = job.destination.with_name(pretrained.FOLDER)
+    repo.tokenizer().save_pretrained(folder)
+    whole, _ = hf.with_weights(repo, kind, config)
+    whole.save_pretrained(folder)
+    speech = config.architectures[0] == _WHISPER
+    architecture = Architecture(
+        vocabulary=config.vocab_size,
+        context=config.max_target_positions if speech else config.max_position_embeddings,
+        ends=tokens_of(config.eos_token_id, whole.generation_config.eos_token_id),
+        mels=config.num_mel_bins if speech else None,
+    )
+    saved = pretrained.Pretrained(kind=kind, trust=repo.trust, architecture=architecture)
+    job.destination.write_text(saved.model_dump_json(), "utf-8")
+    return Product(traits=TRAITS)
+
+
+def export(job: Job[Options]) -> None:
+    source, saved = job.model.path.with_name(pretrained.FOLDER), pretrained.read(job.model.path)
+    arguments = (None, str(source), str(job.destination), "fp32", "cpu", str(job.scratch))
+    extra = ["hf_token=false", f"hf_remote={str(saved.trust).lower()}"]
+    builder.create_model(*arguments, **builder.parse_extra_options(*arguments, extra))
+    _check_tokenizer(Repo(str(source), None, saved.trust).tokenizer(), job.destination)
+
+
+def _check_buildable(repo: Repo, config: Any) -> None:
+    """Refuses a model before its weights are fetched. The builder has no list to ask."""
+    named = re.findall(r'architectures\[0\] == "(\w+)"', inspect.getsource(builder))
+    known = sorted({name for name in named if name.endswith(_LANGUAGE_MODEL) or name == _WHISPER})
+    if (own := next(iter(config.architectures or ()), config.model_type)) not in known:
+        families = (name.partition("For")[0] for name in known)
+        raise InputError(
+            f"{repo.name} is a {own}, which onnxruntime-genai {og.__version__} cannot build as a "
+            f"model that generates. It has {', '.join(families)}. The onnx and litert targets "
+            "take other models, without a cache"
+        )
+    if getattr(config, "quantization_config", None):
+        raise InputError(f"{repo.name} is already quantized. Start from its float weights")
+
+
+def _check_tokenizer(own: Any, folder: Path) -> None:
+    """The runtime has a tokenizer of its own, and the gate compares the models on tokens."""
+    try:
+        theirs = og.Tokenizer(og.Model(str(folder)))
+        found = [theirs.encode(text).tolist() for text in PROMPTS]
+    except RuntimeError as error:
+        reason = reason_of(error)
+        raise StageError(f"onnxruntime-genai cannot load what it has built: {reason}") from None
+    for text, tokens in zip(PROMPTS, found, strict=True):
+        if tokens not in (own.encode(text, add_special_tokens=flag) for flag in (False, True)):
+            raise StageError(
+                f'onnxruntime-genai splits "{text}" into other tokens than the model\'s own '
+                "tokenizer does, so it would answer wrongly. Choose an onnx target, or report it"
+            )

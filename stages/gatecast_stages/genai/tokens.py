@@ -1,0 +1,73 @@
+"""The kind of output that scores each next token."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from gatecast_stages.metrics.kinds.classes import CONFIDENT_MARGIN
+from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.options.outputs import OutputBudgets
+from gatecast_stages.runner import Array
+
+_CHANGED = "of the confident tokens changed"
+
+
+class Tokens(Measure):
+    """Compares the two models at every token, after the same tokens.
+
+    A model's own transcript is left to the word error rate: once two texts part, so does the rest.
+    """
+
+    has_answers = any_shape = True
+    could_mislead = False
+    # The mean divergence is about the rise in the logarithm of perplexity, on any text and for any
+    # vocabulary, with far less noise. It was measured a tenth higher, hence 0.06 for 5%.
+    figures: Mapping[str, Figure] = {
+        "of divergence": Figure(0.06, power=2, unit="nats"),
+        _CHANGED: Figure(0.03, power=0),
+    }
+
+    @classmethod
+    def find(cls, outputs: Sequence[Output]) -> Iterator[Self]:
+        if outputs[0].stated and outputs[0].is_float and len(outputs[0].shape) == 3:
+            yield cls(*outputs)
+
+    def count(self, expected: Sample, found: Sample) -> Array:
+        divergence = changed = confident = 0.0
+        for one, other in zip(expected[0][0], found[0][0], strict=True):  # A row fits the cache.
+            mine, theirs = _log_softmax(one), _log_softmax(other)
+            chances, best = np.exp(mine), mine.argmax()
+            divergence += max(0, float(chances @ (mine - theirs)))
+            top, chances[best], same = chances[best], 0, best == theirs.argmax()
+            sure = top - chances.max() > CONFIDENT_MARGIN
+            changed, confident = changed + (sure and not same), confident + sure
+        # Each sample counts alike, or the gate's long and repetitive context would outweigh them.
+        count = expected[0].shape[1]
+        return np.array([divergence / count, 1, changed / count, confident / count])
+
+    def budgeted(self, budgets: OutputBudgets) -> Mapping[str, Figure]:
+        if budgets.min_agreement is None:
+            return self.figures
+        changed = replace(self.figures[_CHANGED], limit=1 - budgets.min_agreement)
+        return {**self.figures, _CHANGED: changed}
+
+    def facts(self, rows: Array) -> dict[str, object]:
+        divergence, changed = self.measured(rows)
+        return {"divergence": divergence, "agreement": 1 - changed}
+
+    def for_floats(self) -> Measure:
+        return self
+
+    def can_pair(self, expected: Sample, found: Sample) -> bool:
+        return expected[0].shape == found[0].shape
+
+    def paired(self, expected: Sample, found: Sample) -> tuple[Sample, Sample]:
+        return expected, [found[0], *expected[1:]]
+
+
+def _log_softmax(scores: Array) -> Array:
+    shifted = scores - scores.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))

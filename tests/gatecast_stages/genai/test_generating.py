@@ -1,0 +1,137 @@
+import json
+import subprocess
+
+import pytest
+
+import gatecast
+from gatecast.workers.toolchains import Toolchain
+from gatecast.workflows.compare import compare
+from tests.support.project import passed, stages
+
+UNTIMED = {"latency": "off"}
+
+
+def usage(build, argument):
+    """What the package's script prints, with onnxruntime-genai alone."""
+    command = [Toolchain("genai").python, build.artifact.with_name("usage.py"), argument]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_a_llama_becomes_a_folder_that_generates_as_its_source_does(project):
+    result = project.run("""
+        model: llama
+        data: {calibration: prose.txt, evaluation: prose.txt}
+        targets: [{genai: {package: {}}}]
+        gate: {latency: warn}
+    """)
+    build = passed(result)
+    export, verify = stages(build)["export"], stages(build)["verify"]
+    assert [timing.dims for timing in export.timings] == [{"context": 32}, {"context": 80}]
+    for timing in export.timings:
+        assert [pace.first_token_ms < 1000 for pace in timing.paces] == [True, True]
+        assert all(pace.tokens_per_second > 1 for pace in timing.paces)
+    logits, score = verify.fidelity["outputs"]["logits"], verify.fidelity["scores"]["perplexity"]
+    assert logits["agreement"] == 1 and logits["divergence"] < 1e-5
+    assert (
+        score["baseline"] == pytest.approx(score["candidate"], rel=1e-4) and score["baseline"] < 140
+    )
+    assert len(verify.generations) == 3
+    assert all(before == after and before.text for before, after in verify.generations)
+    _, answer = verify.generations[0]
+    assert usage(build, answer.prompt).startswith(answer.text.strip())
+    report = result.report.read_text()
+    assert answer.prompt in report and "tokens a second" in report
+    assert "tokens a second" in build.artifact.with_name("README.md").read_text()
+
+
+def test_the_users_text_is_shown_only_on_request_and_is_never_published(project):
+    project.write("private.txt", "<script>alert(1)</script> a private line\n" * 30)
+    config = (
+        "{model: llama, data: {calibration: private.txt}, targets: [genai], gate: {latency: off}}"
+    )
+    assert "private line" not in project.run(config).report.read_text()
+    result = project.run(config, "gate.generations=with-data", "name=shown")
+    report = result.report.read_text()
+    assert "private line" in report and "&lt;script&gt;" in report and "<script>alert" not in report
+    assert "private line" not in passed(result).artifact.with_name("manifest.json").read_text()
+
+
+def test_whisper_is_built_whole_and_scored_on_its_transcripts(project):
+    config = """
+        model: hf:whisper
+        data: {calibration: speech}
+        targets: [{genai: {package: {}}}]
+        gate: {latency: off, generations: with-data}
+    """
+    build = passed(project.run(config))
+    assert {"encoder.onnx", "decoder.onnx"} <= {file.name for file in build.artifact.iterdir()}
+    shown = stages(build)["export"].generations
+    assert len(shown) == 3 and all(before == after and after.text for before, after in shown)
+    assert usage(build, "speech/01.wav")
+    project.write("said.csv", "file,transcript\nspeech/01.wav,Nothing like it.\nspeech/02.wav,No")
+    scored = passed(project.run(config, "data.evaluation=said.csv"))
+    score = stages(scored)["verify"].fidelity["scores"]["wer"]
+    assert score["baseline"] == score["candidate"] >= 1
+
+
+def test_compare_rejects_plain_rounding_and_names_the_layer(project):
+    models = [project.folder / f"outliers-{precision}" for precision in ("fp32", "int4")]
+    row = compare(*models, UNTIMED, project.folder / "prose.txt")
+    assert row.verdict == "fail" and "of divergence, and may have 0.18 nats" in row.cause
+    assert "layers.0/mlp/" in row.cause.partition("Most is lost in")[2]
+    score = row.fidelity["scores"]["perplexity"]
+    assert score["candidate"] > 1.15 * score["baseline"]
+    assert compare(models[0], models[0], UNTIMED).verdict == "pass"
+
+
+def test_compare_passes_no_quantized_model_without_enough_text(project):
+    model = project.folder / "outliers-int4"
+    with pytest.raises(gatecast.InputError, match="only real text can show"):
+        compare(model, model, UNTIMED)
+    with pytest.raises(gatecast.InputError, match="too little text"):
+        compare(model, model, UNTIMED, project.write("few.txt", "Only a few words.\n"))
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ("model: gpt2", "GPT2LMHeadModel, which onnxruntime-genai 0.18.0 cannot build"),
+        ("model: llama\ninputs: {input_ids: {shape: [1, 8]}}", "Remove `inputs`"),
+        ("model: llama\ndata: {calibration: speech}", "holds audio, but the model takes text"),
+        ("model: whisper\ndata: {calibration: prose.txt}", "holds text, but the model takes audio"),
+    ],
+)
+def test_what_cannot_be_built_is_bad_input(project, config, words):
+    result = project.run(f"{config}\ntargets: [genai]")
+    assert result.exit_status == 2 and words in result.builds[0].message
+
+
+@pytest.mark.parametrize(
+    ("decoder", "words"),
+    [
+        ({"session_options": {"custom_ops_library": "ops.so"}}, "could run code"),
+        ({"filename": "../outliers-int4/model.onnx"}, "has no file model.onnx"),
+        ({"filename": None}, "does not describe a language model"),
+    ],
+)
+def test_a_folder_is_screened_before_the_runtime_sees_it(project, decoder, words):
+    file = project.folder / "outliers-fp32" / "genai_config.json"
+    config = json.loads(file.read_text())
+    config["model"]["decoder"] |= decoder
+    file.write_text(json.dumps(config))
+    with pytest.raises(gatecast.InputError, match=words):
+        compare(file.parent, file.parent, UNTIMED)
+
+
+def test_each_target_starts_from_the_source_that_leads_to_it(project):
+    plan = gatecast.load("llama", targets=["onnx", "genai", "litert"])
+    parts = {part.load.stage.gives: list(part.targets) for part in plan.parts}
+    assert parts == {"pytorch": ["onnx", "litert"], "transformers": ["genai"]}
+
+
+@pytest.mark.long
+def test_a_target_without_a_cache_says_so_beside_one_that_has_it(project):
+    result = project.run("{model: llama, targets: [onnx, genai], gate: {latency: off}}")
+    plain, cached = passed(result), result.builds[1]
+    assert any("no key-value cache" in line and "genai-int4" in line for line in plain.warnings)
+    assert cached.target == "genai" and not cached.warnings
