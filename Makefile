@@ -7,10 +7,12 @@ LOCKS := pipelines/gatecast/locks
 install: .venv/installed
 
 # The runtimes join the development environment so that tests can build and open models.
-.venv/installed: pyproject.toml $(LOCKS)/runtimes.txt
+.venv/installed: pyproject.toml $(LOCKS)/runtimes.txt $(LOCKS)/openvino.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 		--editable . --group dev --requirements $(LOCKS)/runtimes.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--no-deps $$(grep ^openvino== $(LOCKS)/openvino.txt)
 	touch $@
 
 demo: install

@@ -203,6 +203,8 @@ class Description(Frozen):
     """Whether a call starts from what the last one left, unless the caller resets the model."""
     refusals: dict[str, dict[str, int]] = Field(default_factory=dict)
     """For each kind of device or delegate, the ops that it would not take, by type."""
+    settings: dict[str, str] = Field(default_factory=dict)
+    """What the runtime must be given, in its own names, to run the model as it was measured."""
     workload: Workload | None = None
 
 

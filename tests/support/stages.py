@@ -9,7 +9,7 @@ from gatecast_stages.messages.feed import Feed
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Job, Product, Stage
 
-_FORMATS = {".onnx": "onnx", ".tflite": "litert"}
+_FORMATS = {".onnx": "onnx", ".tflite": "litert", ".xml": "openvino"}
 
 
 def described(path):

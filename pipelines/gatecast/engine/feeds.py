@@ -14,6 +14,7 @@ from gatecast.measuring.surveying import survey_of
 from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
 from gatecast.planning.scaling import (
+    VERDICT,
     name_of_scaling,
     rests_on_scaling,
     takes_float_pictures,
@@ -29,6 +30,7 @@ from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.messages.metrics import Truth
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
+from gatecast_stages.options.precision import PrecisionOptions
 from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions, TrialOptions
 from gatecast_stages.samples.class_names import class_count, read_class_names
 from gatecast_stages.samples.labels import check_count, class_indices
@@ -67,6 +69,8 @@ class Feeds:
         """Gives a step its data. Only one that embeds class names gets them, lest others rerun."""
         if not step.options.reads_data:
             return None
+        if isinstance(step.options, PrecisionOptions) and self._plan.has_pictures:
+            self.require_scaling(VERDICT)  # A repair made the step lossy, after the plan's check.
         names = self.class_names if isinstance(step.options, Labelled) else ()
         return self.calibration.model_copy(update={"class_names": names})
 

@@ -11,8 +11,8 @@ _DECORATION = re.compile(
     r"^(flex|mkl|native|fused|nhwc|qlinear|dynamicquantize(?=matmul|lstm))+|v\d$"
 )
 _FAMILIES = {
-    "conv": "conv2d convinteger conv2dwithbias",
-    "depthwise": "depthwiseconv2d depthwiseconv2dnative",
+    "conv": "conv2d convinteger conv2dwithbias convolution",
+    "depthwise": "depthwiseconv2d depthwiseconv2dnative groupconvolution",
     "matmul": "gemm qgemm fullyconnected batchmatmul matmulinteger matmulintegertofloat "
     "matmulnbits",
     "mean": "reducemean globalaveragepool",
@@ -20,11 +20,12 @@ _FAMILIES = {
     "averagepool": "averagepool2d avgpool",
     "sigmoid": "logistic",
     "concat": "concatenation",
-    "resize": "resizebilinear resizenearestneighbor",
-    "convtranspose": "transposeconv conv2dbackpropinput",
-    "quantize": "quantizelinear dynamicquantizelinear",
+    "resize": "resizebilinear resizenearestneighbor interpolate",
+    "convtranspose": "transposeconv conv2dbackpropinput convolutionbackpropdata",
+    "quantize": "quantizelinear dynamicquantizelinear fakequantize",
     "dequantize": "dequantizelinear",
-    "div": "realdiv",
+    "div": "realdiv divide",
+    "mul": "multiply",
 }
 CONVERSIONS = ("quantize", "dequantize")
 _FAMILY_OF = {word: family for family, words in _FAMILIES.items() for word in words.split()}

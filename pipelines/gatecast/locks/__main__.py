@@ -5,12 +5,12 @@ import sys
 
 from uv import find_uv_bin
 
-from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.toolchains import EXCLUDES, Toolchain
 from gatecast_stages.catalog import declared
 from gatecast_stages.stage import Lock
 
 for lock in declared(Lock):
     command = [find_uv_bin(), "pip", "compile", "--quiet", "--universal", "--no-header"]
-    command += ["--no-annotate", "--python-version", lock.pythons[0], *sys.argv[1:]]
+    command += ["--no-annotate", "--python-version", lock.pythons[0], *EXCLUDES, *sys.argv[1:]]
     path = Toolchain(lock.name).lock_file
     subprocess.run([*command, path.with_suffix(".in"), "--output-file", path], check=True)

@@ -7,6 +7,7 @@ from gatecast.repairs import (
     measured,
     onnx,
     optimizing,
+    precision,
     tensorflow,
     transformers,
 )
@@ -16,7 +17,17 @@ from gatecast_stages.catalog import declared
 
 
 def all_repairs() -> tuple[Repair, ...]:
-    modules = (exporting, branches, tensorflow, transformers, litert, onnx, optimizing, measured)
+    modules = (
+        exporting,
+        branches,
+        tensorflow,
+        transformers,
+        litert,
+        onnx,
+        optimizing,
+        precision,
+        measured,
+    )
     return (*(repair for module in modules for repair in module.REPAIRS), *declared(Repair))
 
 

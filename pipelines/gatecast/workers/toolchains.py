@@ -23,6 +23,8 @@ from gatecast_stages.stage import Lock
 READY = "gatecast-ready"
 """Written last. A folder without it is an interrupted install, and is built again."""
 _LOCKS = Path(__file__).parents[1] / "locks"
+EXCLUDES = ("--excludes", str(_LOCKS / "excluded-packages"))
+"""Makes uv leave out the packages that no toolchain gets."""
 _PROJECT_SETTINGS = (
     "UV_CONSTRAINT",
     "UV_EXCLUDE",
@@ -103,7 +105,7 @@ class Toolchain:
         # Without bytecode, the larger frameworks take twice as long to import on every run.
         install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
         wanted = ("--requirements", str(self.lock_file), "--", *self.requirements)
-        _uv(*install, *wanted, holding=(lock,))
+        _uv(*install, *EXCLUDES, *wanted, holding=(lock,))
 
 
 def uv_command(*arguments: str) -> list[str]:
