@@ -35,6 +35,8 @@ def run(job: Job[OptimizeOptions]) -> Product:
         short_rows.FlattenPad(),
         short_rows.join_by_transposing,
         short_rows.cut_by_transposing,
+        short_rows.sum_by_transposing,
+        short_rows.repeat_constant,
         short_rows.mirror_by_gathering,
         reshapes.skip_copies,
         reshapes.mask_open_ends,

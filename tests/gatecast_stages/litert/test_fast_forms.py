@@ -82,7 +82,7 @@ def test_a_narrow_convolution_takes_several_pixels_at_once(tmp_path, change, see
         batch, height, width, depth = net.model.shape(x)
         widths = ints([0, 0], [1, 0], [5, 2], [0, 0])
         x = net.op("PAD", x, widths, shape=(batch, height + 1, width + 7, depth))
-    y = convolved(net, x, filters, kernel, pick([1, 2]), VALID if seed % 3 else SAME)
+    y = convolved(net, x, filters, kernel, pick([1, 2, 3]), VALID if seed % 3 else SAME)
     assert kernels(change(tmp_path, net, y))[0][0] > filters
 
 
@@ -203,6 +203,13 @@ MOVES = {
     "repeated channels": (
         lambda net, x: net.conv(gathered(net, x, [2, 0, 2, 1], None), 16),
         {"GATHER", "CONV_2D"},
+    ),
+    "a short sum": (
+        lambda net, x: net.op(
+            "SUM", net.op("SUB", net.normal(32, 1), x, shape=(None, 32, 32, 4)), ints(3),
+            shape=(None, 32, 32), options=options("Reducer"),
+        ),
+        {"SUB", "RESHAPE", "TRANSPOSE", "SUM"},
     ),
     "a group for each channel": (grouped, {"DEPTHWISE_CONV_2D"}),
 }

@@ -18,7 +18,7 @@ from gatecast_stages.litert.rewrites.tape import Tape
 from gatecast_stages.runner import Array
 
 _TILE = 16
-_POWERS = (1, 2, 4, 8, 16, 32, 64)
+_FOLDS = (1, 2, 4, 8, 16, 32)
 _COPY_NS = 0.01
 _DEPTHWISE_NS = 0.65
 _OVERHEAD_NS = 1000
@@ -133,8 +133,8 @@ def _quickest(row: Row, weights: Array, depthwise: bool, height: int) -> Row | N
         uneven = bool(row.width % row.group or row.count % row.fold)
         return float(steps * each + copied * weights.itemsize * _COPY_NS * (1 + 2 * uneven))
 
-    folds = [k for k in _POWERS if k == 1 or k * filters <= 2 * _TILE]
-    ways = (replace(row, fold=k, group=g) for k in folds for g in _POWERS)
+    folds = [k for k in _FOLDS if k == 1 or k * filters <= 2 * _TILE]
+    ways = (replace(row, fold=k, group=g) for k in folds for g in range(1, k * row.stride + 1))
     best = min((way for way in ways if way.fold * way.stride % way.group == 0), key=folded_ns)
     taps = row.count * rows * row.span
     now = taps * math.ceil(depth / _TILE) * _DEPTHWISE_NS if depthwise else folded_ns(row)

@@ -76,6 +76,34 @@ def cut_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Op
     return tape.replacing(op, tape.reshape(x, *kept, size))
 
 
+def sum_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
+    if model.type_of(op) != "SUM" or not _has_short_rows(model, x := op.inputs[0], 4):
+        return None
+    tape, axes = Tape(model, model.name(op.outputs[0])), values_of(model, op.inputs[1], {})
+    *outer, width = tape.shape(x)
+    if axes is None or axes.ravel().tolist() not in ([-1], [len(outer)]):
+        return None
+    rows = None if None in outer else size_of(tuple(outer))
+    x = tape.transpose(tape.reshape(x, rows, width), [1, 0])
+    total = tape.like(op.outputs[0], "SUM", [x, ints(0)], [rows], schema.ReducerOptionsT())
+    return tape.replacing(op, tape.reshape(total, *tape.shape(op.outputs[0])))
+
+
+def repeat_constant(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
+    """A constant with one number for each row -> one for each value, so that rows run together."""
+    if model.type_of(op) not in ("ADD", "SUB", "MUL") or model.dtype(op.inputs[0]) != "float32":
+        return None
+    x, other = sorted(op.inputs, key=model.is_constant)
+    values = values_of(model, other, {})
+    if values is None or values.ndim < 2 or not values.shape[-1] == 1 < values.shape[-2]:
+        return None
+    if not _has_short_rows(model, x, 4) or (width := model.shape(x)[-1] or 1) == 1:
+        return None
+    repeated = model.add_constant(model.name(other), values.repeat(width, axis=-1))
+    op.inputs = [repeated if tensor == other else tensor for tensor in op.inputs]
+    return [op]
+
+
 def softmax_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     """This is for a model that is already quantized, since the parts must stay in float."""
     if model.type_of(op) != "SOFTMAX" or not _has_short_rows(model, op.inputs[0], 4):
