@@ -23,7 +23,10 @@ Observation = tuple[Array, Sequence[Binned | None]]
 
 def run(job: Job[CalibrateOptions]) -> Product:
     samples, format = samples_of(job), format_named(job.model.format)
-    editor = editor_of(job.model)
+    editor = editor_of(job.model, may_be_integer=True)
+    if not editor.graph.activations:  # It has its ranges, and `quantize` will keep them.
+        Statistics.empty((), job.options.histograms).save(job.destination.parent)
+        return Product(facts={"samples": 0, "ms_per_sample": 0})
     graph, strided = editor.graph, editor.applies_strides
     plan = ExtremeProbes(graph, inner := editor.inner)
     values = ValueProbes(graph) if job.options.histograms else None
@@ -55,9 +58,9 @@ def samples_of(job: Job[CalibrateOptions]) -> Samples:
     return Samples(job.feed)
 
 
-def editor_of(model: Artifact) -> Editor:
+def editor_of(model: Artifact, may_be_integer: bool = False) -> Editor:
     editor: Editor = resolve(str(format_named(model.format).editor))(model.path)
-    if not editor.graph.activations:
+    if not (editor.graph.activations or (may_be_integer and editor.graph.quantized)):
         raise InputError("the model has no float32 activations to calibrate")
     return editor
 

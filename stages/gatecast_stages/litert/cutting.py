@@ -4,6 +4,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer
 from gatecast_stages.litert.model import graph_of, signature_of
+from gatecast_stages.litert.variables import drop_unread_variables
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.sources.cuts import fixed_value, plan_cut
 
@@ -43,4 +44,5 @@ def cut(model: Flatbuffer, options: LoadOptions) -> Flatbuffer:
     entries = part.model.metadata or ()
     part.model.metadata = [entry for entry in entries if entry.name != b"TFLITE_METADATA"]
     part.prune()
+    drop_unread_variables(part)
     return part

@@ -63,6 +63,8 @@ class OnnxEditor(Editor):
     def _instrumented(self, probes: Sequence[Probe]) -> ir.Model:
         model = self.model.clone()
         values = ir.convenience.create_value_mapping(model.graph)
+        # That leaves out the inputs of a body that none of its ops read.
+        values |= {str(v.name): v for body in model.graph.subgraphs() for v in body.inputs}
         places = {name: place for place, name in enumerate(self.graph.producers)}
         outputs, extremes = {}, InnerExtremes(model)
         # ONNX Runtime works through a graph's leaves from the last. In this order, each probe runs

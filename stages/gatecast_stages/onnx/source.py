@@ -10,7 +10,7 @@ from onnx_ir.passes import common as passes
 from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.onnx.loading.classifiers import plain_outputs
 from gatecast_stages.onnx.loading.cutting import cut
-from gatecast_stages.onnx.loading.dimensions import tidy_dimensions
+from gatecast_stages.onnx.loading.dimensions import correct_outputs, tidy_dimensions
 from gatecast_stages.onnx.loading.versions import in_runtime_range
 from gatecast_stages.onnx.model import (
     fix_names,
@@ -120,6 +120,7 @@ def _settle_inputs(model: ir.Model, overrides: Mapping[str, InputOverride]) -> N
         if value.shape is None:
             value.shape = ir.Shape(given_shape(str(value.name), overrides))
     tidy_dimensions(model)
+    correct_outputs(model)
     specs = with_overrides(signature_of(model).inputs, overrides)
     for value, spec in zip(values, specs, strict=True):
         if value.name in overrides:

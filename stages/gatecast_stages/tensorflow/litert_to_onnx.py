@@ -1,15 +1,18 @@
 """`convert: {to: onnx}` from LiteRT, by tf2onnx."""
 
+import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import tf2onnx
 
+from gatecast_stages.errors import InputError
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import signature_of
 from gatecast_stages.litert.rewrites import rewrite
 from gatecast_stages.litert.unpacking import read_unpacked
+from gatecast_stages.litert.variables import state_of
 from gatecast_stages.stage import Job
 from gatecast_stages.tensorflow.onnx_result import NEWEST_OPSET, checked_opset, write_result
 from gatecast_stages.tensorflow.options import ConvertOptions
@@ -22,6 +25,7 @@ def run(job: Job[ConvertOptions]) -> None:
 def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
     """Write an ONNX model with the source's inputs and outputs, by name and in order."""
     model = read_unpacked(source)
+    _refuse_state(model)
     rewrite(model, [_flatten_first])
     signature = signature_of(model)
     tensors = map(model.name, model.subgraph.inputs)
@@ -31,6 +35,18 @@ def convert(source: Path, destination: Path, opset: int = NEWEST_OPSET) -> None:
         model.write(path := Path(folder, "model.tflite"))
         proto, _ = tf2onnx.convert.from_tflite(str(path), opset=opset)
     write_result(proto, signature, inputs, destination)
+
+
+def _refuse_state(model: Flatbuffer) -> None:
+    if not (state := [(model.name(read), model.name(new)) for read, new in state_of(model)]):
+        return
+    inputs = {read: dict[str, str]() for read, _ in state}
+    outputs = [*(spec.name for spec in signature_of(model).outputs), *(new for _, new in state)]
+    raise InputError(
+        "the model keeps state in variables, and ONNX has none that outlast a call. To carry the "
+        "state yourself, feeding each added output back to its input, put this in the config:\n"
+        f"inputs: {json.dumps(inputs)}\noutputs: {json.dumps(outputs)}"
+    )
 
 
 def _flatten_first(

@@ -206,8 +206,11 @@ MOVES = {
     ),
     "a short sum": (
         lambda net, x: net.op(
-            "SUM", net.op("SUB", net.normal(32, 1), x, shape=(None, 32, 32, 4)), ints(3),
-            shape=(None, 32, 32), options=options("Reducer"),
+            "SUM",
+            net.op("SUB", net.normal(32, 1), x, shape=(None, 32, 32, 4)),
+            ints(3),
+            shape=(None, 32, 32),
+            options=options("Reducer"),
         ),
         {"SUB", "RESHAPE", "TRANSPOSE", "SUM"},
     ),

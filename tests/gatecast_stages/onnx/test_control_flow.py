@@ -26,6 +26,10 @@ GRAPHS = {
     "loop": "k = Constant<value_int = 2>() "
     "y = Loop<body = b (int64 i, bool on, float[n,32] h) => (bool go, float[n,32] next) "
     f'{{ go = Identity(on) {_CELL} }}>(k, "", x)',
+    "unread": "k = Constant<value_int = 2>() "
+    "y, z = Loop<body = b (int64 i, bool on, float[n,32] h, float[n,32] unread) "
+    "=> (bool go, float[n,32] next, float[n,32] again) "
+    f'{{ go = Identity(on) {_CELL} again = Neg(next) }}>(k, "", x, x)',
     "scan": "y = Scan<num_scan_inputs = 1, scan_output_axes = [0], body = "
     f"b (float[32] h) => (float[32] next) {{ {_CELL} }}>(x)",
 }
@@ -50,7 +54,7 @@ def float_share(path):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("kind", ["data", "loop", "scan"])
+@pytest.mark.parametrize("kind", ["data", "loop", "unread", "scan"])
 def test_inner_layers_are_quantized(tmp_path, kind, mode):
     path, samples = model_of(tmp_path, kind)
     result = quantized(staged(path, "optimize")[0], samples, mode=mode)

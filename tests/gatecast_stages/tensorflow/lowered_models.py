@@ -10,10 +10,15 @@ def normal(*shape):
     return RANDOM.standard_normal(shape, np.float32)
 
 
+def _codes(*shape):
+    return np.random.default_rng(1).integers(-60, 60, shape, np.int8)
+
+
 def model(shape, nodes, result="float", opset=20, **weights):
     """`x` has this shape, and the nodes give `y` in ONNX's own text form."""
     graph = f"case (float[{shape}] x) => ({result}[] y) {{ {nodes} }}"
-    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {graph}')
+    opsets = f'"" : {opset}' + ', "com.microsoft" : 1' * ("com.microsoft" in nodes)
+    parsed = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> {graph}")
     for name, value in weights.items():
         parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
     return onnx.shape_inference.infer_shapes(parsed)
@@ -81,6 +86,18 @@ MODELS = {
         g = Gather <axis = 1> (a, order)  s = Slice(g, starts, ends, axes)
         y = ConvTranspose <strides = [2, 2]> (s, t)""", w=normal(4, 1, 3, 3), t=normal(3, 2, 2, 2),
         order=[2, 0, 3, 1], starts=[0, 1], ends=[10**9, 2**63 - 1], axes=[0, 1]),
+    "a depth that a reshape hides": model("n, m, 2, 3", """
+        r = Reshape(x, flat)  t = Transpose <perm = [0, 2, 1]> (r)  y = Conv(t, w)""",
+        flat=[0, 0, -1], w=normal(4, 6, 1)),
+    "a depth that only the weights show": model("n, m, 2, 3", """
+        s = Shape(x)  lead = Gather(s, two)  flat = Concat <axis = 0> (lead, rest)
+        r = Reshape(x, flat)  t = Transpose <perm = [0, 2, 1]> (r)  y = Conv(t, w)""",
+        two=[0, 1], rest=[-1], w=normal(4, 6, 1)),
+    "a quantized recurrence": model("n, m, 4", """
+        y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 3, direction = "bidirectional">
+            (x, w, r, b, "", "", "", "", step, zero, step, zero)""",
+        w=_codes(2, 4, 12), r=_codes(2, 3, 12), b=normal(2, 24), step=np.float32([0.01, 0.02]),
+        zero=np.int8([0, 0])),
     "scatters": model("4, 3", """
         rows = GatherND(x, from)  s = ScatterND(x, to, rows)
         y = ScatterElements <axis = 1, reduction = "max"> (s, at, rows)""",

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 
 import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
 from gatecast_stages.sources.signature import free_dim_name
 
@@ -32,6 +33,24 @@ def tidy_dimensions(model: ir.Model) -> None:
         for value in (*graph.outputs, *(value for node in graph for value in node.outputs)):
             if value.shape is not None and not value.is_graph_input():
                 value.shape = ir.Shape([None if _misleads(d, doubled) else d for d in value.shape])
+
+
+def correct_outputs(model: ir.Model) -> None:
+    """Replaces each declared output shape that the graph contradicts.
+
+    A runtime only warns of one. An optimizer believes it, and drops the Reshape that gave it.
+    """
+    blank = model.clone()
+    for value in (value for node in blank.graph for value in node.outputs):
+        value.shape = None
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(blank)
+    for value, inferred in zip(model.graph.outputs, blank.graph.outputs, strict=True):
+        if value.shape is None or inferred.shape is None:
+            continue
+        pairs = zip(value.shape, inferred.shape, strict=False)
+        differs = any(not (_is_free(a) or _is_free(b)) and a != b for a, b in pairs)
+        if differs or len(value.shape) != len(inferred.shape):
+            value.shape = ir.Shape([None if _is_free(dim) else dim for dim in inferred.shape])
 
 
 def _batch_of(value: ir.Value, dims: list[int | ir.SymbolicDim], doubled: set[str]) -> str | None:

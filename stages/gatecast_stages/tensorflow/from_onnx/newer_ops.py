@@ -17,6 +17,7 @@ from gatecast_stages.tensorflow.from_onnx.call import (
     static,
     transposed,
 )
+from gatecast_stages.tensorflow.from_onnx.prepare import INFERRED
 from gatecast_stages.tensorflow.from_onnx.quantized import per_channel_product
 
 _INT32 = np.iinfo(np.int32)
@@ -97,6 +98,9 @@ def _reshape(call: Call) -> Tensor:
     known, shape = known_sizes(call.inputs[1]), tf.cast(call.inputs[1], tf.int32)
     if not shape.shape.is_fully_defined():
         return tf.reshape(call.x, shape) if call.get("allowzero") else None
+    if known.count(-1) == 1 and len(inferred := call.get(INFERRED, ())) == len(known):
+        # Beside free sizes, TFLiteConverter cannot tell what a -1 stands for.
+        known[known.index(-1)] = inferred[known.index(-1)] or -1
     sizes = [shape[axis] if size is None else size for axis, size in enumerate(known)]
     if not call.get("allowzero") and (0 in known or None in known):
         if call.x.shape.rank is None:

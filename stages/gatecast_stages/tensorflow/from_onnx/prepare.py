@@ -8,6 +8,8 @@ import onnxruntime as ort
 from onnx import version_converter
 
 _GELU_OPSET = 20
+INFERRED = "inferred_shape"
+"""An attribute that a Reshape with free sizes gets: its result's shape, with 0 for each."""
 
 
 def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
@@ -19,8 +21,14 @@ def prepared(source: Path, scratch: Path) -> onnx.ModelProto:
     ort.InferenceSession(_with_gelu(source, scratch), options, providers=["CPUExecutionProvider"])
     model = onnx.load(options.optimized_model_filepath)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    shapes = known_shapes(model.graph)
     for number, node in enumerate(nodes_in(model.graph)):
+        shape = shapes.get(node.output[0], ()) if node.op_type == "Reshape" else ()
+        if None in shape:
+            node.attribute.append(onnx.helper.make_attribute(INFERRED, [n or 0 for n in shape]))
         node.name = f"{node.op_type}_{number}"
+        if node.op_type == "DynamicQuantizeLSTM":  # Of ONNX Runtime's own ops, this has a rule.
+            node.domain = ""
         for names in (node.input, node.output):
             while names and not names[-1]:  # onnx-tf takes an empty name for a tensor's.
                 names.pop()

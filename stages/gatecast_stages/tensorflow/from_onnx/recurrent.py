@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of
+from gatecast_stages.tensorflow.from_onnx.call import Call, Rule, Tensor, sizes_of, static
 from gatecast_stages.tensorflow.from_onnx.control_flow import repeated
 
 State = list[Tensor]
@@ -20,6 +20,10 @@ def _lstm(call: Call, x: Tensor, state: State, weights: Tensor, bias: Tensor) ->
     entry, output, forget, new = tf.split(x + _dense(state[0], weights, bias), 4, axis=1)
     cell = tf.sigmoid(forget) * state[1] + tf.sigmoid(entry) * tf.tanh(new)
     return [tf.sigmoid(output) * tf.tanh(cell), cell]
+
+
+def _rounding_lstm(call: Call, x: Tensor, state: State, weights: Tensor, bias: Tensor) -> State:
+    return _lstm(call, x, [_rounded(state[0]), state[1]], weights, bias)
 
 
 def _gru(call: Call, x: Tensor, state: State, weights: Tensor, bias: Tensor) -> State:
@@ -40,6 +44,7 @@ def _rnn(call: Call, x: Tensor, state: State, weights: Tensor, bias: Tensor) -> 
 
 _CELLS: dict[str, tuple[Cell, list[list[str]]]] = {
     "LSTM": (_lstm, [["Sigmoid", "Tanh", "Tanh"]]),
+    "DynamicQuantizeLSTM": (_rounding_lstm, [["Sigmoid", "Tanh", "Tanh"]]),
     "GRU": (_gru, [["Sigmoid", "Tanh"]]),
     "RNN": (_rnn, [["Tanh"], ["Relu"]]),
 }
@@ -59,6 +64,24 @@ def _layer(call: Call) -> list[Tensor]:
     return [tf.stack(steps, axis=1), *map(tf.stack, states)][: call.output_count]
 
 
+def _quantized_layer(call: Call) -> list[Tensor]:
+    """Computes what ONNX Runtime's dynamic quantizer makes of an LSTM, with the same rounding."""
+    parameters = []
+    for places in ((1, 8, 9), (2, 10, 11)):
+        codes, scale, zero = (static(call.inputs[place]).astype("float32") for place in places)
+        scale, zero = (array.reshape(len(codes), 1, -1) for array in (scale, zero))
+        parameters.append(tf.constant(((codes - zero) * scale).transpose(0, 2, 1)))
+    return _layer(call.changed([_rounded(call.x), *parameters, *call.inputs[3:8]]))
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """Rounds to 256 levels between the tensor's own extremes, one of which is zero."""
+    low, high = tf.minimum(tf.reduce_min(x), 0), tf.maximum(tf.reduce_max(x), 0)
+    step = tf.maximum((high - low) / 255, 1e-30)
+    zero = tf.round(-low / step)
+    return tf.maximum(tf.minimum(tf.round(x / step), 255 - zero), -zero) * step
+
+
 def _direction(call: Call, index: int, backward: bool) -> list[Tensor]:
     """The output of every step, and then the last state."""
     x, lengths, size = call.x, call.input(4), call.get("hidden_size")
@@ -66,7 +89,7 @@ def _direction(call: Call, index: int, backward: bool) -> list[Tensor]:
     weights, recurrent = (_own(call.inputs[number], index) for number in (1, 2))
     biases = tf.zeros([2 * weights.shape[0]], x.dtype) if call.input(3) is None else None
     bias, recurrent_bias = tf.split(_own(call.input(3), index) if biases is None else biases, 2)
-    first = [call.input(number) for number in ((5, 6) if call.op == "LSTM" else (5,))]
+    first = [call.input(number) for number in ((5, 6) if "LSTM" in call.op else (5,))]
     state = [tf.zeros([batch, size], x.dtype) if s is None else s[index] for s in first]
     state = [tf.reshape(part, [batch, size]) for part in state]
 
@@ -99,4 +122,4 @@ def _dense(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     return tf.matmul(x, weights, transpose_b=True) + bias
 
 
-RULES: dict[str, Rule] = dict.fromkeys(_CELLS, _layer)
+RULES: dict[str, Rule] = dict.fromkeys(_CELLS, _layer) | {"DynamicQuantizeLSTM": _quantized_layer}

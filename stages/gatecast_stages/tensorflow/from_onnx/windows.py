@@ -39,6 +39,8 @@ def convolution(call: Call) -> Tensor:
     depthwise = depthwise and strides[0] == strides[1]  # A grouped convolution takes any strides.
     spans = [(size - 1) * gap + 1 for size, gap in zip(_in_2d(kernel), dilations, strict=True)]
     x = _image(call)
+    if x.shape[3] is None:  # LiteRT needs the depth, which a reshape to -1 hides.
+        x = tf.reshape(x, [*sizes_of(x)[:3], groups * depth])
     x, padding = _padded(x, _pads(call, x, spans, strides), spans, strides)
     weights = transposed(weights, [*range(2, call.rank), 1, 0])
     shape = [*_in_2d(kernel), groups if depthwise else depth, -1 if depthwise else filters]

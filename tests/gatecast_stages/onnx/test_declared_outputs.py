@@ -1,0 +1,21 @@
+"""An output's declared shape gives way where the graph contradicts it."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support.models import infer
+from tests.support.project import passed, stages
+
+
+@pytest.mark.parametrize("declared", ["1, steps", "n, 3, 2"])
+def test_a_wrong_shape_is_corrected(project, declared):
+    nodes = "s = Constant<value_ints = [0, 2, 3]>() t = Tanh(x) y = Reshape(t, s)"
+    graph = f"g (float[n, 6] x) => (float[{declared}] y) {{ {nodes} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 16]> {graph}')
+    onnx.save(model, project.folder / "m.onnx")
+    build = passed(project.run("model: m.onnx\ntargets: [onnx]\ngate: {latency: off}"))
+    dims = onnx.load(build.artifact).graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_value for dim in dims] == [0, 2, 3]
+    assert infer(build.artifact, np.ones((1, 6), np.float32))[0].shape == (1, 2, 3)
+    assert not stages(build)["optimize"].repairs
