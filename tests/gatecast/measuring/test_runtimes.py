@@ -6,18 +6,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import gatecast
 from gatecast.config.runtime import RuntimeChoices
-from gatecast.measuring.placement import place
+from gatecast.measuring.placement import fingerprint_of, place
 from gatecast.monitor import Monitor
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast.workflows.compare import compare
 from gatecast_stages.errors import InputError, StageError
-from gatecast_stages.litert.runtimes import android
+from gatecast_stages.litert.runtimes import benchmark_output
+from gatecast_stages.litert.runtimes.android import AndroidRunner
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.tensorflow.runtimes import wire
 from tests.support.faulty_models import hard_swishes, litert_model, onnx_model, powers_of_one
 from tests.support.models import LiteRtBuilder
@@ -44,11 +47,59 @@ def test_a_device_gives_the_timings_and_this_machine_the_outputs(project, phone)
     assert stage.checks[-1].candidate == pytest.approx(8 * 2**20 / 1e6)
     flags = json.loads((project.folder / "device" / "flags.json").read_text())
     assert (flags["num_threads"], flags["use_xnnpack"]) == ("2", "false")
-    assert (flags["input_layer"], flags["input_layer_shape"]) == ("x", "3,32,32,16")
+    assert (flags["input_layer"], flags["input_layer_shape"]) == ("input0", "3,32,32,16")
     assert flags["use_gpu"] == "true; echo"
 
     with pytest.raises(InputError, match="device 'tablet' not found"):
         compare(small, large, {"runtime": {"android": phone | {"serial": "tablet"}}})
+
+
+def on_the_phone(path, phone, **options):
+    return AndroidRunner(path, RuntimeSettings(options={"android": phone, **options}))
+
+
+def table_lookup(path):
+    net = LiteRtBuilder(1, 4)
+    net.model.tensors[net.input].type = schema.TensorType.INT32
+    net.model.tensors[net.input].name = b"serving_default_ids:0"
+    rows = net.op("GATHER", net.normal(3, 8), net.input, shape=(1, 4, 8))
+    return net.save(path, rows), np.array([[2, 0, 1, 2]], np.int32)
+
+
+def test_a_device_is_sent_the_sample_itself(project, phone):
+    model, ids = table_lookup(project.folder / "net.tflite")
+    on_the_phone(model, phone).time([ids], 1)
+    flags = json.loads((project.folder / "device" / "flags.json").read_text())
+    name, file = flags["input_layer_value_files"].split(":")
+    assert (name, flags["input_layer_shape"]) == (flags["input_layer"], "1,4")
+    assert (project.folder / "device" / Path(file).name).read_bytes() == ids.tobytes()
+
+
+def test_the_newer_tool_is_read_and_is_not_trusted_with_what_it_ignores(project, phone):
+    Path(phone["benchmark_model"]).write_text("the newer one")
+    model = litert_model(project.folder / "net.tflite", batch=None)
+    x, seconds = np.zeros((1, 32, 32, 16), np.float32), model.stat().st_size / 1e6
+    loaded = on_the_phone(model, phone).cold_start(0, [x])
+    assert loaded.seconds == pytest.approx(0.002 + 2 * seconds, abs=1e-5)
+    assert loaded.peak_bytes == 8 * 2**20
+    assert on_the_phone(model, phone).time([x], 1) == [pytest.approx(seconds)]
+    lookup, ids = table_lookup(project.folder / "lookup.tflite")
+    for runner, sample, message in (
+        (on_the_phone(lookup, phone), ids, "random integers up to 99"),
+        (on_the_phone(model, phone), x.repeat(2, 0), r"in place of \[2, 32, 32, 16\]"),
+        (on_the_phone(model, phone, delegate=False), x, "does not know --use_xnnpack"),
+        (on_the_phone(model, phone | {"flags": ["--use_gpu=true"]}), x, "did not apply a delegate"),
+    ):
+        with pytest.raises(InputError, match=message):
+            runner.time([sample], 1)
+
+
+def test_a_device_s_timings_are_filed_under_its_system(tmp_path, phone, monkeypatch):
+    with Workspace(tmp_path, Monitor()) as workspace:
+        where = place(workspace, "litert", RuntimeChoices.checked({"android": phone}))
+    before = fingerprint_of([where])
+    monkeypatch.setenv("MOCK_BUILD", "mock/16")
+    assert before and fingerprint_of([where]) not in (before, None)
 
 
 def test_a_device_whose_delegate_takes_no_op_gives_no_timings(project, phone):
@@ -61,13 +112,13 @@ def test_each_delegate_that_was_asked_for_has_to_be_applied():
     def applied(name, how="completely"):
         return f"Explicitly applied {name} delegate, and the model graph will be {how} executed"
 
-    android.check_delegates("", ["--use_gpu=false", "--gpu_backend=cl"])
+    benchmark_output.check_delegates("", ["--use_gpu=false", "--gpu_backend=cl"])
     spare = "Though XNNPACK delegate is explicitly applied, the model graph will not be executed"
-    android.check_delegates(f"{applied('GPU', 'partially')}\n{spare}", ["--use_gpu=true"])
+    benchmark_output.check_delegates(f"{applied('GPU', 'partially')}\n{spare}", ["--use_gpu=true"])
     with pytest.raises(InputError, match="did not apply a delegate for --use_hexagon=true"):
-        android.check_delegates(applied("XNNPACK"), ["--use_hexagon=true"])
+        benchmark_output.check_delegates(applied("XNNPACK"), ["--use_hexagon=true"])
     with pytest.raises(InputError, match="the XNNPACK delegate took no op"):
-        android.check_delegates(spare, ["--use_xnnpack=true"])
+        benchmark_output.check_delegates(spare, ["--use_xnnpack=true"])
 
 
 def test_a_provider_that_takes_no_op_is_not_reported_as_having_run(project):
@@ -78,13 +129,13 @@ def test_a_provider_that_takes_no_op_is_not_reported_as_having_run(project):
 
 
 def test_benchmark_model_s_older_wording_and_large_numbers_are_read():
-    found = android.parse(
+    found = benchmark_output.parse(
         "Inference timings in us: Init: 512, First inference: 1500000, Warmup (avg): 1.4e+06, "
         "Inference (avg): 1.25e+06\nPeak memory footprint (MB): init=1.5 overall=2"
     )
-    assert found == android.Benchmark(0.000512, 1.5, 1.25, 2 * 2**20)
+    assert found == benchmark_output.Benchmark(0.000512, 1.5, 1.25, 2 * 2**20)
     with pytest.raises(StageError, match="Failed to allocate"):
-        android.parse("ERROR: Failed to allocate tensors!")
+        benchmark_output.parse("ERROR: Failed to allocate tensors!")
 
 
 def test_litert_runs_without_its_delegate(project):

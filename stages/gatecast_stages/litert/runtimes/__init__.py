@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from gatecast_stages.frozen import Frozen
+from gatecast_stages.litert.runtimes.adb import Adb
 from gatecast_stages.options.runtime import Runtime, Setup, Version
 
 
@@ -28,8 +29,9 @@ def _in_a_task(setup: Setup, _: str) -> Setup:
     return setup.installing("mediapipe", "1.5", "ai-edge-litert~=2.3.0")
 
 
-def _on_a_device(setup: Setup, _: Android) -> Setup:
-    return replace(setup, runner=f"{__name__}.android:AndroidRunner", location="android")
+def _on_a_device(setup: Setup, device: Android) -> Setup:
+    runner, fingerprint = f"{__name__}.android:AndroidRunner", Adb(device.serial).fingerprint
+    return replace(setup, runner=runner, location="an Android device", fingerprint=fingerprint)
 
 
 RUNTIMES = (

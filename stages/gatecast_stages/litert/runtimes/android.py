@@ -3,79 +3,41 @@
 The tool gives no outputs, so those come from the interpreter on this machine.
 """
 
-import re
-import shlex
-import shutil
-import subprocess
-import zlib
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gatecast_stages.errors import InputError, StageError
+from gatecast_stages.errors import InputError
 from gatecast_stages.litert.runner import LiteRtRunner
 from gatecast_stages.litert.runtimes import Android
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded
+from gatecast_stages.litert.runtimes.adb import FOLDER, Adb
+from gatecast_stages.litert.runtimes.benchmark_output import (
+    Benchmark,
+    check_delegates,
+    ignored_flags,
+    parse,
+)
+from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
 from gatecast_stages.runner import Array
 
-FOLDER = "/data/local/tmp/gatecast"
-_NUMBER = r"(\d[\d.]*(?:e[+-]?\d+)?)"
-_TIMINGS = re.compile(
-    rf"Inference timings in us: Init: {_NUMBER}, First inference: {_NUMBER}, "
-    rf"Warmup \(avg\): {_NUMBER}, Inference \(avg\): {_NUMBER}"
-)
-_MEMORY = re.compile(rf"footprint[^\n]*\(MB\): init={_NUMBER} overall={_NUMBER}")
-_ASKS_FOR_DELEGATE = re.compile(
-    r"--(use_(gpu|nnapi|hexagon)(=true|=1)?|(external_delegate_path|stable_delegate_\w+)=.+)"
-)
-_APPLIED = re.compile(r"pplied (\S+) delegate, and the model graph will be (?:complete|partial)ly")
-_IDLE = re.compile(r"Though (\S+) delegate is (?:explicitly )?applied")
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    init_seconds: float
-    first_seconds: float
-    mean_seconds: float
-    peak_bytes: int | None
-
-
-def parse(output: str) -> Benchmark:
-    if not (timings := _TIMINGS.search(output)):
-        last = " ".join(output.strip().splitlines()[-3:])
-        raise StageError(f"benchmark_model printed no timings. It ended with: {last}")
-    init, first, _, mean = (float(micros) / 1e6 for micros in timings.groups())
-    memory = _MEMORY.search(output)
-    return Benchmark(
-        init, first, max(mean, 1e-6), int(float(memory[2]) * 2**20) if memory else None
-    )
-
-
-def check_delegates(output: str, flags: Sequence[str]) -> None:
-    """The tool times the CPU, and succeeds, when a delegate is missing or takes no op."""
-    applied, idle = set(_APPLIED.findall(output)), set(_IDLE.findall(output))
-    asked = [flag for flag in flags if _ASKS_FOR_DELEGATE.fullmatch(flag)]
-    if idle := idle - ({"XNNPACK"} if applied else set()):
-        found = f"the {' and '.join(sorted(idle))} delegate took no op of the model"
-    elif len(applied - {"XNNPACK"}) < len(asked):
-        found = f"benchmark_model did not apply a delegate for {' and '.join(asked)}"
-    else:
-        return
-    raise InputError(
-        f"{found}, so its timings are not that delegate's. Change gate.runtime.android.flags"
-    )
+_FILES = "input_layer_value_files"
+_OTHER_TOOL = "the benchmark_model that is built from tflite/tools/benchmark"
 
 
 class AndroidRunner(LiteRtRunner):
-    @cached_property
-    def _device(self) -> Android:
-        return Android.model_validate(self.settings.options["android"])
+    def __init__(self, path: Path, settings: RuntimeSettings) -> None:
+        super().__init__(path, settings)
+        self._device = Android.model_validate(settings.options["android"])
+        self._adb = Adb(self._device.serial)
+        self._sent: dict[bytes, str] = {}
+        self._ports = self._interpreter.get_input_details()
+        """With the sizes that the file gives, before any call here has changed them."""
 
     @property
     def runtime(self) -> str:
-        release = self._shell("getprop", "ro.build.version.release").strip()
-        return f"benchmark_model on {self._shell('getprop', 'ro.product.model').strip()} {release}"
+        model, release = map(self._adb.setting, ("ro.product.model", "ro.build.version.release"))
+        return f"benchmark_model on {model} {release}"
 
     def time(self, inputs: Sequence[Array], calls: int) -> list[float]:
         return [self._benchmark(inputs, calls).mean_seconds]
@@ -97,60 +59,83 @@ class AndroidRunner(LiteRtRunner):
         return []
 
     def _benchmark(self, inputs: Sequence[Array], calls: int) -> Benchmark:
-        binary, graph = self._pushed
+        binary = self._binary
         flags = {
-            "graph": graph,
+            "graph": self._graph,
             "num_threads": self.settings.threads,
             "num_runs": max(calls, 3),
             "min_secs": 0,
             "warmup_runs": 2,
             "warmup_min_secs": 0,
+            **({} if self._delegate else {"use_xnnpack": "false"}),
+            **self._input_flags(inputs),
         }
-        if not self._delegate:
-            flags["use_xnnpack"] = "false"
-        details = self._interpreter.get_input_details()
-        if any(-1 in tensor["shape_signature"] for tensor in details):
-            flags["input_layer"] = ",".join(tensor["name"] for tensor in details)
-            flags["input_layer_shape"] = ":".join(",".join(map(str, x.shape)) for x in inputs)
         ours = (f"--{name}={value}" for name, value in flags.items())
-        output = self._shell(binary, *ours, *self._device.flags)
+        output = self._adb.shell(binary, *ours, *self._device.flags)
+        if ignored := ", ".join(f"--{name}" for name in sorted(ignored_flags(output))):
+            raise InputError(
+                f"this benchmark_model does not know {ignored}, and timed the model without. "
+                f"Change gate.runtime, or use {_OTHER_TOOL}"
+            )
         found = parse(output)
         check_delegates(output, self._device.flags)
         return found
 
+    def _input_flags(self, inputs: Sequence[Array]) -> dict[str, str]:
+        """Hands the tool the sample. Where it cannot take one, it must be able to do without."""
+        if not (self._takes_files and all(array.ndim for array in inputs)):
+            self._check_random_inputs_will_do(inputs)
+            return {}
+        # The tool goes by position. Real names hold the colons and commas that it splits at.
+        names = [f"input{place}" for place in range(len(inputs))]
+        files = (f"{name}:{self._send(x)}" for name, x in zip(names, inputs, strict=True))
+        return {
+            "input_layer": ",".join(names),
+            "input_layer_shape": ":".join(",".join(map(str, x.shape)) for x in inputs),
+            _FILES: ",".join(files),
+        }
+
+    def _check_random_inputs_will_do(self, inputs: Sequence[Array]) -> None:
+        why = "this benchmark_model takes no samples"
+        remedy = f"Use {_OTHER_TOOL}"
+        if self._takes_files:
+            why, remedy = "benchmark_model takes no sample with a scalar", "Give the scalar an axis"
+        for port, array in zip(self._ports, inputs, strict=True):
+            if array.dtype.kind in "iu" and array.itemsize > 1 and not port["quantization"][0]:
+                raise InputError(
+                    f'{why}, and would fill "{port["name"]}" with random integers up to 99. '
+                    + remedy
+                )
+            if array.shape != (own := tuple(port["shape"].tolist())):
+                raise InputError(
+                    f'{why}, and would time "{port["name"]}" at {list(own)} in place of '
+                    f"{list(array.shape)}. {remedy}, or set that size under gate.dims"
+                )
+
+    def _send(self, array: Array) -> str:
+        if array.dtype.kind in "OSU":
+            texts = (x.encode() if isinstance(x, str) else x for x in array.ravel().tolist())
+            content = b"".join(text + b"\0" for text in texts)
+        else:
+            content = array.tobytes()
+        if content not in self._sent:
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(content)
+                self._sent[content] = self._adb.push(Path(file.name))
+        return self._sent[content]
+
     @cached_property
-    def _pushed(self) -> tuple[str, str]:
-        if not shutil.which("adb"):
-            raise InputError("gate.runtime.android needs adb on the PATH. Install platform-tools")
-        try:
-            self._adb("get-state")
-        except StageError as error:
-            raise InputError(f"gate.runtime.android: no device is ready. {error}") from None
-        self._shell("mkdir", "-p", FOLDER)
-        binary = self._push(self._device.benchmark_model)
-        self._shell("chmod", "755", binary)
-        return binary, self._push(self.path)
+    def _binary(self) -> str:
+        self._adb.fingerprint()
+        self._adb.shell("mkdir", "-p", FOLDER)
+        self._adb.shell("chmod", "755", binary := self._adb.push(self._device.benchmark_model))
+        return binary
 
-    def _push(self, path: Path) -> str:
-        """Named by content, so that the two models of a gate cannot overwrite each other."""
-        remote = f"{FOLDER}/{zlib.crc32(path.read_bytes()):08x}-{path.stat().st_size}"
-        self._adb("push", "--sync", str(path), remote)
-        return remote
+    @cached_property
+    def _takes_files(self) -> bool:
+        """Asks the tool, which names the flags that it does not know before it misses a model."""
+        return not ignored_flags(self._adb.shell(self._binary, f"--{_FILES}=", check=False))
 
-    def _shell(self, *words: str) -> str:
-        return self._adb("shell", shlex.join(words))  # adb hands one line to the device's shell.
-
-    def _adb(self, *words: str) -> str:
-        serial = self._device.serial
-        done = subprocess.run(
-            ["adb", *(("-s", serial) if serial else ()), *words],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        if done.returncode:
-            last = " ".join(done.stdout.strip().splitlines()[-3:])
-            raise StageError(f"adb {words[0]} failed: {last}")
-        return done.stdout
+    @cached_property
+    def _graph(self) -> str:
+        return self._adb.push(self.path)
