@@ -108,6 +108,8 @@ class Stage:
     embeds: str | None = None
     """What it puts into the file that a later stage would lose, such as "labels"."""
     ends_chain: bool = False
+    requires: str | None = None
+    """A package of its toolchain that some platforms lack."""
     tool: Callable[[Any], str | None] = lambda _: None
     """From its options to the upstream tool that a reproducer reruns, in `rerun_stage.TOOLS`."""
 

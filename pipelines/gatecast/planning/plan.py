@@ -15,9 +15,11 @@ from gatecast.planning.data import check_other_files, evaluation_for, listing_fo
 from gatecast.planning.devices import has_gpu, on_its_device
 from gatecast.planning.drafts import Draft, from_stages, from_target, target_named
 from gatecast.planning.entrants import entrants
+from gatecast.planning.routes import runs_here
 from gatecast.planning.sources import check_function, load_step
 from gatecast.repairs import all_repairs, with_pinned_repairs
 from gatecast.steps import BEST, Chain, Step, Steps, all_targets, fresh_id
+from gatecast.system.platforms import Platform
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError, suggest
 from gatecast_stages.messages.verification import VerifyOptions
@@ -156,6 +158,11 @@ def _steps(project: Project, drafts: list[Draft], flow: GateSettings) -> Steps:
 def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
     """Says why this step cannot work here, with the remedy."""
     stage, options = step.stage, step.options
+    if not runs_here(stage):
+        return (
+            f"via: {stage.via} needs {stage.requires}, which is not built for {Platform.here()}. "
+            "Remove `via`, or build on x86-64 Linux or macOS"
+        )
     for other in earlier:
         if stage.needs_float and other.mode:
             remedy = "Remove one" if step.mode else f"Put {step.kind} before {other.kind}"

@@ -5,10 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gatecast.steps import Step, Steps, all_stages, fresh_id, position
+from gatecast.system.platforms import Platform
 from gatecast_stages.stage import Stage
 
 
 def routes(start: str, goal: str) -> Iterator[tuple[Stage, ...]]:
+    """Yields each route, and last those that cannot be installed on this machine."""
+    yield from sorted(_by_length(start, goal), key=lambda route: not all(map(runs_here, route)))
+
+
+def runs_here(stage: Stage) -> bool:
+    return stage.requires not in Platform.here().lacking
+
+
+def _by_length(start: str, goal: str) -> Iterator[tuple[Stage, ...]]:
     """Yields each route: the shortest first, and among equals in the order of declaration."""
     conversions = [stage for stage in all_stages() if stage.converts]
     pending: deque[tuple[Stage, ...]] = deque([()])
@@ -46,7 +56,8 @@ def detours(steps: Steps, route: Steps) -> Iterator[Steps]:
         steps[position(steps, route[-1].id) + 1 :],
     )
     for stages in routes(route[0].stage.takes, str(route[-1].stage.gives)):
-        if len(stages) > 1 and stages != tuple(step.stage for step in route):
+        other = stages != tuple(step.stage for step in route)
+        if len(stages) > 1 and other and all(map(runs_here, stages)):
             yield (*before, *_steps_for(stages, route, {s.id for s in (*before, *after)}), *after)
 
 

@@ -1,5 +1,6 @@
 """PyTorch."""
 
+from dataclasses import replace
 from typing import Any
 
 from gatecast_stages.options import ExportOptions, PythonOptions
@@ -43,13 +44,13 @@ DECLARATIONS = (
     _source("checkpoint", "architecture", title="files of weights", suffixes=_CHECKPOINTS),
     _export("onnx", "torchscript", "to_onnx:by_tracing", "onnx", "torch.onnx"),
     _export("onnx", "dynamo", "to_onnx:by_dynamo", "onnxscript", "torch.onnx"),
-    _export("litert", "litert-torch", "to_litert:run"),
+    replace(_export("litert", "litert-torch", "to_litert:run"), requires="litert-torch"),
     Stage(
         "python", "pytorch", "pytorch", "torch", f"{_HERE}.python_stage:run", PythonOptions,
         changes_function=True,
     ),
     Stage(
         "quantize", "litert", "litert", "torch", f"{_HERE}.pt2e:run", Pt2eOptions, "pt2e",
-        needs_float=True, calibrates_itself=True, from_source="pytorch",
+        needs_float=True, calibrates_itself=True, from_source="pytorch", requires="litert-torch",
     ),
 )  # fmt: skip

@@ -9,8 +9,6 @@ from typing import Any
 
 import onnx
 import tensorflow as tf
-from onnx_tf.common.handler_helper import get_all_backend_handlers
-from onnx_tf.pb_wrapper import OnnxNode
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
 from gatecast_stages.errors import GatecastError, StageError, reason_of
@@ -30,6 +28,7 @@ from gatecast_stages.tensorflow.from_onnx import (
     windows,
 )
 from gatecast_stages.tensorflow.from_onnx.call import Call, Layouts, Rule, Tensor, static
+from gatecast_stages.tensorflow.from_onnx.onnx_tf_parts import OnnxNode, handlers_for
 from gatecast_stages.tensorflow.from_onnx.prepare import known_shapes, nodes_in
 from gatecast_stages.tensorflow.options import ConvertOptions
 
@@ -43,7 +42,7 @@ _RULE_SETS = (
 class Translator:
     def __init__(self, model: onnx.ModelProto, options: ConvertOptions) -> None:
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
-        self._handlers = get_all_backend_handlers(self._opsets)
+        self._handlers = handlers_for(self._opsets)
         self._options = options
         self._shapes = known_shapes(model.graph)
         self._layouts = Layouts(remember=options.channels_last)
