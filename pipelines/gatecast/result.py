@@ -1,14 +1,16 @@
 """What a run returns, and what `--json` prints."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
 from gatecast.gate.report import Check, Diagnosis, GateReport, Timing
+from gatecast.system import machine
 from gatecast.system.ledger import Times
 from gatecast_stages.frozen import Frozen
-from gatecast_stages.messages.measurements import Execution, Generation
+from gatecast_stages.messages.measurements import Execution, Generation, Loaded
 
 Status = Literal["passed", "rejected", "inconclusive", "error"]
 Verdict = Literal["pass", "repaired", "fail", "inconclusive", "error"]
@@ -148,7 +150,19 @@ class BuildResult(Frozen):
 
 class Machine(Frozen):
     cpu: str
+    """That of the machine that builds."""
     runtimes: dict[str, str]
+    places: dict[str, list[str]] = Field(default_factory=dict)
+    """Each place at which models were timed, with the runtimes that were used there."""
+
+    @classmethod
+    def of(cls, starts: Iterable[Loaded]) -> Self:
+        runtimes, places = {}, dict[str, list[str]]()
+        for runtime, place in dict.fromkeys((start.runtime, start.place) for start in starts):
+            name, _, version = runtime.rpartition(" ")
+            runtimes[name] = version
+            places.setdefault(place or machine.cpu(), []).append(runtime)
+        return cls(cpu=machine.cpu(), runtimes=runtimes, places=places)
 
 
 class Result(Frozen):

@@ -19,6 +19,7 @@ BUILT_IN = (
     "adapting",
     "gpu_calibration",
     "packaging",
+    "remote",
     "metrics.labelled",
 )
 

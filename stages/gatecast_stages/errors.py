@@ -32,6 +32,16 @@ class StageError(GatecastError):
     """A converter, a runtime or a toolchain broke."""
 
 
+class RemoteError(GatecastError):
+    """Another machine failed, or the connection to it. That says nothing about a model."""
+
+
+def named(kind: str) -> type[GatecastError]:
+    """Gives the error that another process has named."""
+    found: type[GatecastError] = globals().get(kind, StageError)
+    return found
+
+
 @contextmanager
 def reading(path: object) -> Iterator[None]:
     """A file of the user's that cannot be read is bad input, not a stage that broke."""

@@ -24,6 +24,9 @@ Array = NDArray[Any]
 class Runner(ABC):
     """Inputs and outputs are in the order of the model's signature."""
 
+    calls_at_once: int | None = None
+    """How many samples are under way together, where that is not a matter of cores."""
+
     def __init__(self, path: Path, settings: RuntimeSettings) -> None:
         self.path = path
         self.settings = settings

@@ -16,9 +16,10 @@ class RuntimeChoices(dict[str, Any]):
     """The checked values of the keys that a config gives, in the order of their declaration."""
 
     def for_format(self, format: str) -> list[Runtime]:
-        """Lists the declarations of the given keys that concern one format."""
-        declared = by_name(Runtime)
-        return [declared[name] for name in self if format in declared[name].formats]
+        """Lists the declarations of the given keys that concern one format. A value that has
+        `formats` of its own decides that in place of its declaration."""
+        given = (by_name(Runtime)[name] for name in self)
+        return [one for one in given if format in getattr(self[one.name], "formats", one.formats)]
 
     @property
     def public(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from gatecast.steps import Chain, Steps, position
 from gatecast.system.errors import HaltingError
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import InputError, reason_of
+from gatecast_stages.messages.measurements import Loaded
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,9 @@ class Built:
     outcomes: list[Outcome]
 
     @property
-    def runtimes(self) -> dict[str, str]:
-        """The version of each runtime that a gate has used."""
-        names = (name for o in self.outcomes if o.report for name in o.report.runtimes)
-        return {name.rpartition(" ")[0]: name.rpartition(" ")[2] for name in names}
+    def starts(self) -> list[Loaded]:
+        """Each model that a gate has loaded, which says in what runtime and where."""
+        return [start for o in self.outcomes if o.report for start in o.report.starts]
 
 
 @dataclass(frozen=True)

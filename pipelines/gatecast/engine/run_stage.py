@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
-from gatecast.measuring.placement import place
+from gatecast.measuring.placement import Placement, fingerprint_of, place
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
 from gatecast.system.hashing import digest_of, digest_path, files_in
@@ -21,7 +21,6 @@ from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import InputError, StageError, reading
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import Place
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.stage import Format, Product, Receipt
@@ -99,15 +98,20 @@ def _key(workspace: Workspace, work: Work) -> str:
         work.model and work.model.identity,
         work.feed and work.feed.identity,
         dict(work.sides or {}),
-        (where := _place(workspace, work.step)) and where.model_dump_json(),
+        (where := _place(workspace, work.step)) and _place_key(where),
     )
 
 
-def _place(workspace: Workspace, step: Step) -> Place | None:
-    if not (step.stage.quantizes and step.stage.gives):
-        return None
-    where = place(workspace, step.stage.gives, step.gate.runtime)
-    return Place(runner=where.setup.runner, settings=where.settings)
+def _place(workspace: Workspace, step: Step) -> Placement | None:
+    """Gives the place at which a search times its candidates."""
+    gives = step.stage.quantizes and step.stage.gives
+    return place(workspace, gives, step.gate.runtime) if gives else None
+
+
+def _place_key(where: Placement) -> tuple[object, ...]:
+    """A choice that was made by one device's timings does not hold for another of that name."""
+    found = where.remote and (where.identity, fingerprint_of([where]))
+    return where.setup.runner, where.settings.model_dump_json(), found
 
 
 def _source_at(path: Path, workspace: Workspace) -> str:
@@ -163,7 +167,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
             model=work.model,
             feed=work.feed,
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
-            place=_place(workspace, step),
+            place=(where := _place(workspace, step)) and where.reached(),
         )
         receipt, description = Receipt.model_validate(reply), None
         workspace.ledger.add("stages", receipt.seconds)

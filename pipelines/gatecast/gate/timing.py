@@ -3,14 +3,18 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from gatecast.gate import latency
 from gatecast.gate.budget import Budget
 from gatecast.gate.report import Decision, Timing
+from gatecast_stages.measuring.rounds import Turn, alternate
 
 Timer = Callable[[int], list[float]]
 """Runs a model so many times, and gives the seconds of each call."""
+Rounds = Callable[[Sequence[int]], Iterator[Turn]]
+"""Yields alternating rounds, in which each model has so many calls."""
 
 BLOCK_SECONDS = 0.006
 """Each model runs this long in a row, so that it is timed with its own data in the caches."""
@@ -33,22 +37,24 @@ def time_pair(
     budget: Budget,
     renew: Callable[[], object] | None = None,
     clock: Callable[[], float] = time.monotonic,
+    elsewhere: Rounds | None = None,
 ) -> Timing:
     """Times two models in alternating rounds, until their ratio can be judged. `timers` are the
-    baseline's and the candidate's. `renew` gives both a fresh process."""
+    baseline's and the candidate's. `renew` gives both a fresh process. With `elsewhere`, another
+    machine runs the rounds, and the timers only warm the models up."""
     calls = _calls_per_block([_warmed_up(timer) for timer in timers], budget)
     least, most = SECONDS_ALLOWED if budget.latency == "enforce" else (MIN_SECONDS, MIN_SECONDS)
     epochs: list[list[latency.Round]] = [[]]
     warm: tuple[list[float], list[float]] = ([], [])
     elapsed = epoch_began = renewal = 0.0
+    take_turns = elsewhere or partial(alternate, timers, clock=clock)
+    turns = take_turns(calls)
     while True:
-        start, best = clock(), {}
-        for side in (1, 0) if len(epochs[-1]) % 2 else (0, 1):
-            block = timers[side](calls[side])
-            best[side] = min(block)
-            warm[side].extend(block[1:] or block)
-        epochs[-1].append((best[0], best[1]))
-        elapsed += clock() - start
+        blocks, seconds = next(turns)
+        for side, block in zip(warm, blocks, strict=True):
+            side.extend(block[1:] or block)
+        epochs[-1].append((min(blocks[0]), min(blocks[1])))
+        elapsed += seconds
         rounds = [round for epoch in epochs for round in epoch]
         limit = budget.ratio_limit(statistics.median(first for first, _ in rounds))
         if elapsed > GROSS_AFTER_SECONDS and latency.is_gross(rounds, limit):
@@ -66,6 +72,7 @@ def time_pair(
             renew()
             renewal, epoch_began = clock() - start, elapsed
             epochs.append([])
+            turns = take_turns(calls)
 
 
 def _warmed_up(timer: Timer) -> float:

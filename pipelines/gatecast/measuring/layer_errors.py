@@ -6,6 +6,7 @@ from pathlib import Path
 from gatecast.gate.comparison import Comparison
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Diagnosis, GateReport
+from gatecast.measuring.placement import fingerprint_of, place
 from gatecast.storage.code_keys import digest_code
 from gatecast.system.hashing import digest_of
 from gatecast.system.quiet_lock import working
@@ -53,11 +54,16 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
     candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
     clean_db = CLEAN_AFTER_QUANTIZING_DB if comparison.budget.lossy else settings.min_sqnr_db + 30
     models = (baseline.identity, candidate.identity)
-    key = digest_of(models, feed.identity, clean_db, toolchain.digest, digest_code(modules))
+    where = place(workspace, format.name, settings.runtime)
+    # A browser or a phone shows no tensors, and another version's toolchain lacks the editor.
+    far = where.far and (where.identity, where.settings.model_dump_json(), fingerprint_of([where]))
+    key = digest_of(models, feed.identity, clean_db, toolchain.digest, digest_code(modules), far)
     stored = workspace.store.read("layer-errors", key, Diagnosis) if workspace.reuse else None
     if not stored:
         sides = {"baseline": baseline, "candidate": candidate, "feed": feed}
-        standard = {"clean_db": clean_db, "lossy": comparison.budget.lossy}
+        standard: dict[str, object] = {"clean_db": clean_db, "lossy": comparison.budget.lossy}
+        if far and not format.layer_errors:
+            standard["place"] = where.reached()
         worker = workspace.workers[toolchain]
         with working(workspace.monitor.note), worker.child(modules, log) as child:
             reply = child.call(measure, settings.time_limit, **sides, **standard)

@@ -1,7 +1,7 @@
 """One model, loaded in a disposable process of its own."""
 
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import repeat, tee
 from pathlib import Path
@@ -16,11 +16,13 @@ from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
+from gatecast_stages.measuring.rounds import Turn
 from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.messages.measurements import Execution, Generation, Layer, Loaded, Pace
 from gatecast_stages.messages.metrics import SCORING, metric_named
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.metrics.kinds import all_kinds
+from gatecast_stages.remote.wire import Fault
 
 SCORE = "gatecast_stages.metrics.labelled.scoring:scored"
 
@@ -71,7 +73,7 @@ class Subject(ExitStack):
         """Load the model, and call it once."""
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         update = {"threads": threads, "signature": self.model.signature}
-        settings = self.where.settings.model_copy(update=update)
+        settings = self.where.reached(self.model.path).settings.model_copy(update=update)
         return self._loaded("load", runner=self.where.setup.runner, settings=settings)
 
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
@@ -97,6 +99,17 @@ class Subject(ExitStack):
     def generations(self, samples: int) -> list[Generation]:
         reply = self._call(f"{BENCH}:generations", samples=samples)
         return [Generation.model_validate(one) for one in reply]
+
+    def rounds_with(self, other: "Subject", one_core: bool, calls: Sequence[int]) -> Iterator[Turn]:
+        """Yields alternating rounds of both models, which the machine that holds them runs."""
+        assert self.where.far
+        sides = {str(side._call(f"{BENCH}:handle")): side for side in (self, other)}
+        patience = [side.patience or side._seconds for side in sides.values()]
+        try:
+            yield from self.where.far[0].rounds(list(sides), patience, one_core, calls)
+        except Fault as fault:
+            hung = fault.kind == TimeLimitError.__name__
+            raise SubjectError(sides[str(fault.culprit)], str(fault), hung) from None
 
     def execution(self) -> Execution:
         return Execution.model_validate(self._call(f"{BENCH}:execution"))
@@ -205,6 +218,7 @@ class Subject(ExitStack):
     def _loaded(self, function: str, **arguments: object) -> Loaded:
         reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)
         loaded = Loaded.model_validate(reply)
+        loaded = loaded.model_copy(update={"place": loaded.place or self.where.description})
         if loaded.peak_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, loaded.peak_bytes)
         return loaded

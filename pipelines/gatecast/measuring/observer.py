@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 from functools import partial
 from itertools import starmap
+from typing import Any
 
 from gatecast.gate.comparison import FLOAT_SAMPLES, Comparison, Observations, Side
 from gatecast.gate.outputs import judge_outputs
@@ -17,6 +18,8 @@ GRACE_SECONDS = 1.5
 """How long after its budget a model is still waited for, so that a near miss gets a figure."""
 DEVICE_SECONDS = 120
 """What copying a model to a device may add."""
+LINK_SECONDS = 20
+"""What the network may add to a call over SSH, for which the model has been sent ahead."""
 OUTPUTS_WORTH_SECONDS = 30
 """A model that is rejected for its speed has its outputs compared only if that is this quick."""
 SHOWN_SAMPLES = 3
@@ -64,14 +67,16 @@ class Observer:
 
     def time(self, threads: int, dims: dict[str, int]) -> Timing:
         self._move_to(threads, dims)
-        # A new process here would give the model no new one on another machine.
-        local = not any(side.where.remote for side in self._both)
-        renewing = local and self._budget.latency == "enforce"
+        baseline, candidate = self._both
+        # A new process here gives a model a new one over SSH, and on no other device.
+        renewable = all(side.where.far or not side.where.remote for side in self._both)
+        renewing = renewable and self._budget.latency == "enforce"
         renew = partial(self._renew, threads, dims) if renewing else None
         self._share_a_core(threads)
-        for side in self._both:
-            side.pace()  # Earlier calls were at other sizes.
-        timing = time_pair([side.time for side in self._both], self._budget, renew)
+        together: dict[str, Any] = {}
+        if baseline.where.far and candidate.where.far:
+            together["elsewhere"] = partial(baseline.rounds_with, candidate, threads == 1)
+        timing = time_pair([side.time for side in self._both], self._budget, renew, **together)
         for side in self._both if self._cores else ():
             side.pin(self._cores)
         paces = tuple(filter(None, (side.pace() for side in self._both)))
@@ -147,7 +152,8 @@ class Observer:
         candidate = self._both[1]
         if self._budget.latency == "enforce":
             allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
-            candidate.patience = allowed + DEVICE_SECONDS * candidate.where.remote
+            link = LINK_SECONDS if candidate.where.far else DEVICE_SECONDS * candidate.where.remote
+            candidate.patience = allowed + link
 
     def _compare_outputs(self) -> None:
         budget, slowest = self._budget, self._seen.slowest

@@ -1,7 +1,7 @@
 """Turns `gate.runtime` into a toolchain and a runner for one format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,14 @@ from gatecast.storage.code_keys import digest_code
 from gatecast.system import machine
 from gatecast.system.hashing import digest_files, digest_of
 from gatecast.system.redaction import redacted
+from gatecast.workers.ssh.host import Host
+from gatecast.workers.ssh.outfit import FarRuntime
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
+from gatecast_stages import remote
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import GatecastError, InputError, StageError
-from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.messages.measurements import Place, RuntimeSettings
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.runtime import Setup
 
@@ -33,6 +36,8 @@ class Placement:
     settings: RuntimeSettings
     files: tuple[Path, ...]
     """Those that the runtime's keys name."""
+    far: tuple[Host, FarRuntime] | None = None
+    """Over SSH: the machine, and what runs the model there. The rest is then this machine's end."""
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -47,7 +52,22 @@ class Placement:
     @property
     def identity(self) -> str:
         files = self.files and digest_files(self.files)
-        return digest_of(self.toolchain.digest, digest_code(self.modules), files)
+        far = self.far and (self.far[1].key, digest_code([remote.SESSION, self.far[1].runner]))
+        return digest_of(self.toolchain.digest, digest_code(self.modules), files, far)
+
+    @property
+    def description(self) -> str | None:
+        """Says where its timings are taken, unless that is this machine's own processor."""
+        location = self.far[0].description if self.far else self.setup.location
+        return location and redacted(location)
+
+    def reached(self, model: Path | None = None) -> Place:
+        """Gives what opens a runner here. Another machine is first readied, and sent `model`."""
+        settings = self.settings
+        if self.far:
+            door = {remote.SSH.name: self.far[0].ready(self.far[1], model)}
+            settings = settings.model_copy(update={"options": settings.options | door})
+        return Place(runner=self.setup.runner, settings=settings)
 
 
 def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placement:
@@ -61,7 +81,15 @@ def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placeme
     else:
         toolchain = Toolchain(setup.toolchain, setup.packages, locked=False)
     settings = RuntimeSettings(options=to_jsonable_python(options))
-    return Placement(setup, toolchain, settings, tuple(files))
+    if not (ssh := options.get(remote.SSH.name)):
+        return Placement(setup, toolchain, settings, tuple(files))
+    host = workspace.host(ssh)
+    if setup.packages is None:  # Without the config's `requirements`, which are for its own code.
+        far = FarRuntime(setup.runner, Toolchain(setup.toolchain), remote.NEEDS.get(format))
+    else:
+        far = FarRuntime(setup.runner, toolchain, None)
+    near = replace(setup, runner=remote.RUNNER, preload=(), fingerprint=host.fingerprint)
+    return Placement(near, workspace.toolchain(own.toolchain), settings, tuple(files), (host, far))
 
 
 def fingerprint_of(places: Sequence[Placement]) -> str | None:

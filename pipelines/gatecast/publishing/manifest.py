@@ -12,7 +12,6 @@ from gatecast.engine.source import LoadedSource
 from gatecast.publishing.provenance import Origin, Provenance
 from gatecast.result import Candidate, Machine
 from gatecast.steps import Step
-from gatecast.system import machine
 from gatecast.system.hashing import digest_of
 from gatecast.system.redaction import redacted
 from gatecast.workers.toolchains import Toolchain
@@ -59,7 +58,7 @@ def manifest_of(built: Built, source: LoadedSource, workspace: Workspace) -> dic
         "picture_processor": processor and processor.model_dump(mode="json"),
         "audio": config.data.audio and config.data.audio.model_dump(mode="json"),
         "state": _state(built.model.signature, source.feeds),
-        "machine": Machine(cpu=machine.cpu(), runtimes=built.runtimes).model_dump(),
+        "machine": Machine.of(built.starts).model_dump(),
         "stages": stages,
         "provenance": _provenance(built, source, workspace).model_dump(mode="json"),
     }

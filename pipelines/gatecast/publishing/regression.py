@@ -20,6 +20,7 @@ from gatecast.measuring.run_gate import run_gate
 from gatecast.publishing.provenance import Provenance, costliest, first_difference
 from gatecast.publishing.versions import Link, Manifest, Versions, matches
 from gatecast.result import STATUS_OF, BuildResult, StageResult
+from gatecast.system.errors import HaltingError
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
@@ -179,7 +180,7 @@ class Review:
                 f"{target}: regression gate", lambda: run_gate(self.workspace, comparison, log)[0]
             )
         except StageError as error:
-            if self.settings.mode == "enforce":
+            if self.settings.mode == "enforce" or isinstance(error, HaltingError):
                 raise
             raise _UnusableError(str(error)) from None
 

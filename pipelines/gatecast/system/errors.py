@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gatecast_stages.errors import StageError
+from gatecast_stages.errors import GatecastError, RemoteError, StageError, named
 
 _NO_ROOM = 1 << 20
 """File systems refuse writes a little before their last block is taken."""
@@ -20,6 +20,11 @@ class HaltingError(MachineError):
 
 class StorageError(HaltingError, OSError):
     """The storage did not answer, or refused."""
+
+
+def error_named(kind: str) -> type[GatecastError]:
+    """Gives the error to raise for one that a worker or another machine has reported."""
+    return HaltingError if named(kind) is RemoteError else named(kind)
 
 
 def storage_error(error: Exception, place: Path | str) -> StorageError:

@@ -1,4 +1,4 @@
-"""Describes this machine's CPU, which its timings are filed under."""
+"""Describes a machine's CPU, which its timings are filed under."""
 
 import os
 import platform
@@ -19,15 +19,28 @@ def cpu() -> str:
         command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         if name := subprocess.run(command, capture_output=True, text=True).stdout.strip():
             return name
-    return _cpu_field("model name") or platform.processor() or platform.machine()
+    return cpu_named_in(_cpuinfo()) or platform.processor() or platform.machine()
 
 
 @cache
 def fingerprint() -> str:
-    details = [_cpu_field(name) for name in ("model", "flags", "Features")]
+    details = traits(_cpuinfo())
     return digest_of(cpu(), details, os.cpu_count(), platform.system(), platform.machine())
 
 
-def _cpu_field(name: str) -> str:
-    text = _CPUINFO.read_text() if _CPUINFO.exists() else ""
-    return match[1] if (match := re.search(rf"^{name}\s*: (.*)$", text, re.MULTILINE)) else ""
+def cpu_named_in(cpuinfo: str) -> str:
+    return next(iter(_values("model name", cpuinfo)), "")
+
+
+def traits(cpuinfo: str) -> list[list[str]]:
+    """Picks out what tells processors apart. On Arm, the part numbers alone name the cores."""
+    fields = ("model name", "model", "flags", "Features", "CPU implementer", "CPU part")
+    return [_values(name, cpuinfo) for name in fields]
+
+
+def _values(field: str, cpuinfo: str) -> list[str]:
+    return sorted(set(re.findall(rf"^{field}\s*: (.*)$", cpuinfo, re.MULTILINE)))
+
+
+def _cpuinfo() -> str:
+    return _CPUINFO.read_text() if _CPUINFO.exists() else ""

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.monitor import Monitor
-from gatecast.system.errors import MachineError, StorageError, check_room
+from gatecast.system.errors import MachineError, StorageError, check_room, error_named
 from gatecast.system.processes import cause_of_death, kill_group
 from gatecast.system.redaction import redacted
-from gatecast_stages import errors
 from gatecast_stages.errors import GatecastError, StageError
 from gatecast_stages.meters import seconds_waiting
 from gatecast_stages.worker.channel import Channel
@@ -75,7 +74,7 @@ class Child:
         if "no_room" in reply:
             raise StorageError(f"it could not write: {reply['no_room']}. Make room, and run again")
         if "error" in reply:
-            raise getattr(errors, reply["kind"])(redacted(reply["error"]))
+            raise error_named(reply["kind"])(redacted(reply["error"]))
         return reply["result"]
 
     def _receive(self, deadline: float) -> dict[str, Any]:

@@ -30,7 +30,7 @@ IMPORT_SECONDS = 600
 _DYING = 2
 """So many killed children may be left to give back their memory while the run goes on."""
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     **telemetry.OFF,
     "PYTHONHASHSEED": "0",  # Converters that walk a set would otherwise vary their output.
     "PYTHONUNBUFFERED": "1",
@@ -148,7 +148,7 @@ class Worker:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
-                env=_proxies() | inherited | _ENVIRONMENT,
+                env=_proxies() | inherited | ENVIRONMENT,
                 pass_fds=[theirs.fileno(), self._lifeline.far_end],
                 start_new_session=True,
             )

@@ -17,8 +17,10 @@ from gatecast.storage.addresses import volume_at
 from gatecast.storage.store import Store
 from gatecast.system.home import home
 from gatecast.system.ledger import Ledger
+from gatecast.workers.ssh.host import Host
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.worker import Worker, Workers
+from gatecast_stages.remote import Ssh
 
 
 class Workspace:
@@ -46,6 +48,7 @@ class Workspace:
         self.logs = home() / "logs" / self.id
         self.workers = Workers(folder, self.logs, monitor)
         self._toolchains = dict(toolchains or {})
+        self._hosts: dict[Ssh, Host] = {}
         self._watched: list[tuple[int, list[str]]] = []
 
     def __enter__(self) -> Self:
@@ -59,6 +62,8 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         with self._exits:
             self.workers.close()
+            for host in self._hosts.values():
+                host.close()
             pruning.after_run(self.id)
             pruning.keep_under(self._cap, self.store.added_bytes)
 
@@ -84,6 +89,9 @@ class Workspace:
 
     def toolchain(self, name: str) -> Toolchain:
         return self._toolchains.setdefault(name, Toolchain(name))
+
+    def host(self, ssh: Ssh) -> Host:
+        return self._hosts.setdefault(ssh, Host(ssh, lambda: self.scratch, self.monitor.note))
 
     def ready_worker(self, toolchain: Toolchain, modules: Iterable[str]) -> Worker:
         """Waits until a toolchain is installed and its worker has made these imports."""

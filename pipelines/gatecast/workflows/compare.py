@@ -23,6 +23,7 @@ from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan, make_plan
 from gatecast.planning.scaling import VERDICT
 from gatecast.result import StageResult
+from gatecast.system import machine
 from gatecast.system.quiet_lock import working
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
@@ -81,7 +82,8 @@ def compare(
     warnings = [*report.warnings]
     if comparison.own_inputs:
         warnings.append("the signatures differ, so each model was timed on inputs of its own")
-    facts = {"warnings": warnings, "runtimes": report.runtimes}
+    places = [start.place or machine.cpu() for start in report.starts]
+    facts = {"warnings": warnings, "runtimes": report.runtimes, "places": places}
     update = {"size_bytes": after.model.size_bytes, "facts": facts}
     return StageResult.of_gate(ID, report).model_copy(update=update)
 

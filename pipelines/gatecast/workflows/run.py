@@ -19,11 +19,11 @@ from gatecast.result import EXIT_STATUS, BuildResult, Machine, Result, StageResu
 from gatecast.steps import Chain
 from gatecast.storage.addresses import volume_at
 from gatecast.storage.volume import Volume
-from gatecast.system import machine
 from gatecast.system.errors import storage_error
 from gatecast.system.home import home
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.errors import GatecastError, InputError, check_utf8
+from gatecast_stages.messages.measurements import Loaded
 
 
 def run_plan(
@@ -49,7 +49,7 @@ def run_plan(
         result = Result(
             name=config.name,
             status=min((b.status for b in run.builds.values()), key=list(EXIT_STATUS).index),
-            machine=Machine(cpu=machine.cpu(), runtimes=run.runtimes),
+            machine=Machine.of(run.starts),
             builds=tuple(run.builds[target] for target in plan.targets),
         )
         return _recorded(result, plan, run).model_copy(update={"times": workspace.ledger.times()})
@@ -61,7 +61,7 @@ class _Run:
     output: Volume
     nightly: bool
     builds: dict[str, BuildResult] = field(default_factory=dict)
-    runtimes: dict[str, str] = field(default_factory=dict)
+    starts: list[Loaded] = field(default_factory=list)
 
     def build_all(self, plan: Plan, refresh: bool) -> None:
         for part in plan.parts:
@@ -89,7 +89,7 @@ class _Run:
                 built = build_best(runner, chains, kept)
             else:
                 built = build(runner, chains[0])
-            self.runtimes |= built.runtimes
+            self.starts += built.starts
             result, step = built.result, "publish"
             if result.status != "passed":
                 return result

@@ -30,7 +30,8 @@ def map_with_runners(
         finally:
             idle.put(mine)
 
-    return map_in_threads(one, items, max(1, CORES // runner.settings.threads))
+    threads = runner.calls_at_once or max(1, CORES // runner.settings.threads)
+    return map_in_threads(one, items, threads)
 
 
 def map_in_threads(

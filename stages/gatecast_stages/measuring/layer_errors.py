@@ -10,7 +10,7 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Graph
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import LayerError, RuntimeSettings
+from gatecast_stages.messages.measurements import LayerError, Place, RuntimeSettings
 from gatecast_stages.quantization.recovery.activation_limits import useful_interval
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
@@ -20,12 +20,18 @@ WORST_DB = -20.0
 
 
 def measure(
-    baseline: Artifact, candidate: Artifact, feed: Feed, clean_db: float, lossy: bool
+    baseline: Artifact,
+    candidate: Artifact,
+    feed: Feed,
+    clean_db: float,
+    lossy: bool,
+    place: Place | None = None,
 ) -> list[LayerError]:
     """Gives the error of each layer whose output the candidate still has under the same name."""
     format, models = format_named(baseline.format), (baseline, candidate)
     editor = resolve(str(format.editor))(baseline.path)
-    runners = [resolve(format.runner)(model.path, RuntimeSettings()) for model in models]
+    place = place or Place(runner=format.runner, settings=RuntimeSettings())
+    runners = [resolve(place.runner)(model.path, place.settings) for model in models]
 
     def tensors(sample: list[Array]) -> Iterator[Mapping[str, Array]]:
         for runner, model in zip(runners, models, strict=True):

@@ -99,6 +99,11 @@ def generations(samples: int) -> list[Generation]:
     return _held.runner.generations([entry.load() for entry in entries])
 
 
+def handle() -> str:
+    """Gives the name under which another machine holds the model."""
+    return str(vars(_held.runner)["handle"])
+
+
 def check_repeatable() -> None:
     repeatability.check_repeatable(_held.model, _held.runner, _held.inputs, _held.feed.state_inside)
 

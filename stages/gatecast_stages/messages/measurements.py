@@ -58,6 +58,8 @@ class Loaded(Frozen):
     seconds: float
     """Loading and the first call."""
     call_seconds: float
+    place: str | None = None
+    """Where it was timed, unless that is the machine that builds."""
     peak_bytes: int | None = None
 
 
