@@ -19,6 +19,7 @@ BUILT_IN = (
     "adapting",
     "gpu_calibration",
     "packaging",
+    "browser",
     "remote",
     "metrics.labelled",
 )

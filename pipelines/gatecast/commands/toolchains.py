@@ -119,10 +119,12 @@ def remove(
 
 def _known() -> "dict[str, Toolchain]":
     from gatecast.workers.toolchains import Toolchain
+    from gatecast.workers.web_toolchain import WebToolchain
     from gatecast_stages.catalog import declared
     from gatecast_stages.stage import Lock
 
-    return {lock.name: Toolchain(lock.name) for lock in declared(Lock)}
+    toolchains = (*(Toolchain(lock.name) for lock in declared(Lock)), WebToolchain())
+    return {toolchain.name: toolchain for toolchain in toolchains}
 
 
 def _folders() -> list[Path]:

@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from gatecast.engine.feeds import Feeds
 from gatecast.engine.run_stage import Produced, Work, own_reads, run_stage, stored
-from gatecast.engine.toolchains import imports_from
+from gatecast.engine.toolchains import imports_from, web_toolchains
 from gatecast.planning.plan import Plan
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Traits
@@ -34,6 +34,9 @@ def load_source(plan: Plan, workspace: Workspace, refresh: bool = False) -> Load
         )
 
     produced = workspace.monitor.perform(work.step.id, load)
+    with workspace.ledger.charging("install"):
+        for toolchain in web_toolchains(plan):  # No worker's start would install it.
+            toolchain.install(workspace.monitor.note)
     assert produced.model
     if format_named(produced.model.format).from_code:
         workspace.watch(map(str, own_reads(workspace.folder, produced.record)))

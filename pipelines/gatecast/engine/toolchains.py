@@ -7,6 +7,7 @@ from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
 from gatecast.steps import Step, all_stages
 from gatecast.workers.toolchains import Toolchain
+from gatecast.workers.web_toolchain import WebToolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.catalog import format_named
 from gatecast_stages.messages.metrics import METRICS, SCORING
@@ -46,7 +47,13 @@ def toolchains_for(plan: Plan) -> list[Toolchain]:
     truth = plan.evaluation.truth if plan.evaluation else None
     if truth and any(m.needs_libraries for m in METRICS.values() if m.truth == truth.kind):
         used.append(Toolchain(SCORING))
-    return list(dict.fromkeys(used))
+    return list(dict.fromkeys([*used, *web_toolchains(plan)]))
+
+
+def web_toolchains(plan: Plan) -> list[Toolchain]:
+    """Lists the toolchain of the web runtimes, if a gate needs it."""
+    steps = (step for chain in plan.chains for step in chain.steps)
+    return [WebToolchain()] if any("browser" in step.gate.runtime for step in steps) else []
 
 
 def processing_toolchain(plan: Plan) -> str:

@@ -1,0 +1,69 @@
+"""Whole runs with the browser as the runtime."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gatecast.workflows.compare import compare
+from gatecast_stages.errors import InputError
+from tests.support.models import OnnxBuilder, classifier_project, onnx_classifier
+from tests.support.programs import program
+from tests.support.project import passed, stages
+
+BROWSER = {"runtime": {"browser": True}}
+
+
+@pytest.fixture
+def chromium():
+    return program("chromium", "chromium-browser", "google-chrome")
+
+
+def test_a_slowdown_in_the_browser_is_rejected_and_leaves_nothing_behind(tmp_path, chromium):
+    def model(name, wasted):
+        net = OnnxBuilder(1, 16, 64, 64)
+        x = net.conv(net.input, 16, 16, size=1)
+        for _ in range(wasted):
+            x = net.op("Log", net.op("Exp", x))
+        return net.save(tmp_path / name, x, 1, 16, 64, 64)
+
+    # The browser's processes and its folder are known by this path, which a named browser notes.
+    wrapper = tmp_path / "my browser"
+    wrapper.write_text(f'#!/bin/sh\necho "$TMPDIR" >> "$0.folders"\nexec {chromium} "$@"\n')
+    wrapper.chmod(0o755)
+    gate = {"runtime": {"browser": str(wrapper)}, "reproducer": "off"}
+    stage = compare(model("before.onnx", 0), model("after.onnx", 6), gate)
+    assert stage.failed_checks == ("latency",) and "Log" in stage.cause
+    assert all(name.startswith("onnxruntime-web") for name in stage.facts["runtimes"])
+    folders = set(Path(f"{wrapper}.folders").read_text().split()) - {os.environ["TMPDIR"]}
+    deadline = time.monotonic() + 20
+    while any(map(os.path.exists, folders)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert folders and not any(map(os.path.exists, folders))
+    commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+    assert not [line for line in commands if any(folder in line for folder in folders)]
+
+
+@pytest.mark.long
+def test_a_build_is_gated_there_and_says_so(project, chromium):
+    start = classifier_project(project, "litert")
+    config = f"{start}targets: [litert-int8]\ngate: {{latency: warn, runtime: {{browser: true}}}}"
+    build = passed(project.run(config))
+    assert stages(build)["quantize"].ratio
+    manifest = json.loads(build.artifact.with_name("manifest.json").read_text())
+    assert list(manifest["machine"]["runtimes"]) == ["LiteRT.js"]
+    assert "(wasm)" in json.dumps(manifest["machine"])
+    assert "browser" in project.cli("toolchains").stdout
+
+
+def test_a_missing_browser_says_how_to_get_one(tmp_path, monkeypatch):
+    model = onnx_classifier(tmp_path / "tiny.onnx")
+    with pytest.raises(InputError, match=r"true is not Chromium.*apt install chromium"):
+        compare(model, model, {"runtime": {"browser": shutil.which("true")}})
+    monkeypatch.setattr("gatecast_stages.browser.program._USUAL", ())
+    with pytest.raises(InputError, match=r"no browser was found.*apt install chromium"):
+        compare(model, model, BROWSER)
