@@ -40,6 +40,11 @@ def _minds_the_graph(step: Step) -> bool:
     return bool(shrinks or step.gate.max_size_mb or getattr(step.options, "exclude", ()))
 
 
+def _outside_a_browser(steps: Steps) -> bool:
+    """In WebAssembly, each repair that asks this made int8 layers 15% to 50% slower."""
+    return not any("browser" in step.gate.runtime for step in steps)
+
+
 def _may_be_spelled_out(model: Artifact) -> bool:
     """Whether it has the ops that the identities of `optimize` gain most from."""
     ops = model.ops.keys()
@@ -75,6 +80,7 @@ REPAIRS = (
         reason="HardSwish and HardSigmoid have no int8 kernel, and the Add and Mul in them do",
         fits=quantizes("onnx", "static"),
         foreseen=may_have("HardSwish", "HardSigmoid"),
+        foreseen_in=_outside_a_browser,
         change=inserting_rewrite("decompose-hard-swish", "HardSwish", "HardSigmoid"),
     ),
     Repair(
@@ -89,6 +95,7 @@ REPAIRS = (
         reason="the direct int8 kernels need a multiple of 4 channels, or of 16 if depthwise",
         fits=quantizes("onnx", "static"),
         foreseen=may_have("Conv"),
+        foreseen_in=_outside_a_browser,
         change=inserting_rewrite("pad-channels"),
     ),
     Repair(
@@ -96,6 +103,7 @@ REPAIRS = (
         reason="the fused float SiLU is faster than the int8 sigmoid and product, and closer",
         fits=lambda step: quantizes("onnx", "static")(step) and may_use_float(step),
         foreseen=lambda model: "Sigmoid" in model.ops and "Mul" in model.ops,
+        foreseen_in=_outside_a_browser,
         change=keeping_float("silu"),
     ),
     Repair(
