@@ -14,10 +14,13 @@ import jinja2
 from gatecast.engine.build import Built
 from gatecast.engine.source import LoadedSource
 from gatecast.publishing.versions import MANIFEST, Manifest, manifest_text
+from gatecast.publishing.web import about_for_the_web, web_files
 from gatecast.reporting import summary
 from gatecast.system.hashing import digest_file, digest_of, files_in
 from gatecast_stages.artifact import ImageSteps
+from gatecast_stages.browser import libraries
 from gatecast_stages.catalog import format_named
+from gatecast_stages.options.browser import Browser
 from gatecast_stages.options.package import Labelled, MetadataOptions, PackageOptions
 from gatecast_stages.packaging import labels
 from gatecast_stages.packaging.pixels import Preprocessing, preprocessing
@@ -49,7 +52,7 @@ class Package:
         """The manifest. With other labels or steps, the same model is a new version."""
         name = f"{self.manifest['name']}-{self.manifest['target']}.zip"
         archive = name if self.options.archive else None
-        copied = {place: digest_file(file) for place, file in self._tokenizer.items()}
+        copied = {place: digest_file(file) for place, file in self._copied.items()}
         digest = digest_of(self._texts | copied)
         return {**self.manifest, "package": {"digest": digest, "archive": archive}}
 
@@ -65,7 +68,7 @@ class Package:
         folder = self.scratch / "packages" / self.built.result.target
         shutil.rmtree(folder, ignore_errors=True)  # A nightly build tries again.
         files = {str(file.relative_to(stored)): file for file in files_in(stored)}
-        for place, file in (files | self._tokenizer).items():
+        for place, file in (files | self._copied).items():
             (copy := folder / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         for name, text in {**self._texts, CARD: self._render(CARD)}.items():
@@ -90,8 +93,37 @@ class Package:
             labels.FILENAME: labels.as_text(self._labels),
             "usage.py": self._render("usage.py"),
             "usage_mediapipe.py": self._task and self._render("usage_mediapipe.py"),
+            "web.json": self._browser and _json(self._for_the_web(self._browser)),
         }
         return {name: text for name, text in texts.items() if text}
+
+    @cached_property
+    def _copied(self) -> dict[str, Path]:
+        browser, format = self._browser, self.built.model.format
+        return self._tokenizer | (web_files(format, browser.backend) if browser else {})
+
+    @cached_property
+    def _browser(self) -> Browser | None:
+        """The browser that the model was gated in, which makes this a package for the web."""
+        runtime, format = self.built.outcomes[-1].step.gate.runtime, self.built.model.format
+        return runtime.get("browser") if format in libraries.PACKAGES else None
+
+    def _for_the_web(self, browser: Browser) -> dict[str, Any]:
+        constants = self.source.feeds.calibration.survey.constants
+        return {
+            "name": self.manifest["name"],
+            "backend": browser.backend,
+            "threads": self.built.outcomes[-1].step.gate.threads[0],
+            **about_for_the_web(
+                self.built.model, self._pixels, self._labels, self._sizes, constants
+            ),
+        }
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        """The sizes of the free dimensions in an example's inputs."""
+        timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
+        return next(timed, next(iter(self.source.feeds.calibration.survey.sizes), {}))
 
     @cached_property
     def _tokenizer(self) -> dict[str, Path]:
@@ -132,8 +164,6 @@ class Package:
         usage = format_named(self.built.model.format).usage
         assert usage
         names = {spec.name for spec in self.built.model.signature.inputs}
-        survey = self.source.feeds.calibration.survey
-        timed = (stage.timings[0].dims for stage in self.built.result.stages if stage.timings)
         whole = name == "usage.py" and self.built.model.workload
         run = _TEMPLATES.from_string(usage.run)
         return (run if whole else _TEMPLATES.get_template(f"{name}.jinja")).render(
@@ -145,8 +175,9 @@ class Package:
             task=self._task,
             tokenizer=bool(self._tokenizer),
             takes_text=bool(self._tokenizer) and names <= _TOKENS,
-            sizes=next(timed, next(iter(survey.sizes), {})),
-            constants=survey.constants,
+            web=bool(self._browser),
+            sizes=self._sizes,
+            constants=self.source.feeds.calibration.survey.constants,
             summary=summary,
             usage=usage,
             run=run,
