@@ -15,6 +15,7 @@ BUILT_IN = (
     "onnx",
     "litert",
     "tensorflow",
+    "openvino",
     "genai",
     "adapting",
     "gpu_calibration",

@@ -1,0 +1,28 @@
+"""Takes tiny ONNX models into OpenVINO, in this process."""
+
+import numpy as np
+import pytest
+
+from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.openvino.convert import converted
+from gatecast_stages.openvino.model import core, write
+from gatecast_stages.openvino.runner import OpenVinoRunner
+from tests.support.stages import described
+
+needs_bfloat16 = pytest.mark.skipif(
+    "BF16" not in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"),
+    reason="this CPU has no bfloat16 instructions",
+)
+
+
+def as_openvino(source):
+    write(converted(source, described(source).signature), path := source.with_suffix(".xml"))
+    return path
+
+
+def opened(path):
+    return OpenVinoRunner(path, RuntimeSettings())
+
+
+def decibels(expected, found):
+    return 10 * np.log10(np.square(expected).sum() / (np.square(expected - found).sum() + 1e-30))
