@@ -91,25 +91,34 @@ class Subject:
         path.write_text(json.dumps({**config, "data": data}))
         return gatecast.run(path, self.folder, cache=cache)
 
-    def measure(self, target, cache):
-        format = target.partition("-")[0]
-        source = self.floats[format]
-        config = {"model": str(source), "targets": [target], "data": {"image": self.image}}
+    def timed_build(self, target, source, cache, options=None):
+        config = {
+            "model": str(source),
+            "targets": [{target: options}],
+            "data": {"image": self.image},
+        }
         start = time.perf_counter()
         (build,) = self.build(target, config, cache).builds
         seconds = time.perf_counter() - start
         (self.folder / f"{target}.json").write_text(build.model_dump_json(indent=1))
+        return build, seconds
+
+    def measure(self, target, cache):
+        source = self.floats[target.partition("-")[0]]
+        build, seconds = self.timed_build(target, source, cache)
         assert build.status != "error", build.message
         paths = (source, build.artifact or build.candidate, self.peer(target))
-        runners = [runner_of(path) for path in paths]
-        sample = self.evaluation[0][0]
+        top1 = list(map(self.top1, paths))
+        return Row(self.name, target, build.status, seconds, self.times(paths), top1)
+
+    def times(self, paths):
+        """Gives the milliseconds of each model, from the same alternating rounds."""
+        runners, sample = list(map(runner_of, paths)), self.evaluation[0][0]
 
         def measure():
             return [[min(each.time(sample, 3)) for each in runners] for _ in range(ROUNDS)]
 
-        rounds = quietly(measure, print, 3600)
-        ms = list(1000 * np.median(rounds, axis=0))
-        return Row(self.name, target, build.status, seconds, ms, list(map(self.top1, paths)))
+        return list(1000 * np.median(quietly(measure, print, 3600), axis=0))
 
     def peer(self, target):
         format = target.partition("-")[0]
@@ -123,7 +132,8 @@ class Subject:
         def is_right(runner, example):
             return runner.run(example[0])[0].argmax() == example[1]
 
-        kept = self.folder / f"top1-{digest_path(path)}"
+        files = (path, path.with_suffix(".bin")) if path.suffix == ".xml" else (path,)
+        kept = self.folder / f"top1-{'-'.join(map(digest_path, files))}"
         if not kept.exists():
             hits = list(map_with_runners(is_right, runner_of(path), self.evaluation))
             kept.write_text(str(100 * np.mean(hits)))
@@ -150,7 +160,7 @@ class Subject:
 
 
 def runner_of(path):
-    format = format_named("onnx" if path.suffix == ".onnx" else "litert")
+    format = format_named({".onnx": "onnx", ".tflite": "litert", ".xml": "openvino"}[path.suffix])
     return resolve(format.runner)(path, RuntimeSettings())
 
 

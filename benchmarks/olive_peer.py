@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
-from uv import find_uv_bin
-
+from benchmarks.peer_environment import python_with
 from gatecast.system import telemetry
 
 PACKAGES = (
@@ -24,14 +22,7 @@ _QUIET = {**telemetry.OFF, "CI": "1", "OLIVE_DISABLE_TELEMETRY": "1"}
 
 class Olive:
     def __init__(self, work):
-        folder, uv = work / "olive", [find_uv_bin(), "--quiet"]
-        self._python, listing = folder / "bin" / "python", folder / "wanted.txt"
-        if not listing.exists() or listing.read_text() != "\n".join(PACKAGES):
-            create = ["venv", "--allow-existing", "--python", sys.executable, folder]
-            subprocess.run([*uv, *create], check=True)
-            install = ["pip", "install", "--compile-bytecode", "--python", self._python]
-            subprocess.run([*uv, *install, *PACKAGES], check=True)
-            listing.write_text("\n".join(PACKAGES))
+        self._python = python_with(PACKAGES, work / "olive")
 
     def quantize(self, model, samples, input_name, output):
         """`model` is an ONNX file, or `timm:NAME` with its weights already downloaded."""
