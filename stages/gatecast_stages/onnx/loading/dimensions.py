@@ -45,12 +45,22 @@ def correct_outputs(model: ir.Model) -> None:
         value.shape = None
     passes.ShapeInferencePass(check_type=False, strict_mode=False)(blank)
     for value, inferred in zip(model.graph.outputs, blank.graph.outputs, strict=True):
-        if value.shape is None or inferred.shape is None:
+        if value.shape is None or (found := _inferred_shape(inferred)) is None:
             continue
-        pairs = zip(value.shape, inferred.shape, strict=False)
+        pairs = zip(value.shape, found, strict=False)
         differs = any(not (_is_free(a) or _is_free(b)) and a != b for a, b in pairs)
-        if differs or len(value.shape) != len(inferred.shape):
-            value.shape = ir.Shape([None if _is_free(dim) else dim for dim in inferred.shape])
+        if differs or len(value.shape) != len(found):
+            value.shape = ir.Shape([None if _is_free(dim) else dim for dim in found])
+
+
+def _inferred_shape(value: ir.Value) -> ir.Shape | None:
+    """Before opset 14, inference does not count the sizes that a Reshape is given at run time."""
+    node = value.producer()
+    if value.shape is not None or not node or node.op_type != "Reshape":
+        return value.shape
+    sizes = node.inputs[1].shape if node.inputs[1:] and node.inputs[1] else None
+    count = sizes[0] if sizes else None
+    return ir.Shape([None] * count) if isinstance(count, int) else None
 
 
 def _batch_of(value: ir.Value, dims: list[int | ir.SymbolicDim], doubled: set[str]) -> str | None:
