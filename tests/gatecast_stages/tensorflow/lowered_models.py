@@ -93,6 +93,9 @@ MODELS = {
         s = Shape(x)  lead = Gather(s, two)  flat = Concat <axis = 0> (lead, rest)
         r = Reshape(x, flat)  t = Transpose <perm = [0, 2, 1]> (r)  y = Conv(t, w)""",
         two=[0, 1], rest=[-1], w=normal(4, 6, 1)),
+    "a quantized product": model("n, 4", """
+        q, step, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, zero, zeros)""",
+        "int32", w=_codes(4, 3), zeros=np.int8([1, -2, 0])),
     "a quantized recurrence": model("n, m, 4", """
         y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 3, direction = "bidirectional">
             (x, w, r, b, "", "", "", "", step, zero, step, zero)""",

@@ -82,6 +82,16 @@ def _weights(codes: Array, scale: Array, zero: Array, axis: int) -> Tensor:
     return values if back == order == sorted(order) else tf.transpose(values, back)
 
 
+def _integer_product(call: Call) -> Tensor:
+    """Multiplies in float32, as LiteRT has no int32 MatMul. A sum past 2**24 keeps seven digits."""
+    a, b = (tf.cast(x, tf.float32) for x in call.inputs[:2])
+    if (zero := call.input(2)) is not None:
+        a -= tf.cast(zero[:, None] if zero.shape.rank == 1 else zero, tf.float32)
+    if (zero := call.input(3)) is not None:
+        b -= tf.cast(zero, tf.float32)
+    return tf.cast(tf.matmul(a, b), tf.int32)
+
+
 def _grid(call: Call, dtype: str) -> tuple[Array, Array] | None:
     scale = static(call.inputs[1])
     zero = np.zeros((), dtype) if call.input(2) is None else static(call.inputs[2])
@@ -91,4 +101,8 @@ def _grid(call: Call, dtype: str) -> tuple[Array, Array] | None:
     return (scale, zero) if zero.dtype.kind in "iu" else None
 
 
-RULES: dict[str, Rule] = {"QuantizeLinear": _quantize, "DequantizeLinear": _dequantize}
+RULES: dict[str, Rule] = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "MatMulInteger": _integer_product,
+}
