@@ -9,9 +9,11 @@ from gatecast.engine.chain import ChainRunner
 from gatecast.engine.standing import Standing, usual_ratio
 from gatecast.gate.budget import Budget
 from gatecast.gate.comparison import Comparison
+from gatecast.measuring.placement import place
 from gatecast.measuring.run_gate import run_gate
 from gatecast.steps import Chain, Step
 from gatecast.system.errors import HaltingError
+from gatecast.workers.workspace import Workspace
 
 GAIN = 0.97
 """A model has to be this much faster than a plainer one to replace it."""
@@ -26,7 +28,7 @@ _NO_SAMPLES = "With samples under data.calibration, int8 and other lower precisi
 def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | None) -> Built:
     """Gives the winner's build. `published` names an entrant that only a clear gain may replace."""
     contest = _Contest(runner, chains[0].target, published)
-    contest.build_all(chains)
+    contest.build_all(_in_one_place(runner.workspace, chains))
     first = contest.winner() or contest.nearest()
     rest = (one for one in contest.standings if one is not first)
     ranked = [first, *sorted(rest, key=lambda one: (not one.passed, one.cost))]
@@ -122,6 +124,16 @@ class _Contest:
         log = workspace.log("final", self.target)
         report, _ = workspace.monitor.perform(name, lambda: run_gate(workspace, comparison, log))
         return usual_ratio(report.timings, gate) if report.timings else None
+
+
+def _in_one_place(workspace: Workspace, chains: Sequence[Chain]) -> Sequence[Chain]:
+    """Where some entrants run elsewhere, as in a browser, it leaves out those that cannot."""
+
+    def is_remote(chain: Chain) -> bool:
+        verify = next(step for step in chain.steps if step.verifies)
+        return place(workspace, verify.stage.takes, verify.gate.runtime).remote
+
+    return [*filter(is_remote, chains)] or chains
 
 
 def _named(chain: Chain) -> Chain:

@@ -21,6 +21,7 @@ FORMAT = Format(
     runner=f"{_HERE}.runner:OpenVinoRunner",
     editor=f"{_HERE}.editor:OpenVinoEditor",
     title="OpenVINO",
+    competes=True,
     usage=Usage("openvino", "import openvino", _USAGE),
 )
 _CALIBRATE, _QUANTIZE, _PYTHON = graph_stages(FORMAT, quantizer=f"{_HERE}.static")
