@@ -88,6 +88,9 @@ class Observer:
             with working(*self._waiting):
                 self._move_to(threads, dims)
             return known
+        if self._comparison.candidate.workload:  # Its rounds take seconds.
+            sizes = ", ".join(f"{name} {size}" for name, size in dims.items())
+            self._both[0].monitor.note(f"timing at {sizes}")
         remote = any(side.where.remote for side in self._both)
         return quietly(partial(self.time, threads, dims), *self._waiting, remote)
 

@@ -89,7 +89,7 @@ def remarks(build: BuildResult) -> list[str]:
         lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
     if "outputs" in last.failed_checks and last.quantized_share is not None:
         lines.append(
-            "A float16 target loses less. To accept this loss, raise gate.tolerance. If an "
+            "A target with more bits loses less. To accept this loss, raise gate.tolerance. If an "
             "output is of another kind, say so in gate.kinds."
         )
     if build.candidate:

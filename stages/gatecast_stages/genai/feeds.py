@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import onnxruntime as ort
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import StageError
 from gatecast_stages.genai.folder import Folder
 from gatecast_stages.onnx.model import read, signature_of
 from gatecast_stages.runner import Array
@@ -33,7 +33,7 @@ def graph_feeds(
             known |= zip(names, encoder.run(None, {"audio_features": clip[0]}), strict=True)
         for spec in (spec for spec in specs if spec.name not in known):
             if not spec.name.startswith("past"):
-                raise InputError(f"the {part} takes {spec}, which is neither tokens nor a cache")
+                raise StageError(f"the {part} takes {spec}, which is neither tokens nor a cache")
             free = {"batch_size": 1, "kv_cache_dim": decoder["head_size"]}
             known[spec.name] = np.zeros(
                 [free.get(d, 0) if isinstance(d, str) else d for d in spec.shape]

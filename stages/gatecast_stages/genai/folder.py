@@ -42,6 +42,12 @@ class Folder:
         ends = tokens_of(self.config.get("eos_token_id"))
         return Architecture(*self._sizes, ends, mels and mels.dim_value)
 
+    @cached_property
+    def scores_last_only(self) -> bool:
+        """Whether the decoder gives scores for its last token alone, as `prune_lm_head` has it."""
+        logits = onnx_model.read_proto(self.graphs["decoder"]).graph.output[0]
+        return [dim.dim_value for dim in logits.type.tensor_type.shape.dim[1:2]] == [1]
+
     def copy_without_graphs(self, destination: Path) -> None:
         """Copies all but the graphs and their weights, whose names start with the graphs'."""
         graphs = tuple(graph.name for graph in self.graphs.values())

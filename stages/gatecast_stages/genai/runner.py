@@ -25,7 +25,7 @@ class GenaiRunner(Generating):
         session = {"intra_op_num_threads": settings.threads, "session.force_spinning_stop": "1"}
         graphs = {part: {"session_options": session} for part in folder.graphs}
         config.overlay(json.dumps({"model": graphs}))
-        self._model = og.Model(config)
+        self._model, self._last_only = og.Model(config), folder.scores_last_only
 
     def begin(self, clip: Array | None, length: int) -> Reading:
         if length > (most := self.architecture.context):
@@ -40,6 +40,8 @@ class GenaiRunner(Generating):
             generator.set_model_input("audio_features", clip)
 
         def read(tokens: Sequence[int], every: bool) -> Array:
+            if every and self._last_only:
+                return np.concatenate([read([token], False) for token in tokens])
             generator.append_tokens(np.array(tokens, np.int32))
             scores = generator.get_output("logits") if every else generator.get_logits()
             return np.array(scores[0], np.float32)

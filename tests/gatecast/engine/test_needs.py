@@ -4,6 +4,7 @@ import pytest
 
 import gatecast
 from gatecast.engine.toolchains import toolchains_for
+from gatecast.planning.routes import routes
 from gatecast.steps import all_targets
 from tests.support.models import CLASSIFIERS, classifier_project
 
@@ -21,6 +22,8 @@ def frameworks(toolchains):
 def test_onnx_and_litert_need_tensorflow_only_to_change_format_and_never_pytorch(project, source):
     start = classifier_project(project, source)
     for name, target in all_targets().items():
+        if next(routes(source, target.format), None) is None:
+            continue
         toolchains = needed(project, f"{start}targets: [{name}]")
         if target.format == source:
             assert [toolchain.name for toolchain in toolchains] == ["runtimes"], name

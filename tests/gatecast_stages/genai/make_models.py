@@ -46,10 +46,10 @@ def llama():
         layer.mlp.up_proj.weight[:, ::32] *= 100
         layer.mlp.gate_proj.weight[:, ::32] *= 100
     save("outliers", model, tokenizer)
-    for precision in ("fp32", "int4"):
-        arguments = (None, "outliers", f"outliers-{precision}", precision, "cpu", "cache")
-        extra = builder.parse_extra_options(*arguments, ["hf_token=false"])
-        builder.create_model(*arguments, **extra)
+    for name, precision in {"fp32": "fp32", "int4": "int4", "pruned": "fp32"}.items():
+        arguments = (None, "outliers", f"outliers-{name}", precision, "cpu", "cache")
+        options = ["hf_token=false", f"prune_lm_head={name == 'pruned'}"]
+        builder.create_model(*arguments, **builder.parse_extra_options(*arguments, options))
 
 
 def whisper():

@@ -59,19 +59,20 @@ def test_the_users_text_is_shown_only_on_request_and_is_never_published(project)
 def test_whisper_is_built_whole_and_scored_on_its_transcripts(project):
     config = """
         model: hf:whisper
-        data: {calibration: speech}
+        data: {calibration: speech/01.wav}
         targets: [{genai: {package: {}}}]
         gate: {latency: off, generations: with-data}
     """
     build = passed(project.run(config))
     assert {"encoder.onnx", "decoder.onnx"} <= {file.name for file in build.artifact.iterdir()}
-    shown = stages(build)["export"].generations
-    assert len(shown) == 3 and all(before == after and after.text for before, after in shown)
+    ((before, after),) = stages(build)["export"].generations
+    assert before == after and after.text
     assert usage(build, "speech/01.wav")
-    project.write("said.csv", "file,transcript\nspeech/01.wav,Nothing like it.\nspeech/02.wav,No")
-    scored = passed(project.run(config, "data.evaluation=said.csv"))
-    score = stages(scored)["verify"].fidelity["scores"]["wer"]
-    assert score["baseline"] == score["candidate"] >= 1
+    said = {"file": "speech/01.wav", "transcript": f'"{after.text.upper()}!" One more.'}
+    project.write("said.jsonl", json.dumps(said))
+    scored = passed(project.run(config, "data.evaluation=said.jsonl"))
+    score, words = stages(scored)["verify"].fidelity["scores"]["wer"], len(after.text.split())
+    assert 0 < score["baseline"] == score["candidate"] <= 2 / (words + 1)
 
 
 def test_compare_rejects_plain_rounding_and_names_the_layer(project):
@@ -121,6 +122,27 @@ def test_a_folder_is_screened_before_the_runtime_sees_it(project, decoder, words
     file.write_text(json.dumps(config))
     with pytest.raises(gatecast.InputError, match=words):
         compare(file.parent, file.parent, UNTIMED)
+
+
+def test_a_folder_brings_no_other_file_along(project):
+    folder = project.folder / "outliers-fp32"
+    (folder / "notes.txt").symlink_to(project.folder / "prose.txt")
+    with pytest.raises(gatecast.InputError, match=r"no file notes\.txt of its own"):
+        compare(folder, folder, UNTIMED)
+
+
+def test_a_decoder_that_scores_only_its_last_token_is_still_compared_at_each(project):
+    models = (project.folder / f"outliers-{kind}" for kind in ("fp32", "pruned"))
+    row = compare(*models, UNTIMED)
+    assert row.verdict == "pass" and row.fidelity["outputs"]["logits"]["sqnr_db"] > 80
+
+
+@pytest.mark.long
+def test_a_new_version_is_held_against_the_published_one(project):
+    config = "{name: m, targets: [genai], data: {evaluation: prose.txt}, gate: {latency: off}}"
+    passed(project.run(config, "model=outliers-fp32"))
+    (build,) = project.run(config, "model=outliers-int4", "regression.mode=enforce").builds
+    assert build.status == "rejected" and "perplexity rose from" in build.message
 
 
 def test_each_target_starts_from_the_source_that_leads_to_it(project):

@@ -10,7 +10,7 @@ from gatecast.planning import load
 from gatecast.planning.routes import detours, route_through, routes
 from gatecast.steps import all_targets
 from gatecast_stages.artifact import Signature, TensorSpec
-from gatecast_stages.catalog import declared
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.stage import Format, Source
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "formats.md").read_text()
@@ -37,6 +37,7 @@ def test_the_manual_lists_the_planners_routes():
         (start.name, goal): ", ".join(s.via for s in next(routes(start.name, goal))) or "none"
         for start in declared(Format)
         for goal in {target.format for target in all_targets().values()}
+        if not start.prepare and next(routes(start.name, goal), None) is not None
     }
 
 
@@ -46,7 +47,7 @@ def test_the_manual_lists_every_kind_of_model_file():
         name: source.format
         for source in declared(Source)
         for name in (*source.suffixes, source.marker)
-        if name and source.format != "pytorch"
+        if name and not format_named(source.format).from_code
     }
 
 
