@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from gatecast.gate.budget import STATIC
 from gatecast.result import Attempt, StageResult
-from gatecast.steps import Step
+from gatecast.steps import Step, all_targets
 
 _NEAREST = 3
 _WRONG = frozenset({"outputs", "metric", "runs", "signature", "weights"})
@@ -31,8 +31,14 @@ def advice(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...
     )
     right = [one for one in last.attempts or (last,) if _WRONG.isdisjoint(one.failed_checks)]
     if "latency" in last.failed_checks and all((one.ratio or 1) > STATIC for one in right):
+        format = steps[-1].stage.gives
+        better = {
+            "best": "finds the fastest format and mode",
+            f"{format}-weight-only": "is as small",
+        }
         lines.append(
             "No candidate is both right and clearly faster: float is the best choice here."
+            + "".join(f" The target `{n}` {better[n]}." for n in all_targets() if n in better)
         )
     return tuple(lines)
 
@@ -57,8 +63,8 @@ def _pin(rows: Sequence[StageResult], steps: Sequence[Step]) -> tuple[str, ...]:
     names = dict.fromkeys(name for row in rows for name in row.repairs)
     keys = [f"gate: {{repairs: [{', '.join(names)}]}}"]
     for step in steps:
-        if {"keep-slower-ops-float", "join-float-islands"} & set(step.repairs):
-            patterns = getattr(step.options, "exclude", ())
+        patterns = getattr(step.options, "exclude", ())
+        if patterns and "keep-slower-ops-float" in step.repairs:
             keys.append(f"exclude: {json.dumps(patterns, ensure_ascii=False)}")
     keys += (f"remedies: {json.dumps(r.facts['remedies'])}" for r in rows if "remedies" in r.facts)
     return (f"To skip the search, add to this target: {', '.join(keys)}",)

@@ -130,10 +130,15 @@ def _row(outcome: Outcome, trials: list[Trial], idle: set[str]) -> StageResult:
     row = outcome.row()
     update: dict[str, object] = {"repairs": tuple(r for r in row.repairs if r not in idle)}
     tried = [trial.last.row() for trial in trials]
+    facts = update["facts"] = dict(row.facts)
     timing = outcome.report.worst if outcome.report and row.verdict == "pass" else None
     if timing and outcome.comparison and outcome.step.mode == "static" and timing.ratio > STATIC:
-        before = outcome.comparison.baseline.size_bytes
-        update["facts"] = row.facts | {"size_ratio": outcome.after.model.size_bytes / before}
+        facts["size_ratio"] = (
+            outcome.after.model.size_bytes / outcome.comparison.baseline.size_bytes
+        )
+    searches = [one.facts["trade_offs"] for one in tried if "trade_offs" in one.facts]
+    if searches and "remedies" in facts and "trade_offs" not in facts:
+        facts["trade_offs"] = [one | {"chosen": False} for one in searches[-1]]
     if tried[1:]:
         fields = set(Attempt.model_fields)
         update["attempts"] = tuple(Attempt(**r.model_dump(include=fields)) for r in tried)

@@ -44,13 +44,15 @@ class ChainRunner:
         origin, key = self.source.model, ""
         state = State(origin, origin)
         for index, step in enumerate(steps):
-            key = digest_of(key, repr(replace(step, repairs=())))
+            last, key = key, digest_of(key, repr(replace(step, repairs=())))
             if key not in self._outcomes:
                 blank = Outcome(step, state, state, self.workspace.log(step.id, target))
                 self._outcomes[key] = self._take(target, blank, steps[:index], origin)
             outcomes.append(replace(self._outcomes[key], step=step))
             if outcomes[-1].verdict != "pass":
                 break
+            if step.serves and outcomes[-1].changed_nothing:
+                key = last  # The steps after an idle rewrite are those of the chain without it.
             state = outcomes[-1].after
             origin = state.model if state.model.format == origin.format else origin
         return outcomes

@@ -32,10 +32,11 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
     if last.comparison:
         report = with_layer_errors(workspace, last.comparison, report, last.log)
         steps = tuple(outcome.step for outcome in outcomes)
-        found = [
-            *_with_suspects_in_float(runner, target, steps, replace(last, report=report)),
-            *_with_dimensions_fixed(runner, target, steps, last),
-        ]
+        if "remedies" not in last.row().facts:  # A search has measured more than these would.
+            found = [
+                *_with_suspects_in_float(runner, target, steps, replace(last, report=report)),
+                *_with_dimensions_fixed(runner, target, steps, last),
+            ]
         report = report.with_evidence(counterfactuals=tuple(found))
     failure = _failure(runner, target, replace(last, report=report))
     if part := smallest_part(workspace, target, outcomes):

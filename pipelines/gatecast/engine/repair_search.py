@@ -2,13 +2,14 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
-from gatecast.gate.budget import NO_SLOWER
 from gatecast.repairs import all_repairs
+from gatecast.repairs.measured import CLOSE_ENOUGH, next_points
 from gatecast.repairs.repair import Evidence, Repair
 from gatecast.steps import Step, Steps, position
 from gatecast.system.errors import HaltingError
@@ -59,7 +60,7 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
     note, noted = runner.workspace.monitor.note, None
     deadline = time.monotonic() + step.gate.repair_seconds
     while best.last.step.id == step.id and not isinstance(best.last.error, _BEYOND_REPAIR):
-        evidence = Evidence(best.last.before.model, best.last.report, _goal(step), best.last.error)
+        evidence = _evidence(best.last)
         if not (proposal := next((r for r in untried if r.symptom(evidence)), None)):
             break
         if time.monotonic() > deadline:
@@ -69,29 +70,43 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
         if (cause := best.last.row().cause) and cause != noted:
             note(f"{target}: {step.id}: {(noted := cause)}")
         note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
-        trials.append(trial := attempt(proposal.apply(best.steps, step.id, evidence)))
-        if isinstance(trial.last.error, HaltingError):
-            return trial, trials
-        if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
-            best = trial
-    if _is_only_short_of_its_aim(best.last) and best.last.step.id == step.id:
-        fair = step.gate.model_copy(update={"max_ratio": NO_SLOWER})
-        trial = attempt(tuple(replace(s, gate=fair) if s.id == step.id else s for s in best.steps))
-        best = trial if trial.last.verdict == "pass" else best
+        for trial in _along_the_frontier(attempt, proposal.apply(best.steps, step.id, evidence)):
+            trials.append(trial)
+            if isinstance(trial.last.error, HaltingError):
+                return trial, trials
+            if trial.last.step.id == step.id and is_better(trial.last, best.last, proposal):
+                best = trial
     return best, trials
 
 
-def _is_only_short_of_its_aim(outcome: Outcome) -> bool:
-    """Whether a static model is right, smaller and no slower than float, though not much faster."""
-    step, report, compared = outcome.step, outcome.report, outcome.comparison
-    if step.mode != "static" or step.gate.max_ratio or not (report and report.worst and compared):
-        return False
-    smaller = compared.candidate.size_bytes < compared.baseline.size_bytes
-    return (
-        smaller
-        and set(report.failures) <= {"latency"}
-        and outcome.verdict != "pass"
-        and report.worst.ratio <= NO_SLOWER
+def _along_the_frontier(attempt: Callable[[Steps], Trial], steps: Steps) -> Iterator[Trial]:
+    """Tries a chain. While the gate refuses what its search chose, it tries the next candidates."""
+    yield (trial := attempt(steps))
+    row = trial.last.row()
+    check = next((name for name in ("outputs", "latency") if name in row.failed_checks), None)
+    for other in next_points(trial.last.step, row.facts, check) if check else ():
+        yield (trial := attempt(tuple(other if s.id == other.id else s for s in steps)))
+        if check not in trial.last.row().failed_checks:
+            return
+
+
+def _evidence(outcome: Outcome) -> Evidence:
+    step, searched = outcome.step, bool(getattr(outcome.step.options, "recover", None))
+    return Evidence(
+        outcome.before.model,
+        outcome.report,
+        _goal(step),
+        outcome.error,
+        mode=step.mode,
+        short_of_aim=_is_short_of_aim(outcome),
+        searched=searched,
+    )
+
+
+def _is_short_of_aim(outcome: Outcome) -> bool:
+    timing = outcome.report.worst if outcome.report else None
+    return bool(
+        timing and outcome.comparison and outcome.comparison.budget.misses_aim(timing.ratio)
     )
 
 
@@ -107,7 +122,9 @@ def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
     if new.error or same or (new.changed_nothing and not old.changed_nothing):
         return False
     if repair.for_accuracy:
-        return _closeness(new) > _closeness(old) + WORTHWHILE_DB
+        gain, enough = _closeness(new) - _closeness(old), -10 * math.log10(CLOSE_ENOUGH)
+        if gain > WORTHWHILE_DB or (gain < 0 and _closeness(new) < enough):
+            return gain > 0
     one, other = new.row(), old.row()
     if _goal(new.step) == "size" and new.verdict == "pass":
         return (one.size_bytes or 0) <= (other.size_bytes or 0) / WORTHWHILE
@@ -121,7 +138,13 @@ def _goal(step: Step) -> str | None:
 def _faults(outcome: Outcome) -> tuple[bool, ...]:
     failed = set(outcome.report.failures) if outcome.report else set()
     broken = bool(outcome.error) or bool(failed & {"runs", "signature", "weights"})
-    return broken, "outputs" in failed, bool(failed), outcome.verdict != "pass"
+    return (
+        broken,
+        "outputs" in failed,
+        bool(failed),
+        outcome.verdict != "pass",
+        _is_short_of_aim(outcome),
+    )
 
 
 def _closeness(outcome: Outcome) -> float:

@@ -15,7 +15,7 @@ OTHER_RUNTIME = 2.0
 OTHER_RUNTIME_SLACK_MS = 1.0
 STATIC = 0.90
 NO_SLOWER = 1.0
-"""A static model is repaired down to the first. If that fails, the second still passes."""
+"""A static model aims for the first. The second is the limit of one that is smaller too."""
 SMALLER = 1.15
 """The other quantization modes are often chosen for size."""
 COLD_START = 10
@@ -27,6 +27,8 @@ class Budget(Frozen):
     settings: GateSettings
     latency: Literal["enforce", "warn", "report", "off"]
     max_ratio: float
+    aim: float | None = None
+    """A ratio past which a model that passes is still repaired."""
     slack_ms: float = 0.0
     lossy: bool = False
     """Whether outputs are held to a quantization's standard, and not a float conversion's."""
@@ -37,6 +39,9 @@ class Budget(Frozen):
     verify: VerifyOptions | None = None
     scores_only: bool = False
     """Whether the two models have other weights, so that only a metric can compare them."""
+
+    def misses_aim(self, ratio: float) -> bool:
+        return self.latency == "enforce" and self.aim is not None and ratio > self.aim
 
     def ratio_limit(self, baseline_seconds: float) -> float:
         return self.max_ratio + self.slack_ms / (1000 * baseline_seconds)
@@ -73,6 +78,8 @@ def budget_for(
     verify = step.options if isinstance(step.options, VerifyOptions) else None
     quantized = bool(step.mode) or bool(verify and any(other.mode for other in earlier))
     ratio = STATIC if step.mode == "static" else SMALLER if quantized else SAME_RUNTIME
+    aim = STATIC if step.mode == "static" and not step.gate.max_ratio else None
+    ratio = NO_SLOWER if aim and candidate.size_bytes < baseline.size_bytes else ratio
     settings = step.gate.without_absolute_budgets() if step.serves else step.gate
     budget = budget_between(baseline, candidate, settings, ratio)
     # A slowdown that the config allowed at its stage is no news at the end.
@@ -82,6 +89,7 @@ def budget_for(
         update={
             "latency": "report" if step.serves and budget.latency != "off" else budget.latency,
             "max_ratio": budget.max_ratio * max([1, *allowed]),
+            "aim": aim if baseline.format == candidate.format else None,
             # Two runtimes round the same integer graph differently.
             "lossy": quantized or (baseline.format != candidate.format and baseline.quantized),
             "needs_samples": not baseline.quantized and any(step.needs_samples for step in judged),

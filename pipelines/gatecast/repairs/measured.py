@@ -1,8 +1,12 @@
 """Repairs for either format, which go by what the gate measured."""
 
-from gatecast.gate.budget import STATIC
+from collections.abc import Mapping
+from typing import Any
+
+from gatecast.gate.budget import NO_SLOWER, STATIC
 from gatecast.gate.profiles import family
 from gatecast.repairs.repair import (
+    Change,
     Evidence,
     Repair,
     editing_step,
@@ -10,9 +14,8 @@ from gatecast.repairs.repair import (
     may_use_float,
     works_on_graph,
 )
-from gatecast.steps import Step
-from gatecast_stages.inference.islands import BETWEEN
-from gatecast_stages.options.quantize import Recovery
+from gatecast.steps import Step, Steps
+from gatecast_stages.options.quantize import QuantizeOptions, Recovery, Remedies
 
 CLOSE_ENOUGH = 1 / 6
 """With so little of the noise that the gate allows, a model is closer than a search aims for."""
@@ -37,11 +40,48 @@ def _can_recover(step: Step) -> bool:
     return works_on_graph(step) and step.mode == "static" and not wide
 
 
-def _recovering(step: Step) -> Step:
-    gate = step.gate
-    limit = (gate.max_ratio or STATIC) if gate.latency == "enforce" else None
-    budgets = Recovery.model_validate(gate.output_budgets | {"max_ratio": limit})
-    return step.with_options(recover=budgets)
+def _searching(
+    evidence: Evidence | None = None, goal: str = "", speed_alone: bool = False
+) -> Change:
+    """Has `quantize` search for each layer's precision, within the budgets of its gate."""
+    checks = evidence.report.checks if evidence and evidence.report else ()
+    sizes = (round(1e6 * one.baseline) for one in checks if one.name == "size" and one.baseline)
+    known = {"speed_alone": speed_alone, "baseline_bytes": next(sizes, None)}
+
+    def edit(step: Step) -> Step:
+        gate, budgets = step.gate, step.gate.output_budgets | known
+        if gate.latency == "enforce":
+            budgets |= {"max_ratio": gate.max_ratio or NO_SLOWER, "aim": gate.max_ratio or STATIC}
+        step = step.with_options(goal=goal) if goal else step
+        return step.with_options(recover=Recovery.model_validate(budgets))
+
+    return editing_step(edit)
+
+
+def next_points(step: Step, facts: Mapping[str, Any], failed: str) -> list[Step]:
+    """Gives the step as it makes the candidates that a search keeps for a gate that refuses."""
+    if not (isinstance(step.options, QuantizeOptions) and (budgets := step.options.recover)):
+        return []
+    way = "closer" if failed == "outputs" else "faster"
+    points = map(Remedies.model_validate, facts.get(way, ()))
+    return [step.with_options(recover=budgets.model_copy(update={"instead": p})) for p in points]
+
+
+def _is_slow(evidence: Evidence) -> bool:
+    """A search for accuracy chooses by speed too, so a model that needs one is left to it."""
+    if evidence.mode != "static":
+        return bool(_slower_types(evidence))
+    return evidence.failed("latency") and not (evidence.searched or _lost_accuracy(evidence))
+
+
+def _keeping_slower(evidence: Evidence) -> Change:
+    static = evidence.mode == "static"
+    return _searching(evidence, speed_alone=True) if static else excluding(*_slower_types(evidence))
+
+
+def _as_pinned(steps: Steps, _: int) -> Steps:
+    """The config's `exclude` or `remedies` hold what such a repair has found."""
+    return steps
 
 
 def _slower_types(evidence: Evidence) -> list[str]:
@@ -60,14 +100,6 @@ def _slower_types(evidence: Evidence) -> list[str]:
     return list(dict.fromkeys(slower))
 
 
-def _island_types(evidence: Evidence) -> list[str]:
-    """The input's op types that run in float between quantized regions, in several places."""
-    execution = evidence.report.execution if evidence.report and evidence.report.timings else None
-    if not execution or execution.unfused_pairs < 2:
-        return []
-    return sorted(execution.islands.keys() & evidence.model.ops.keys())
-
-
 REPAIRS = (
     Repair(
         name="keep-failing-ops-float",
@@ -80,32 +112,32 @@ REPAIRS = (
         name="join-float-islands",
         reason="a few cheap int8 ops between float ones may gain less than their conversions cost",
         fits=lambda step: may_use_float(step) and step.mode == "static",
-        symptom=lambda evidence: bool(_island_types(evidence)),
-        tailored=lambda evidence: excluding(BETWEEN + "+".join(_island_types(evidence))),
-        change=lambda steps, _: steps,
+        change=_as_pinned,
     ),
     Repair(
         name="keep-slower-ops-float",
         reason="some ops were measured to be slower once quantized",
         fits=may_use_float,
-        symptom=lambda evidence: bool(_slower_types(evidence)),
-        tailored=lambda evidence: excluding(*_slower_types(evidence)),
-        change=lambda steps, _: steps,  # Once pinned, the config's `exclude` holds the types.
+        symptom=_is_slow,
+        tailored=_keeping_slower,
+        change=_as_pinned,
     ),
     Repair(
         name="recover-accuracy",
-        reason="equalised channels, corrected biases and fitted ranges bring the outputs closer",
+        reason="equalised channels, fitted ranges and a few float layers bring the outputs closer",
         fits=_can_recover,
         symptom=_lost_accuracy,
-        change=editing_step(_recovering),
+        tailored=_searching,
+        change=_searching(),
         for_accuracy=True,
     ),
     Repair(
         name="recover-all-accuracy",
         reason="the quickest candidate was not close enough, and a slower one may be",
         fits=_can_recover,
-        symptom=lambda evidence: evidence.failed("outputs"),
-        change=editing_step(lambda step: _recovering(step).with_options(goal="accuracy")),
+        symptom=lambda evidence: evidence.failed("outputs") and evidence.goal != "accuracy",
+        tailored=lambda evidence: _searching(evidence, "accuracy"),
+        change=_searching(goal="accuracy"),
         for_accuracy=True,
     ),
 )

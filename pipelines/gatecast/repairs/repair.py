@@ -24,13 +24,19 @@ class Evidence:
     goal: str | None = None
     error: GatecastError | None = None
     """What broke, where there is no report."""
+    mode: str | None = None
+    short_of_aim: bool = False
+    """Whether it is slower than its budget aims for, which counts as a failed `latency`."""
+    searched: bool = False
+    """Whether the stage has chosen each layer's precision by a search of its own."""
 
     @property
     def outside_delegate(self) -> dict[str, int]:
         return self.report.execution.outside if self.report and self.report.execution else {}
 
     def failed(self, check: str) -> bool:
-        return self.report is not None and check in self.report.failures
+        short = check == "latency" and self.short_of_aim
+        return short or (self.report is not None and check in self.report.failures)
 
 
 @dataclass(frozen=True)

@@ -9,25 +9,41 @@ from gatecast_stages.options import Options
 from gatecast_stages.options.calibrate import RangeMethod
 from gatecast_stages.options.outputs import OutputBudgets
 
-
-class Recovery(OutputBudgets):
-    """The budgets that the search for accuracy works to."""
-
-    max_ratio: PositiveFloat | None = None
-    """The latency, against float, past which a candidate is a last resort."""
+Runs = tuple[tuple[PositiveInt, PositiveInt], ...]
 
 
 class Remedies(Frozen):
-    """What a search for accuracy chose."""
+    """What a search chose."""
 
+    fitted: bool = True
+    """Whether channels are equalised and ranges fitted. Without, they are as calibrated."""
     gates: NonNegativeInt = 0
     """How many of the equalisations that cost an op are made, the best value first."""
     clipping: PositiveFloat = 1
     """What an error from clipping counts for beside one from rounding, as ranges are fitted."""
-    float_ops: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
+    float_ops: Runs = ()
     """The first and last op of each run that stays float, counted from 1 in the stage's input."""
+    float16: bool = False
+    """Whether the layers that compute in float store their weights in float16."""
+    dynamic_ops: Runs = ()
+    """The runs whose layers get int8 weights, and find their ranges at run time."""
     dynamic: bool = False
-    """On LiteRT: the layers in those runs get int8 weights, and find their ranges at run time."""
+    """Whether the layers in `float_ops` do so too."""
+
+
+class Recovery(OutputBudgets):
+    """The budgets that a search works to."""
+
+    max_ratio: PositiveFloat | None = None
+    """The latency, against float, past which a candidate is a last resort."""
+    aim: PositiveFloat | None = None
+    """The same, for a candidate that is no smaller than `baseline_bytes`."""
+    baseline_bytes: PositiveInt | None = None
+    """The size of the float model that the gate compares with."""
+    speed_alone: bool = False
+    """Keep the calibrated ranges, and only look for the layers that are quicker in float."""
+    instead: Remedies | None = None
+    """Another of the search's candidates, to be made where the gate has refused its choice."""
 
 
 class QuantizeOptions(Options):
@@ -58,7 +74,7 @@ class QuantizeOptions(Options):
     goal: Literal["latency", "size", "accuracy"] = "latency"
     """What a search prefers, within the budgets. Default: the config's `goal`."""
     recover: Recovery | None = None
-    """Search for accuracy. The `recover-accuracy` repair sets this from the gate's budgets."""
+    """Search for each layer's precision. A repair sets this from the gate's budgets."""
     remedies: Remedies | None = None
     """Apply these, and do not search. A run that searched prints them."""
     search_seconds: PositiveFloat = 90

@@ -26,7 +26,7 @@ def chain(project, verify="{}"):
 def test_verify_takes_over_a_pass_at_a_tighter_budget_and_the_time_is_accounted_for(project, timed):
     result = project.run(chain(project))
     rows, times = stages(passed(result)), result.times
-    assert timed == [0.9]
+    assert timed == [1.0]
     assert (rows["verify"].ratio, rows["verify"].timings[0].max_ratio) == (0.5, 1.15)
     assert times.stages > sum(row.seconds for row in rows.values())  # Loading has no row.
     assert 0 < times.gates <= sum(row.gate_seconds for row in rows.values())
@@ -49,7 +49,7 @@ def test_verify_loads_nothing_again_and_still_holds_its_own_budgets(project, tim
 
 def test_verify_with_a_tighter_budget_times_again(project, timed):
     (build,) = project.run(chain(project, "{max_ratio: 0.3}")).builds
-    assert (timed, build.status, build.stopped_at) == ([0.9, 0.3], "rejected", "verify")
+    assert (timed, build.status, build.stopped_at) == ([1.0, 0.3], "rejected", "verify")
 
 
 def test_outputs_computed_ahead_are_those_that_the_gate_would_compute(project, timed, monkeypatch):

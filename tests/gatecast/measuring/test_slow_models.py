@@ -22,7 +22,7 @@ from gatecast_stages.onnx.runner import OnnxRunner
 from tests.support.clock import time_every_pair_at
 from tests.support.faulty_models import litert_model
 from tests.support.models import LiteRtBuilder, OnnxBuilder
-from tests.support.project import passed, stages
+from tests.support.project import passed
 
 SPEED_ALONE = {"outputs": "off", "reproducer": "off", "max_ratio": 1.5}
 STEPS, STATE = 100, 8
@@ -165,26 +165,6 @@ def test_activations_are_unsigned_so_that_every_pair_is_fused(project):
     ir.save(model, signed := project.folder / "signed.onnx")
     findings = rejected(ours, signed).diagnosis.findings
     assert any("pairs that stay unfused" in finding for finding in findings)
-
-
-@pytest.mark.long
-def test_the_cheaper_side_of_float_islands_wins(project):
-    """Between the Softsigns, each sum in int8 needs two conversions to save next to nothing."""
-    net = OnnxBuilder(1, 16, 64, 64)
-    x = net.conv(net.input, 16, 16, size=1)
-    for _ in range(8):
-        x = net.op("Softsign", x)
-        x = net.op("Concat", x, x, axis=0)
-        x = net.op("Gather", x, np.array([1]))
-    net.save(project.folder / "net.onnx", net.conv(x, 16, 16, size=1), 1, 16, 64, 64)
-    project.samples("samples.npy", 8, 16, 64, 64)
-    config = "model: net.onnx\ndata: {calibration: samples.npy}\nstages: [calibrate, quantize]\n"
-    build = passed(project.run(f"{config}gate: {{max_ratio: 9, outputs: off}}"))
-    first, second = stages(build)["quantize"].attempts[:2]
-    assert "join-float-islands" in set(second.repairs) - set(first.repairs)
-    assert second.ratio < first.ratio
-    assert execution(build.artifact).unfused_pairs == 1
-    assert "between:" in build.advice[0]
 
 
 def test_what_other_hardware_refuses_is_named_in_a_build_that_passes(project):

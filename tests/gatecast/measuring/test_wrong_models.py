@@ -242,8 +242,9 @@ def test_float_is_advised_by_the_checks_that_failed_and_not_by_their_wording():
             repairs=(), verdict="fail", ratio=0.5, size_bytes=1, cause=cause, failed_checks=failed
         )
         last = StageResult(id="q", verdict="fail", failed_checks=("latency",), attempts=(fast,))
-        step = SimpleNamespace(mode="static", gate=SimpleNamespace(repair=True))
-        return "float is the best choice" in advice([last], [step])[-1]
+        stage, gate = SimpleNamespace(gives="onnx"), SimpleNamespace(repair=True)
+        line = advice([last], [SimpleNamespace(mode="static", stage=stage, gate=gate)])[-1]
+        return all(word in line for word in ("float is the best", "`best`", "`onnx-weight-only`"))
 
     assert advised(("metric",), "top1 fell")
     assert not advised(("latency",), 'most of the rise in "output_layer"')

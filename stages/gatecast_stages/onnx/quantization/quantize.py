@@ -51,6 +51,8 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
     model = with_opset(original.clone(), SMALL_TYPES_OPSET) if small_types else original.clone()
     if options.mode in ("static", "dynamic"):
         model = with_integer_kernels(with_opset(model, PER_CHANNEL_OPSET))
+    for number, node in enumerate(model.graph):  # Or one might get a name that the recipe means.
+        node.name = node.name or f"converted_{node.op_type}_{number}"
     if options.mode == "dynamic":
         quantize_attention(model, recipe)
         quantize_dynamically(model, recipe)

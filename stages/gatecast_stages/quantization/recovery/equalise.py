@@ -10,7 +10,7 @@ from gatecast_stages.graph import Layer, Op, Rescale
 from gatecast_stages.quantization.recovery.gradients import TINY
 from gatecast_stages.quantization.recovery.groups import Group
 from gatecast_stages.quantization.recovery.network import Network
-from gatecast_stages.quantization.recovery.noise import best_range, is_rounded
+from gatecast_stages.quantization.recovery.noise import best_range, is_rounded, weight_noise
 from gatecast_stages.runner import Array
 
 _STRENGTHS = (0.35, 0.7, 1.0)
@@ -64,10 +64,10 @@ def _noise(
     total = sum(best_range(network, name, 1, scales[group.slots[name]])[1] for name in rounded)
     for op in (op for op in peaks if op.outputs[0] in network.channels):
         own = scales[group.slots[op.inputs[0]]]
-        steps = (peaks[op] * own.astype(np.float32)).max(axis=1) / network.levels[op.name]
-        inputs = (network.channels[op.inputs[0]].variance / own**2).sum()
-        taps = network.layers[op.name].weights.shape[2]
-        total += float(network.channels[op.outputs[0]].importance @ steps**2) / 12 * inputs * taps
+        largest = (peaks[op] * own.astype(np.float32)).max(axis=1)
+        total += weight_noise(
+            network, op, largest, network.channels[op.inputs[0]].variance / own**2
+        )
     return total
 
 

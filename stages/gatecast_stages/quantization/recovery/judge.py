@@ -1,20 +1,18 @@
 """Measures candidates against the float model, on samples that the gate never sees."""
 
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from gatecast_stages.artifact import Signature
-from gatecast_stages.catalog import resolve
 from gatecast_stages.graph import Editor, Probe
 from gatecast_stages.inference.encoding import decode, encode
 from gatecast_stages.inference.parallel import map_with_runners
 from gatecast_stages.inference.player import Player
 from gatecast_stages.inference.text_padding import without_padding
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import Place, RuntimeSettings
+from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics import judges
 from gatecast_stages.metrics.closeness import Tally
 from gatecast_stages.metrics.judges import Judging, Standard
@@ -26,8 +24,8 @@ MAX_BYTES = 1 << 29
 """Of samples and float outputs held in memory."""
 _ROOM = 2
 """The search aims for half the noise that the gate allows, since the gate has other samples."""
-_ROUNDS = 7
-_FEW_SAMPLES = 32
+_ROUGH, _THOROUGH = (16, 0.2), (48, 1.0)
+"""The fewest samples, and the seconds for which the float model could run on more."""
 _HOPELESS = 8
 
 
@@ -38,9 +36,7 @@ class Judge:
         model: Path,
         standard: Standard,
         entries: Sequence[Entry],
-        place: Place | None = None,
     ) -> None:
-        self._place = place
         self._runner, self._ends, self._standard = runner, standard.model.signature, standard
         self._model, self._entries = model, entries
         self._samples: list[list[Array]] = []
@@ -89,30 +85,15 @@ class Judge:
             tally.add(one, other)
         return all(tally.result().sqnr_db > 60 for tally in tallies)
 
-    def measure(
-        self, model: Path, ends: Signature, has_rivals: Callable[[float], bool]
-    ) -> tuple[float, float]:
-        """The loss, where 1 is the budget, and the latency against float.
+    def count(self, roughly: bool) -> int:
+        """Gives the number of samples, or of frames, that a loss is taken from."""
+        least, seconds = _ROUGH if roughly else _THOROUGH
+        least *= FRAMES_PER_SAMPLE if self._standard.feed.streams else 1
+        count = max(least, int(seconds / self._call_seconds))
+        return count if 3 * count < 2 * len(self._cases) else len(self._cases)
 
-        The latency decides nothing for a candidate whose loss leaves it no rivals, and is rough.
-        """
-        runner = self._open(model)
-        loss = self._loss(runner, ends)
-        theirs, ours = (encode(self._samples[0], e.inputs) for e in (self._ends, ends))
-        rounds = range(_ROUNDS if has_rivals(loss) else 1)
-        timed, baseline = self._placed(runner), self._timed_float
-        ratios = (min(timed.time(ours, 2)) / min(baseline.time(theirs, 2)) for _ in rounds)
-        return loss, statistics.median(ratios)
-
-    def estimate(self, model: Path, ends: Signature) -> float:
-        return self._loss(
-            self._open(model),
-            ends,
-            _FEW_SAMPLES * (FRAMES_PER_SAMPLE if self._standard.feed.streams else 1),
-        )
-
-    def _loss(self, runner: Runner, ends: Signature, count: int | None = None) -> float:
-        """Stops early where the first few samples alone hold more noise than all may."""
+    def loss(self, runner: Runner, ends: Signature, count: int) -> float:
+        """Gives 1 at the budget. It stops where a few samples hold more noise than all may."""
         judging, cases = Judging(self._judges), self._cases[:count]
         player, few = Player(runner, ends, self._standard.feed), max(2, len(cases) // _HOPELESS)
         for part in (cases[:few], cases[few:]):
@@ -132,7 +113,7 @@ class Judge:
             entries = (Entry(sample.copy) for sample in self._samples)
             return list(zip(entries, self._expected, strict=True))
         frames = Samples(feed).frames_for_search(len(self._entries))
-        calls, cases, held = Player(self._float, self._ends, feed).play(frames), [], 0
+        calls, cases, held = Player(self.float_runner, self._ends, feed).play(frames), [], 0
         for call in calls:
             cases.append((replace(call.entry, load=call.sample.copy), call.outputs))
             if (held := held + sum(a.nbytes for a in (*call.sample, *call.outputs))) > MAX_BYTES:
@@ -140,20 +121,13 @@ class Judge:
         return cases
 
     @cached_property
-    def _float(self) -> Runner:
+    def float_runner(self) -> Runner:
         """The float model, opened late so as not to be in memory beside its probed copies."""
         return self._open(self._model)
 
     @cached_property
-    def _timed_float(self) -> Runner:
-        return self._placed(self._float)
-
-    def _placed(self, runner: Runner) -> Runner:
-        """Gives the same model in the runtime that the gate will time it in."""
-        if not (self._place and self._place.settings.options):
-            return runner
-        placed: Runner = resolve(self._place.runner)(runner.path, self._place.settings)
-        return placed
+    def _call_seconds(self) -> float:
+        return min(self.float_runner.time(encode(self._samples[0], self._ends.inputs), 3))
 
     def _open(self, model: Path) -> Runner:
         return self._runner(model, RuntimeSettings())

@@ -1,6 +1,6 @@
 """A float model with all that is known of its parameters and its activations."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gatecast_stages.graph import Editor, Graph, Layer
@@ -8,7 +8,6 @@ from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization.activations import pixel_count
 from gatecast_stages.quantization.recovery.activation_limits import useful_interval
 from gatecast_stages.quantization.recovery.survey import Channels, Observe, survey
-from gatecast_stages.quantization.weights import rounded_layer
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,6 @@ class Network:
     def pixels(self, name: str) -> float:
         """The values in one channel. A free side counts as a modest one."""
         return pixel_count(self.graph, name, self.channel_axis, free_side=32)
-
-    def rounded_layers(self, skip: Container[str]) -> dict[str, Layer]:
-        """Round the weights, and take the mean error that this leaves out of the biases."""
-        layers = dict(self.layers)
-        for op in self.graph.ops:
-            if op.name in layers and op.name not in skip and op.inputs[0] in self.channels:
-                mean = self.channels[op.inputs[0]].mean
-                layers[op.name] = rounded_layer(op, layers[op.name], self.levels[op.name], mean)
-        return layers
 
 
 def network_of(editor: Editor, observe: Observe, options: QuantizeOptions) -> Network:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gatecast_stages.calibration.ranges import Range
-from gatecast_stages.graph import Graph
+from gatecast_stages.graph import Graph, Op
 from gatecast_stages.quantization.recovery.gradients import TINY
 from gatecast_stages.quantization.recovery.network import Network
 from gatecast_stages.runner import Array
 
 _STEPS = 255
-_CANDIDATES = 16
+_PLACES = np.linspace(0, 1, 16)
 _PEAK_PIXELS = 4
 """How many pixels each sample's peak stands for. The drawn pixels miss rare peaks."""
 _VECTOR_CAUTION = 30
@@ -29,10 +29,14 @@ def best_range(
     caution *= _VECTOR_CAUTION if network.pixels(name) == 1 else 1
     ends, clipping = [], []
     for sign, extremes in ((-1, own.lows), (1, own.highs)):
-        peaks, pixels = extremes * (sign / factors), own.pixels * (sign / factors)
-        tallest = np.maximum(peaks.max(axis=1), 0)
-        ends.append(np.geomspace(tallest.max() + TINY, tallest.mean() / 3 + TINY, _CANDIDATES))
-        usual = _excess(pixels, weights, ends[-1])
+        peaks = extremes * (sign / factors)
+        tallest = np.maximum(peaks.max(axis=1), 0).astype(np.float64)
+        top, bottom = tallest.max() + TINY, tallest.mean() / 3 + TINY
+        ends.append(top * (bottom / top) ** _PLACES)
+        if not tallest.any():
+            clipping.append(0 * _PLACES)
+            continue
+        usual = _excess(own.pixels * (sign / factors), weights, ends[-1])
         rare = _excess(peaks, weights, ends[-1]) * min(1, _PEAK_PIXELS / network.pixels(name))
         clipping.append(caution * np.maximum(usual, rare))
     rounding = (np.add.outer(*ends) / _STEPS) ** 2 / 12 * (own.importance @ factors**2)
@@ -42,15 +46,23 @@ def best_range(
 
 
 def _excess(rows: Array, weights: Array, ends: Array) -> Array:
-    """The weighted squared error in a row, from clipping at each of these falling ends."""
-    places = np.flatnonzero(rows > ends[-1])
-    values, own = rows.ravel()[places].astype(np.float64), weights[places % len(weights)]
-    first = len(ends) - np.searchsorted(ends[::-1], values)  # The first end that clips each.
-    total, linear, square = (
-        np.bincount(first, own * values**power, len(ends)).cumsum() for power in range(3)
-    )
+    """The weighted squared error in a row, from clipping at each end of a falling geometric row."""
+    places = np.flatnonzero(rows > np.float32(ends[-1]))
+    values, own = rows.ravel()[places], np.tile(weights, len(rows))[places]
+    steps = np.log(np.float32(ends[0]) / values) / np.float32(np.log(ends[0] / ends[1]) + TINY)
+    first = (steps + 1).clip(0, len(ends)).astype(np.intp)  # The first end that clips each.
+    terms = (own, weighted := own * values, weighted * values)
+    total, linear, square = (np.bincount(first, t, len(ends))[: len(ends)].cumsum() for t in terms)
     error: Array = np.maximum(square - 2 * ends * linear + ends**2 * total, 0)
-    return error[: len(ends)] / len(rows)
+    return error / len(rows)
+
+
+def weight_noise(network: Network, op: Op, peaks: Array, variance: Array) -> float:
+    """Predicts what rounding a layer's weights adds, from each output channel's largest weight
+    and each input channel's variance."""
+    errors = (peaks / network.levels[op.name]) ** 2 / 12 * network.layers[op.name].weights.shape[2]
+    inputs = variance if op.kind == "depthwise" else variance.sum()
+    return float(network.channels[op.outputs[0]].importance @ (errors * inputs))
 
 
 def is_rounded(graph: Graph, name: str) -> bool:

@@ -1,11 +1,8 @@
-"""Runs the search for accuracy, as part of `quantize`."""
+"""Runs the search, or applies what one has chosen, as part of `quantize`."""
 
 import math
-import shutil
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +14,15 @@ from gatecast_stages.graph import Editor, Quantized, Recipe
 from gatecast_stages.metrics.judges import Standard
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.quantize import QuantizeOptions, Recovery, Remedies
+from gatecast_stages.quantization.biases import with_corrected_biases
 from gatecast_stages.quantization.exclusions import must_be_integer
-from gatecast_stages.quantization.recovery import suspects
-from gatecast_stages.quantization.recovery.candidate import Maker
+from gatecast_stages.quantization.recovery.bench import ModelBench
+from gatecast_stages.quantization.recovery.blocks import blocks_of
+from gatecast_stages.quantization.recovery.candidate import Maker, with_precisions
 from gatecast_stages.quantization.recovery.judge import Judge
 from gatecast_stages.quantization.recovery.network import network_of
-from gatecast_stages.quantization.recovery.search import Candidate, Search
+from gatecast_stages.quantization.recovery.preference import Preference
+from gatecast_stages.quantization.recovery.search import Search
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job
 
@@ -36,71 +36,65 @@ def recover(
     signature_of: Callable[[Quantized], Signature],
 ) -> tuple[Quantized, dict[str, JsonValue]]:
     """Writes the chosen model, and returns it with the facts of the search."""
-    options, name = job.options, job.destination.name
-    assert job.feed
-    start, budget = time.monotonic(), options.recover or Recovery()
-    runner = resolve(format_named(job.model.format).runner)
-    entries = Samples(job.feed).for_search(SAMPLES)
-    standard = Standard(job.model, job.feed, budget, all_kinds())
-    judge = Judge(runner, job.model.path, standard, entries, job.place)
-    observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
-    maker = Maker(editor, network_of(editor, observe, options), recipe)
-    maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
-    if options.remedies:
-        return maker.write(options.remedies, job.destination), {}
-    made: dict[Remedies, tuple[Path, Quantized]] = {}
-    broken: dict[Remedies, Exception] = {}
+    start, options, graph = time.monotonic(), job.options, editor.graph
+    budget = options.recover or Recovery()
+    pinned = budget.instead or options.remedies
+    first = pinned or Remedies(fitted=not budget.speed_alone)
+    fixed = must_be_integer(graph, options) | recipe.float_ops
+    if first.fitted:
+        judge, maker = _studied(job, editor, recipe, budget)
+        blocks, gates = blocks_of(graph, fixed, maker.counts), len(maker.paid)
+        bench = ModelBench(job, blocks, maker.write, signature_of, judge, maker.noise)
+    else:
+        corrected = with_corrected_biases(job, editor, recipe)
 
-    def measure(label: str, remedies: Remedies) -> Candidate:
-        if maker.gives_up(remedies):
-            return Candidate(label, remedies, math.inf, math.inf, 0)
-        folder = Path(tempfile.mkdtemp(dir=job.scratch))
-        quantized = maker.write(remedies, folder / name)
-        try:
-            loss, ratio = judge.measure(folder / name, signature_of(quantized), search.goes_past)
-        except Exception as error:  # The runtimes' errors have no narrower base in common.
-            loss, ratio, broken[remedies] = math.inf, math.inf, error.with_traceback(None)
-        made[remedies] = (folder, quantized)
-        size = sum(file.stat().st_size for file in folder.iterdir())
-        job.progress(len(made) * len(entries), (len(made) + 1) * len(entries))
-        return Candidate(label, remedies, loss, ratio, size)
+        def write(remedies: Remedies, path: Path) -> Quantized:
+            return corrected.quantize(with_precisions(graph, recipe, remedies), path)
 
-    def estimate(remedies: Remedies) -> float:
-        with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
-            ends = signature_of(maker.write(remedies, path := Path(folder, name)))
-            with suppress(Exception):
-                return judge.estimate(path, ends)
-        return math.inf
-
-    fixed = must_be_integer(editor.graph, options)
+        blocks, gates = blocks_of(graph, fixed, {}), 0
+        bench = ModelBench(job, blocks, write, signature_of)
+    if pinned:
+        return bench.deliver(pinned), {"remedies": _written(pinned)}
+    float_bytes = max(job.model.size_bytes, 4 * sum(block.weights for block in blocks))
     search = Search(
-        measure,
-        len(maker.paid),
-        lambda remedies: suspects.likeliest(editor.graph, maker.noise(remedies), fixed),
-        suspects.blocks(editor.graph, fixed),
-        estimate,
+        bench,
+        blocks,
+        gates,
         editor.mixes_modes,
+        Preference(options.goal, budget, float_bytes),
         lambda share: time.monotonic() - start < share * options.search_seconds,
-        options.goal,
-        budget.max_ratio or math.inf,
     )
-    chosen = search.run()
-    if chosen.remedies in broken:
-        raise broken[chosen.remedies]
-    folder, quantized = made[chosen.remedies]
-    shutil.copytree(folder, job.destination.parent, dirs_exist_ok=True)
-    return quantized, {
-        "remedies": chosen.remedies.model_dump(mode="json", exclude_defaults=True),
+    chosen = search.run(first)
+    return bench.deliver(chosen.remedies), {
+        "remedies": _written(chosen.remedies),
+        "closer": list(map(_written, search.closer_than(chosen))),
+        "faster": list(map(_written, search.faster_than(chosen))),
         "trade_offs": [
             {
                 "label": one.label,
-                "ratio": one.ratio,
-                "closeness": 1 / (1 + one.loss),
-                "loss": one.loss,
-                "size_bytes": one.size_bytes,
+                **one.figures._asdict(),
+                "closeness": 1 / (1 + one.figures.loss),
                 "chosen": one is chosen,
             }
             for one in search.tried
-            if math.isfinite(one.ratio)
+            if math.isfinite(one.figures.ratio + one.figures.loss)
         ],
     }
+
+
+def _studied(
+    job: Job[QuantizeOptions], editor: Editor, recipe: Recipe, budget: Recovery
+) -> tuple[Judge, Maker]:
+    """Runs the float model on the search's samples, and works out the remedies that suit it."""
+    assert job.feed
+    runner, name = resolve(format_named(job.model.format).runner), job.destination.name
+    standard = Standard(job.model, job.feed, budget, all_kinds())
+    judge = Judge(runner, job.model.path, standard, Samples(job.feed).for_search(SAMPLES))
+    observe = partial(judge.observe, editor, job.scratch / f"surveyed-{name}")
+    maker = Maker(editor, network_of(editor, observe, job.options), recipe)
+    maker.drop_inexact(judge.is_exact, job.scratch / f"exact-{name}")
+    return judge, maker
+
+
+def _written(remedies: Remedies) -> JsonValue:
+    return remedies.model_dump(mode="json", exclude_defaults=True)

@@ -32,7 +32,13 @@ def recovered(editor, path, count=24):
         destination=folder / "out" / path.name,
         scratch=folder / "scratch",
         progress=lambda *_: None,
-        input=SimpleNamespace(format="onnx", path=path, signature=signature, endings=()),
+        input=SimpleNamespace(
+            format="onnx",
+            path=path,
+            signature=signature,
+            endings=(),
+            size_bytes=path.stat().st_size,
+        ),
         feed=Feed(inputs=signature.inputs, path=folder / "samples.npy"),
     )
     recipe = Recipe(job.options, dict.fromkeys(editor.graph.activations, (-4, 4)), frozenset())
