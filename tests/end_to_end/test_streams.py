@@ -81,9 +81,10 @@ def test_an_evident_state_is_fed_back_unasked_when_a_model_is_quantized(project)
     errors = []
     for said in ("", "state: {}"):
         (build,) = project.run(config + said).builds
-        errors.append(build.decisive.fidelity["outputs"]["hn"]["max_error"])
+        errors.append([build.decisive.fidelity["outputs"][n]["sqnr_db"] for n in ("y", "hn")])
         assert any("`state: {hn: h}`" in text for text in build.warnings) == (not said)
-    assert errors[0] > 2 * errors[1]
+    assert errors[0][0] < errors[1][0] - 6
+    assert errors[0][1] > errors[0][0] + 3  # The state itself is judged on the recorded calls.
 
 
 def write_wav(path, values, rate):
@@ -120,7 +121,7 @@ def test_the_search_for_accuracy_sees_what_piles_up(tmp_path):
         judge = Judge(OnnxRunner, exact, standard, Samples(feed).for_search(30))
         editor = resolve(format_named("onnx").editor)(exact)
         list(judge.observe(editor, tmp_path / "probed.onnx", [], slice(None), lambda *_: None))
-        losses.append(judge.measure(leaky, model.signature, lambda _: False)[0])
+        losses.append(judge.loss(OnnxRunner(leaky, RuntimeSettings()), model.signature, 300))
     assert losses[0] < 1 < losses[1]
 
 

@@ -51,6 +51,12 @@ class Player:
         outputs = decode(run(encode(inputs, signature.inputs)), signature.outputs)
         self._last = outputs if feed.state else ()
         judged = without_padding(outputs, inputs, signature)
+        if feed.presumed and entry.follows and len(feed.state) < len(outputs):
+            # If it is a state, what piles up in it shows in the other outputs. If it is a result,
+            # the user's program makes the call that the data holds.
+            alone = decode(run(encode(sample, signature.inputs)), signature.outputs)
+            for place in feed.state:
+                judged[place] = without_padding(alone, sample, signature)[place]
         for place in feed.judged_by_effect(len(outputs)):
             with np.errstate(invalid="ignore"):
                 judged[place] = judged[place] * 0  # Its shape and any NaN are left.
