@@ -72,3 +72,10 @@ def only_reader(value: ir.Value, types: Container[str], but_shapes: bool = False
     readers = data_readers(value) if but_shapes else value.consumers()
     alone = len(readers) == 1 and not value.is_graph_output()
     return readers[0] if alone and readers[0].op_type in types else None
+
+
+def replace_node(node: ir.Node, result: ir.Value) -> None:
+    """Removes a node with one result. The op that gives `result` takes its name and its readers."""
+    assert node.graph is not None
+    producer_of(result).name = node.name
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], [], node.outputs, [result])

@@ -4,9 +4,10 @@ A few of a transformer's channels are tens of times as large as the rest, and on
 them all leaves the rest few levels. Weights can take up the difference.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -14,11 +15,11 @@ import onnx_ir as ir
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.attention import SmoothingOptions
-from gatecast_stages.onnx.model import add_constant, write
-from gatecast_stages.onnx.nodes import array_of, constant_of, data_readers, input_of
+from gatecast_stages.onnx.input_scales import divide_input, scales_for_free, set_constant
+from gatecast_stages.onnx.model import write
+from gatecast_stages.onnx.nodes import array_of, constant_of, input_of
 from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.runner import OnnxRunner
-from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
@@ -44,12 +45,27 @@ def run(job: Job[SmoothingOptions]) -> Product:
 
 
 def _smooth_all(job: Job[SmoothingOptions], model: ir.Model) -> int:
+    return smooth(model, _inputs(job), job.scratch / job.destination.name)
+
+
+def _inputs(job: Job[SmoothingOptions]) -> Iterator[Sequence[Array]]:
+    assert job.feed
+    sizes = dict.fromkeys(job.model.signature.free_dims, 32) | {"batch": 1}
+    sizes |= next(iter(job.feed.survey.sizes), {})
+    entries = Samples(job.feed.model_copy(update={"dims": sizes})).for_search(SAMPLES)
+    for done, entry in enumerate(entries, 1):
+        yield encode(entry.load(), job.model.signature.inputs)
+        job.progress(done, len(entries))
+
+
+def smooth(model: ir.Model, samples: Iterable[Sequence[Array]], spare: Path) -> int:
+    """Works in place, and counts the tensors that it scaled. It writes a copy to `spare`."""
     groups: dict[ir.Value, list[ir.Node]] = {}
     for node in model.graph:
         weights = constant_of(node.inputs[1]) if node.op_type == "MatMul" else None
         if weights is not None and len(weights.shape) == 2 and weights.dtype == ir.DataType.FLOAT:
             groups.setdefault(input_of(node, 0), []).append(node)
-    measured = _measure(job, model, list(groups)) if groups else []
+    measured = _measure(model, list(groups), samples, spare) if groups else []
     pairs = zip(groups.items(), measured, strict=True)
     return sum(_smooth(model, x, nodes, channels) for (x, nodes), channels in pairs)
 
@@ -72,25 +88,21 @@ def best_scales(channels: Channels, weights: Array) -> tuple[Array, float]:
     return best, error(ones) / (error(best) or 1)
 
 
-def _measure(job: Job[SmoothingOptions], model: ir.Model, values: list[ir.Value]) -> list[Channels]:
-    assert job.feed
+def _measure(
+    model: ir.Model, values: list[ir.Value], samples: Iterable[Sequence[Array]], path: Path
+) -> list[Channels]:
     own = len(model.graph.outputs)
     model.graph.outputs.extend(value for value in values if not value.is_graph_output())
     places = [list(model.graph.outputs).index(value) for value in values]
-    write(model, path := job.scratch / job.destination.name)
+    write(model.clone(), path)
     while len(model.graph.outputs) > own:
         model.graph.outputs.pop()
     runner = OnnxRunner(path, RuntimeSettings())
-    sizes = dict.fromkeys(job.model.signature.free_dims, 32) | {"batch": 1}
-    sizes |= next(iter(job.feed.survey.sizes), {})
-    entries = Samples(job.feed.model_copy(update={"dims": sizes})).for_search(SAMPLES)
     found: list[list[tuple[Array, Array]]] = [[] for _ in values]
-    for done, entry in enumerate(entries, 1):
-        outputs = runner.run(encode(entry.load(), job.model.signature.inputs))
+    for outputs in map(runner.run, samples):
         for seen, place in zip(found, places, strict=True):
             rows = outputs[place].reshape(-1, outputs[place].shape[-1])
             seen.append((np.abs(rows).max(axis=0), np.square(rows).mean(axis=0)))
-        job.progress(done, len(entries))
     return [Channels(np.max(seen, axis=0)[0], np.mean(seen, axis=0)[1]) for seen in found]
 
 
@@ -98,30 +110,9 @@ def _smooth(model: ir.Model, x: ir.Value, nodes: Sequence[ir.Node], channels: Ch
     if not np.isfinite(channels.power).all():
         return False
     scales, gain = best_scales(channels, np.hstack([array_of(node, 1) for node in nodes]))
-    norm = x.producer()
-    alone = set(data_readers(x)) == set(nodes) and not x.is_graph_output()
-    foldable = norm and _is_norm(norm) and alone
-    if gain <= (1 if foldable else WORTH_AN_OP):
+    if gain <= (1 if scales_for_free(x, nodes) else WORTH_AN_OP):
         return False
-    if norm and foldable:
-        for index in range(1, len(norm.inputs)):
-            _set_array(model, norm, index, array_of(norm, index) / scales)
-    else:
-        scaled = Tape(model, nodes[0])("Mul", x, (1 / scales).astype(np.float32))
-        scaled.type, scaled.shape = x.type, x.shape
-        for node in nodes:
-            node.replace_input_with(0, scaled)
+    divide_input(model, x, nodes, scales)
     for node in nodes:
-        _set_array(model, node, 1, array_of(node, 1) * scales[:, None])
+        set_constant(model, node, 1, array_of(node, 1) * scales[:, None])
     return True
-
-
-def _is_norm(node: ir.Node) -> bool:
-    constants = all(constant_of(value) is not None for value in node.inputs[1:])
-    return node.op_type == "LayerNormalization" and constants
-
-
-def _set_array(model: ir.Model, node: ir.Node, index: int, array: Array) -> None:
-    """Replace an input with a new constant, since other nodes may read the old one."""
-    name = f"{input_of(node, index).name}_smoothed"
-    node.replace_input_with(index, add_constant(model, name, array.astype(np.float32)))
