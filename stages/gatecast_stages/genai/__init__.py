@@ -1,11 +1,13 @@
 """Models that generate token by token, as folders that onnxruntime-genai loads."""
 
+from gatecast_stages.genai.options import LowBitOptions
 from gatecast_stages.genai.usage import USAGE
 from gatecast_stages.metrics.kinds import OutputKind
 from gatecast_stages.stage import Format, Lock, Source, Stage, Target
 
 _HERE = __name__
 _LAST, _OPTIONAL = ("verify", "package"), ("package",)
+_QUANTIZED = {"int8": "8-bit weights", "int4": "4-bit weights, and 8 bits in sensitive layers"}
 
 DECLARATIONS = (
     Lock("genai"),
@@ -51,6 +53,16 @@ DECLARATIONS = (
         argument="REPO",
     ),
     Stage("export", "transformers", "genai", "genai", f"{_HERE}.building:export", via="builder"),
+    Stage(
+        "quantize",
+        "genai",
+        "genai",
+        "genai",
+        f"{_HERE}.quantize:run",
+        LowBitOptions,
+        "calibrated",
+        needs_float=True,
+    ),
     OutputKind("tokens", f"{_HERE}.tokens:Tokens"),
     Target(
         "genai",
@@ -58,5 +70,15 @@ DECLARATIONS = (
         "genai",
         _LAST,
         _OPTIONAL,
+    ),
+    *(
+        Target(
+            f"genai-{weights}",
+            f"A model that generates, with {result}, rounded for the calibration data.",
+            "genai",
+            ({"quantize": {"weights": weights}}, *_LAST),
+            _OPTIONAL,
+        )
+        for weights, result in _QUANTIZED.items()
     ),
 )

@@ -38,7 +38,7 @@ class Tokens(Measure):
     def count(self, expected: Sample, found: Sample) -> Array:
         divergence = changed = confident = 0.0
         for one, other in zip(expected[0][0], found[0][0], strict=True):  # A row fits the cache.
-            mine, theirs = _log_softmax(one), _log_softmax(other)
+            mine, theirs = log_softmax(one), log_softmax(other)
             chances, best = np.exp(mine), mine.argmax()
             divergence += max(0, float(chances @ (mine - theirs)))
             top, chances[best], same = chances[best], 0, best == theirs.argmax()
@@ -68,6 +68,6 @@ class Tokens(Measure):
         return expected, [found[0], *expected[1:]]
 
 
-def _log_softmax(scores: Array) -> Array:
+def log_softmax(scores: Array) -> Array:
     shifted = scores - scores.max()
     return np.asarray(shifted - np.log(np.exp(shifted).sum()))
