@@ -1,5 +1,6 @@
 """Reads and writes OpenVINO's IR files, with the settings that the model is to be run with."""
 
+import textwrap
 import warnings
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -38,7 +39,8 @@ def read(path: Path) -> Model:
 def reason(error: Exception) -> str:
     """Gives OpenVINO's message without the places in its source that it was raised from."""
     lines = (line.strip() for line in str(error).splitlines())
-    return " ".join(line for line in lines if line and " src/" not in line) or "it is damaged"
+    text = " ".join(line for line in lines if line and " src/" not in line)
+    return textwrap.shorten(text, 500, placeholder=" ...").rstrip(". ") or "it is damaged"
 
 
 def write(model: Model, path: Path) -> None:
