@@ -13,6 +13,7 @@ CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own ops."""
 _AXES_AS_INPUT_OPSET = 18
 _SQUEEZE_TAKES_INPUTS = 13
+_PAD_TAKES_INPUTS = 11
 
 
 class Tape:
@@ -59,9 +60,13 @@ class Tape:
         return self(kind, x, self.integers(*axes), keepdims=keepdims)
 
     def squeeze(self, x: ir.Value, axis: int) -> ir.Value:
-        if self.model.opset_imports[""] < _SQUEEZE_TAKES_INPUTS:
-            return self("Squeeze", x, axes=[axis])
-        return self("Squeeze", x, self.integers(axis))
+        return self._listing("Squeeze", x, _SQUEEZE_TAKES_INPUTS, axes=[axis])
+
+    def unsqueeze(self, x: ir.Value, axis: int) -> ir.Value:
+        return self._listing("Unsqueeze", x, _SQUEEZE_TAKES_INPUTS, axes=[axis])
+
+    def pad_channels(self, picture: ir.Value, count: int) -> ir.Value:
+        return self._listing("Pad", picture, _PAD_TAKES_INPUTS, pads=[0, 0, 0, 0, 0, count, 0, 0])
 
     def integers(self, *numbers: int) -> ir.Value:
         """A constant that ops share. A model may be given thousands with a few kinds of axes."""
@@ -72,6 +77,12 @@ class Tape:
     def constant(self, given: Any) -> ir.Value:
         name = f"{self._name or 'gatecast'}/constant_{len(self.model.graph.initializers)}"
         return add_constant(self.model, name, np.asarray(given))
+
+    def _listing(self, kind: str, x: ir.Value, opset: int, **listed: Any) -> ir.Value:
+        """Add an op with a list of integers, which is an input from this opset on."""
+        if self.model.opset_imports[""] < opset:
+            return self(kind, x, **listed)
+        return self(kind, x, *(self.integers(*numbers) for numbers in listed.values()))
 
     def _value(self, given: Any) -> ir.Value | None:
         return given if given is None or isinstance(given, ir.Value) else self.constant(given)

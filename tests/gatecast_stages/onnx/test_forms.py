@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 
-from gatecast_stages.onnx.algebra.edits import sweep, tidy
 from gatecast_stages.onnx.forms import choosing, phases
 from gatecast_stages.onnx.model import read_for_editing, write
 from tests.support.models import OnnxBuilder, infer
@@ -19,8 +18,7 @@ def ops_in_form(tmp_path, name, net, result):
     source, form = net.save(tmp_path / "net.onnx", result), choosing.FORMS[name]
     model = read_for_editing(source)
     cued = any(map(form.cue, model.graph))
-    assert not sweep(model, form.rules) or cued
-    tidy(model)
+    assert not form.apply(model) or cued
     write(model, path := tmp_path / "form.onnx")
     shape = [size if isinstance(size, int) else 3 for size in net.input.shape]
     x = 4 * np.random.default_rng(0).standard_normal(shape, f32)
@@ -87,6 +85,31 @@ def test_phases_give_the_same_for_any_kernel_stride_and_padding(tmp_path, monkey
     weights = net.normal(filters, 8, *kernel, fan_in=8 * np.prod(kernel))
     y = net.op("Conv", net.input, weights, net.normal(filters), **settings)
     assert "Transpose" in ops_in_form(tmp_path, "phases", net, net.op("Relu", y) if seed % 3 else y)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_convolutions_of_a_sequence_become_those_of_one_row(tmp_path, seed):
+    random, net = np.random.default_rng(seed), OnnxBuilder("batch", 17, 40, opset=12 + seed % 2)
+    stride, dilation, before, after = random.integers(1, 4, 4).tolist()
+    settings = {"strides": [stride], "dilations": [dilation], "pads": [before - 1, after]}
+    x = net.op("Relu", net.op("Conv", net.input, net.normal(8, 17, 3, fan_in=51), **settings))
+    y = net.op("Conv", x, net.normal(8, 1, 4), net.normal(8), group=8, auto_pad="SAME_LOWER")
+    ops = ops_in_form(tmp_path, "rows", net, y)
+    assert ops == ["Unsqueeze", "Pad", "Conv", "Relu", "Conv", "Squeeze"]
+
+
+@pytest.mark.parametrize(("channels", "ops"), [(18, ["Pad", "Conv"]), (20, ["Conv"])])
+def test_channels_are_brought_to_a_multiple_of_four(tmp_path, channels, ops):
+    net = OnnxBuilder(1, channels, 5, 5)
+    assert ops_in_form(tmp_path, "channels", net, net.conv(net.input, channels, 4)) == ops
+
+
+@pytest.mark.parametrize("kind", ["ReduceSum", "ReduceMean"])
+@pytest.mark.parametrize(("axis", "keep"), [(1, 0), (-2, 1), (2, 1)])
+def test_a_sum_over_the_middle_axis_becomes_a_product(tmp_path, kind, axis, keep):
+    net = OnnxBuilder("batch", 6, 5)
+    ops = ops_in_form(tmp_path, "sums", net, net.op(kind, net.input, [axis], keepdims=keep))
+    assert ops[0] == (kind if axis == 2 else "MatMul")
 
 
 def with_prelu(path, side):

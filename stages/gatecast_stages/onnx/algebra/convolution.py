@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from gatecast_stages.onnx.algebra.edits import floats_of, is_private, single
 from gatecast_stages.onnx.model import add_constant
-from gatecast_stages.onnx.nodes import input_of, optional_input
+from gatecast_stages.onnx.nodes import input_of, only_reader, optional_input
 from gatecast_stages.runner import Array
+
+_FUSED = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSwish")
 
 
 @dataclass(frozen=True)
@@ -66,15 +68,21 @@ class Convolution:
     def is_pointwise(self) -> bool:
         return self.is_plain and {*self.kernel, *self.strides} == {1} and self.is_unpadded
 
+    @property
+    def activation(self) -> ir.Node | None:
+        """The op after it, if a runtime fuses that one where nothing stands between them."""
+        reader = only_reader(self.node.outputs[0], _FUSED)
+        return reader if reader and reader.graph is self.node.graph and not reader.domain else None
+
     def write(self, model: ir.Model, weights: Array, bias: Array, **settings: list[int]) -> None:
-        """Gives the node other parameters, and other `pads` or `strides`."""
+        """Gives the node other parameters, and other settings such as `pads`."""
         node = self.node
         node.resize_inputs(3)
         for index, (role, array) in enumerate({"weights": weights, "bias": bias}.items(), 1):
             old = node.inputs[index]
             node.replace_input_with(index, None)
-            if old and old.is_initializer() and not (old.uses() or old.is_graph_output()):
-                model.graph.initializers.pop(str(old.name))
+            if old and old.graph is model.graph and not (old.uses() or old.is_graph_output()):
+                model.graph.initializers.pop(str(old.name), None)
             name = f"{node.name or node.outputs[0].name}/{role}"
             node.replace_input_with(index, add_constant(model, name, single(array)))
         if "pads" in settings:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from gatecast_stages.onnx.control_flow.bodies import drop_unused_weights
 from gatecast_stages.onnx.model import fix_names
 from gatecast_stages.onnx.nodes import constant_of, producer_of, values_of
 from gatecast_stages.onnx.tape import Tape
@@ -30,6 +31,7 @@ def tidy(model: ir.Model) -> None:
     """Makes a graph valid again after sweeps."""
     passes.TopologicalSortPass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    drop_unused_weights(model)
     fix_names(model)
 
 
@@ -41,7 +43,7 @@ def substitute(model: ir.Model, node: ir.Node, new: ir.Value) -> bool:
     """Gives the readers of a node's result another value, and removes what is then unused."""
     old = node.outputs[0]
     if old.is_graph_output():
-        if new.is_graph_output() or not new.producer():
+        if new.is_graph_output() or not new.producer() or new.graph is not node.graph:
             new = tape_at(model, node)("Identity", new)
         new.name, old.name, new.shape = old.name, f"{old.name}/replaced", old.shape
     new.type, new.shape = old.type or new.type, new.shape or old.shape

@@ -11,7 +11,8 @@ from gatecast_stages.inference.encoding import encode
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.algebra.edits import Rules, sweep, tidy
 from gatecast_stages.onnx.algebra.scales import SCALING
-from gatecast_stages.onnx.forms import depthwise, phases
+from gatecast_stages.onnx.control_flow.bodies import bodies_of
+from gatecast_stages.onnx.forms import blocks, depthwise, phases
 from gatecast_stages.onnx.model import is_large, read, write
 from gatecast_stages.onnx.optimize import optimized
 from gatecast_stages.onnx.runner import OnnxRunner
@@ -21,7 +22,7 @@ from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
 
 _WORTHWHILE = 0.97
-_LEAST_SECONDS = 20e-6
+_LEAST_SECONDS = 5e-6
 """A smaller gain, by either measure, may be noise."""
 
 
@@ -30,6 +31,13 @@ class Form:
     cue: Callable[[ir.Node], bool]
     """A quick look at a graph that is not optimized yet, which spares most models all the rest."""
     rules: Rules
+
+    def apply(self, model: ir.Model) -> int:
+        """Works in place, in branches and loops too, and counts the changes."""
+        bodies = [body for _, body in bodies_of(model)]
+        if count := sum(sweep(part, self.rules) for part in (*bodies, model)):
+            tidy(model)
+        return count
 
 
 FORMS = {
@@ -42,12 +50,17 @@ FORMS = {
     ),
     "shortcuts": Form(depthwise.adds_padded, {"Pad": [depthwise.padding_as_convolution]}),
     "phases": Form(phases.has_few_filters, {"Conv": [phases.split_phases]}),
+    "rows": Form(blocks.has_one_axis, {"Conv": [blocks.as_one_row]}),
+    "channels": Form(blocks.has_odd_channels, {"Conv": [blocks.align_channels]}),
+    "sums": Form(
+        blocks.may_sum_rows, dict.fromkeys(("ReduceSum", "ReduceMean"), (blocks.sum_as_product,))
+    ),
 }
 
 
 def run(job: Job[TimedOptions]) -> Product:
     model = read(job.model.path)
-    cued = [name for name, form in FORMS.items() if any(map(form.cue, model.graph))]
+    cued = [name for name, form in FORMS.items() if any(map(form.cue, model.graph.all_nodes()))]
     if not cued or is_large(model):
         return Product(unchanged=True)
     model = optimized(model) or model
@@ -56,8 +69,7 @@ def run(job: Job[TimedOptions]) -> Product:
     sample = Samples(job.feed).sized({}).load()
     inputs, ratios = encode(sample, job.model.signature.inputs), {}
     for name in cued:
-        if sweep(candidate := model.clone(), FORMS[name].rules):
-            tidy(candidate)
+        if FORMS[name].apply(candidate := model.clone()):
             runners = _opened(job, model, f"without-{name}"), _opened(job, candidate, name)
             before, after = _seconds(runners, inputs)
             if after < min(_WORTHWHILE * before, before - _LEAST_SECONDS):

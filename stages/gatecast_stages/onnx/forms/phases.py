@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from gatecast_stages.onnx.algebra.convolution import Convolution
 from gatecast_stages.onnx.algebra.edits import name_after, single, substitute, tape_at
-from gatecast_stages.onnx.nodes import input_of, only_reader
+from gatecast_stages.onnx.nodes import input_of
 from gatecast_stages.runner import Array
 
 _BLOCK = 16
@@ -26,7 +26,6 @@ _MIN_SAVED = 1_000_000
 """Multiplications. About as long as the added ops take to start."""
 _MAX_ADDED_WEIGHTS = 40_000
 _PHASES = (2, 4, 8, 16, 32)
-_FUSED = ("Relu", "Sigmoid", "Tanh")
 
 
 def has_few_filters(node: ir.Node) -> bool:
@@ -73,8 +72,7 @@ def split_phases(model: ir.Model, node: ir.Node) -> bool:
     x, kernel = input_of(node, 0), weights.shape[2:]
     y = op("Conv", x, weights, bias, strides=strides, pads=pads, kernel_shape=kernel)
     y = name_after(y, node)
-    # The runtime fuses an activation only with a convolution right before it.
-    if activation := only_reader(node.outputs[0], _FUSED):
+    if activation := conv.activation:
         y = op.again(activation, y)
     before, after = sizes[:axis], sizes[axis + 1 :]
     apart = [-1, phases, math.prod(before) * steps, *([math.prod(after)] if after else [])]

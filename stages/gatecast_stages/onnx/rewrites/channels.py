@@ -12,12 +12,12 @@ import onnx_ir as ir
 from gatecast_stages.graph import Graph, Layer, Op
 from gatecast_stages.onnx.layers import read_layer, write_layer
 from gatecast_stages.onnx.model import graph_of
+from gatecast_stages.onnx.nodes import input_of, made_by, producer_of
 from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.tape import Tape
 
 _DEPTHWISE_CHANNELS = 16
 _MAX_GROWTH = 1.34
-_PAD_TAKES_INPUTS = 11
 _PER_CHANNEL = (
     "Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Add", "Mul",
     "GlobalAveragePool", "AveragePool", "MaxPool",
@@ -31,9 +31,11 @@ def _pad(model: ir.Model) -> int:
     for op in (op for op in graph.ops if op.name in convolutions and op.inputs[0] not in widened):
         outputs, inputs = (graph.tensors[op.inputs[1]].shape or ())[:2]
         extra = -(outputs or 0) % _DEPTHWISE_CHANNELS
-        if op.kind == "conv" and inputs == 3 and model.opset_imports[""] >= _PAD_TAKES_INPUTS:
-            node, widths = nodes[op.name], [0, 0, 0, 0, 0, 1, 0, 0]
-            padded = Tape(model, node)("Pad", node.inputs[0], widths, named=f"{op.name}/pad")
+        node = nodes[op.name]
+        # The runtime would move a Pad ahead of a Transpose, and then add one byte at a time.
+        if op.kind == "conv" and inputs == 3 and not made_by(node.inputs[0], "Transpose"):
+            padded = Tape(model, node).pad_channels(input_of(node, 0), 1)
+            padded.name = producer_of(padded).name = f"{op.name}/pad"
             node.replace_input_with(0, padded)
             _widen(model, node, 0, 1)
             count += 1
