@@ -44,6 +44,14 @@ def test_tuned_forms_compute_what_onnx_runtime_does(shop, batch, size, convoluti
     check_outputs(shop, built, path, {"x": RANDOM.standard_normal((size, 8, 6, 5), np.float32)})
 
 
+def test_a_factor_near_one_after_a_hard_swish_is_kept(shop):
+    net = OnnxBuilder(1, 8, 6, 6)
+    x = net.op("Mul", net.op("HardSwish", net.conv(net.input, 8, 8, groups=8)), np.float32(0.95))
+    path = net.save(shop.folder / "near.onnx", net.op("Tanh", x), 1, 8, 6, 6)
+    (built,) = shop.passed(f"model: {path.name}\ntargets: [saved-model]")
+    check_outputs(shop, built, path, {"x": RANDOM.standard_normal((1, 8, 6, 6), np.float32)})
+
+
 def mobile_blocks(path):
     net = OnnxBuilder("batch", 3, 16, 16)
     stem = net.op("Conv", net.input, net.normal(16, 3, 3, 3), strides=[2, 2], pads=[1] * 4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import permutations
 
 import tensorflow as tf
 
@@ -157,6 +158,30 @@ def _exponential_unit(x: Tensor, gain: float, width: float = 1) -> Tensor:
     return tf.nn.relu(x) + gain * (tf.exp(tf.minimum(x, 0) / width) - 1)
 
 
+def _scale_after_sixth(call: Call) -> Tensor:
+    """Spells a factor near 1 that follows a hard-swish as one for each place on the last axis.
+
+    Grappler 2.22 would join it with the 1/6, take anything within 0.01 of that for a plain
+    hard-swish, and lose the factor.
+    """
+    for x, factor in permutations(call.inputs):
+        fits = x.shape.rank == 4 and _is_near(factor, 1) and factor.shape.rank <= 4
+        if fits and any(_is_near(part, 1 / 6) for part in _factors(x, depth=2)):
+            return x * tf.tile(tf.reshape(factor, [1]), sizes_of(x)[-1:])
+    return None
+
+
+def _factors(x: Tensor, depth: int) -> list[Tensor]:
+    if not depth or x.op.type != "Mul":
+        return [x]
+    return [factor for part in x.op.inputs for factor in _factors(part, depth - 1)]
+
+
+def _is_near(x: Tensor, number: float) -> bool:
+    value = static(x) if x.shape.num_elements() == 1 else None
+    return value is not None and abs(value.item() - number) < 0.07 * number
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_FORMULAS, lambda call: _FORMULAS[call.op](*call.inputs)),
     "CastLike": lambda call: tf.cast(call.x, call.inputs[1].dtype),
@@ -170,6 +195,7 @@ RULES: dict[str, Rule] = {
     "LogSoftmax": _log_softmax,
     "LpNormalization": _lp_normalization,
     "LRN": _local_response,
+    "Mul": _scale_after_sixth,
     "MatMul": _product_with_vector,
     "Mod": _remainder,
     "Pow": _power,
