@@ -23,6 +23,7 @@ from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.options.timed import TimedOptions
 from gatecast_stages.stage import Format, Product, Receipt
 from gatecast_stages.user_code.environment import digest_variable
 from gatecast_stages.user_code.reads import digest_read
@@ -104,7 +105,7 @@ def _key(workspace: Workspace, work: Work) -> str:
 
 def _place(workspace: Workspace, step: Step) -> Placement | None:
     """Gives the place at which a search times its candidates."""
-    gives = step.stage.quantizes and step.stage.gives
+    gives = (step.stage.quantizes or isinstance(step.options, TimedOptions)) and step.stage.gives
     return place(workspace, gives, step.gate.runtime) if gives else None
 
 
