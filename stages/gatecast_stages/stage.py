@@ -215,7 +215,7 @@ class Job(Generic[OptionsT]):
     reads: set[Path] = field(default_factory=set)
     """Files outside the store that the result depends on. The stage reruns when one changes."""
     place: Place | None = None
-    """For `quantize`: the runtime that the gate will time its output in."""
+    """For a stage that times candidates: the runtime that the gate will time its output in."""
 
     @property
     def model(self) -> Artifact:
