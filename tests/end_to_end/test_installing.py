@@ -9,6 +9,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from gatecast.system.platforms import Platform
 from gatecast.workers.toolchains import Toolchain
 from gatecast_stages.catalog import declared
 from gatecast_stages.stage import Lock
@@ -81,11 +82,22 @@ def test_a_lock_holds_only_names_and_versions(lock):
         assert "==" in line.partition(";")[0] and "/" not in line
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("platform", ["aarch64-apple-darwin", "x86_64-manylinux_2_28"])
+SYSTEMS = [
+    pytest.param(Platform("Linux", "x86_64", "2.28"), marks=pytest.mark.long),
+    Platform("Linux", "aarch64", "2.35"),
+    pytest.param(Platform("Darwin", "arm64", "14.0"), marks=pytest.mark.long),
+]
+"""Those that docs/install.md names."""
+
+
+@pytest.mark.parametrize("system", SYSTEMS, ids=str)
+@pytest.mark.parametrize("newest", [False, pytest.param(True, marks=pytest.mark.long)])
 @pytest.mark.parametrize("lock", declared(Lock), ids=lambda lock: lock.name)
-def test_a_lock_resolves_to_wheels(lock, platform):
-    command = (find_uv_bin(), "pip", "compile", "--only-binary", ":all:", "--python-platform")
-    for python in {lock.pythons[0], lock.pythons[-1]}:
-        arguments = (platform, "--python-version", python, Toolchain(lock.name).lock_file)
-        assert "numpy==" in call(*command, *arguments, MACOSX_DEPLOYMENT_TARGET="14.0").stdout
+def test_a_lock_resolves_to_wheels(lock, newest, system, tmp_path):
+    toolchain, python = Toolchain(lock.name), lock.pythons[-newest]
+    command = (find_uv_bin(), "pip", "compile", "--only-binary", ":all:")
+    where = ("--python-platform", system.wheels, "--python-version", python)
+    wanted = [word for word in toolchain.wanted(system, tmp_path) if word != "--requirements"]
+    done = call(*command, *where, *wanted, MACOSX_DEPLOYMENT_TARGET=system.release)
+    assert "numpy==" in done.stdout
+    assert not any(f"{name}==" in done.stdout for name in system.lacking)

@@ -1,6 +1,7 @@
 """Locked environments that uv builds on first use."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,12 @@ from pathlib import Path
 from gatecast.system import atomic
 from gatecast.system.hashing import digest_of
 from gatecast.system.home import home
+from gatecast.system.platforms import Platform
 from gatecast.system.processes import Lifeline
 from gatecast.system.quiet_lock import working
 from gatecast.system.redaction import redacted
 from gatecast_stages.catalog import declared
-from gatecast_stages.errors import StageError
+from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.stage import Lock
 
 READY = "gatecast-ready"
@@ -35,6 +37,7 @@ _PROJECT_SETTINGS = (
     "UV_TORCH_BACKEND",
 )
 """A user sets these for a project of their own. They would change a toolchain, but not its key."""
+_FOR_CUDA = ("cuda-", "nvidia-", "triton")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,40 @@ class Toolchain:
     def digest(self) -> str:
         if self.interpreter:
             return digest_of(_uv("pip", "freeze", "--python", str(self.interpreter)))
-        return digest_of(self.lock_file.read_text(), self.python_version, self.requirements)
+        lock, left_out = self.lock_file.read_text(), self.left_out(Platform.here())
+        return digest_of(lock, self.python_version, self.requirements, *left_out)
+
+    def left_out(self, platform: Platform) -> list[str]:
+        """Lists the lock's packages that are not installed on a platform."""
+        for_cuda = _FOR_CUDA if self._has_cpu_torch else ()
+        return [
+            name for name in self._names if name in platform.lacking or name.startswith(for_cuda)
+        ]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return re.findall(r"^[\w.-]+(?===)", self.lock_file.read_text(), re.MULTILINE)
+
+    @cached_property
+    def _has_cpu_torch(self) -> bool:
+        if (build := os.environ.get("GATECAST_TORCH", "")) not in ("", "cpu"):
+            raise InputError(f'GATECAST_TORCH is "{build}". Set it to cpu, or leave it unset')
+        return bool(build) and "torch" in self._names
+
+    def wanted(self, platform: Platform, folder: Path) -> list[str]:
+        """Gives uv's arguments for the whole toolchain. One of them may be a file in `folder`."""
+        options = ["--torch-backend", "cpu"] if self._has_cpu_torch else []
+        if left_out := self.left_out(platform):
+            (folder / "left-out.txt").write_text("\n".join(left_out))
+            options += ["--excludes", str(folder / "left-out.txt")]
+        return [
+            *EXCLUDES,
+            *options,
+            "--requirements",
+            str(self.lock_file),
+            "--",
+            *self.requirements,
+        ]
 
     @property
     def folder(self) -> Path:
@@ -104,8 +140,7 @@ class Toolchain:
         _uv("venv", "--no-project", "--python", base, str(self.folder), holding=(lock,))
         # Without bytecode, the larger frameworks take twice as long to import on every run.
         install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
-        wanted = ("--requirements", str(self.lock_file), "--", *self.requirements)
-        _uv(*install, *EXCLUDES, *wanted, holding=(lock,))
+        _uv(*install, *self.wanted(Platform.here(), self.folder), holding=(lock,))
 
 
 def uv_command(*arguments: str) -> list[str]:

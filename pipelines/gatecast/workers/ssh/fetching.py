@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gatecast.system.platforms import Platform
-from gatecast.workers.toolchains import Toolchain, run_installer, uv_command
+from gatecast.workers.toolchains import EXCLUDES, Toolchain, run_installer, uv_command
 
 
 def fetch_packages(
@@ -13,10 +13,10 @@ def fetch_packages(
 ) -> Path:
     """Unpacks a toolchain's wheels: all, or `only` some with what they and a worker need, at the
     lock's versions. Gives the folder that holds them."""
-    wanted = ["--requirements", str(toolchain.lock_file), "--", *toolchain.requirements]
+    wanted = toolchain.wanted(platform, folder)
     if only:
         workers_own = Toolchain(toolchain.name, locked=False).lock_file
-        wanted = ["--constraints", str(toolchain.lock_file), "-r", str(workers_own), *only]
+        wanted = [*EXCLUDES, "-c", str(toolchain.lock_file), "-r", str(workers_own), *only]
     where = ("--python-platform", platform.wheels, "--python-version", python)
     target = ("--target", str(folder / "packages"), "--python", sys.executable)
     command = uv_command("pip", "install", "--only-binary", ":all:", *where, *target, *wanted)
