@@ -170,6 +170,8 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},
             place=(where := _place(workspace, step)) and where.reached(),
         )
+        if where and where.far:
+            where.far[0].check_connected()
         receipt, description = Receipt.model_validate(reply), None
         workspace.ledger.add("stages", receipt.seconds)
         wrote = not receipt.product.unchanged

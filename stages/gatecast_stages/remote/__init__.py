@@ -18,7 +18,11 @@ from gatecast_stages.stage import Format
 
 RUNNER = f"{__name__}.runner:SshRunner"
 SESSION = f"{__name__}.session"
-NEEDS = {"onnx": ("onnxruntime", "onnx"), "litert": ("ai-edge-litert",)}
+NEEDS = {
+    "onnx": ("onnxruntime", "onnx"),
+    "litert": ("ai-edge-litert",),
+    "genai": ("onnxruntime-genai", "onnx", "onnx-ir", "tokenizers"),
+}
 """The part of its toolchain that a format's runner imports. Any other format gets all of it."""
 
 
@@ -33,7 +37,7 @@ class Ssh(Frozen):
     """The Python over there."""
     folder: str = Field("~/.cache/gatecast", min_length=1)
     """Where the runtimes and the models are kept over there."""
-    formats: tuple[str, ...] = Field(("onnx", "litert", "openvino"), min_length=1)
+    formats: tuple[str, ...] = Field(("onnx", "litert", "openvino", "genai"), min_length=1)
     """The formats that run there. `saved-model` is no default, as it brings all of TensorFlow."""
 
     @field_validator("host")

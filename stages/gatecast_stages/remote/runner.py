@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from gatecast_stages import errors
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.messages.measurements import (
+    Execution,
+    Generation,
+    Layer,
+    Loaded,
+    Pace,
+    RuntimeSettings,
+)
 from gatecast_stages.remote.arrays import pack, unpack, unpack_named
 from gatecast_stages.remote.wire import Caller, Fault, Reply, Wire
 from gatecast_stages.runner import Array, Runner
@@ -61,6 +68,15 @@ class SshRunner(Runner):
 
     def cold_start(self, load_seconds: float, inputs: Sequence[Array]) -> Loaded:
         return Loaded.model_validate(self._measure("cold_start", inputs))
+
+    def pace(self) -> Pace | None:
+        found = self._ask("call", function="pace").value
+        return Pace.model_validate(found) if found else None
+
+    def generations(self, samples: Sequence[Sequence[Array]]) -> list[Generation]:
+        flat, width = [x for sample in samples for x in sample], max(map(len, samples), default=1)
+        found = self._ask("call", pack(flat), function="generations", width=width).value
+        return [Generation.model_validate(one) for one in found]
 
     def _measure(self, function: str, inputs: Sequence[Array], **arguments: Any) -> Any:
         before, self._timed = self._timed, pack(inputs)

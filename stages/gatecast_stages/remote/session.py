@@ -7,7 +7,14 @@ from pathlib import Path
 
 from gatecast_stages import meters
 from gatecast_stages.catalog import resolve
-from gatecast_stages.messages.measurements import Execution, Layer, Loaded, RuntimeSettings
+from gatecast_stages.messages.measurements import (
+    Execution,
+    Generation,
+    Layer,
+    Loaded,
+    Pace,
+    RuntimeSettings,
+)
 from gatecast_stages.remote.arrays import pack, unpack
 from gatecast_stages.runner import Array, Runner
 
@@ -46,6 +53,16 @@ def profile(arrays: str | None = None) -> list[Layer]:
 
 def execution() -> Execution:
     return _held.runner.execution()
+
+
+def pace() -> Pace | None:
+    return _held.runner.pace()
+
+
+def generations(arrays: str, width: int) -> list[Generation]:
+    """Takes samples of `width` arrays each, one after the other."""
+    flat = _arrays(arrays)
+    return _held.runner.generations([flat[n : n + width] for n in range(0, len(flat), width)])
 
 
 def run(arrays: str) -> str:

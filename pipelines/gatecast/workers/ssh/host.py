@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.system import machine
-from gatecast.system.errors import error_named
+from gatecast.system.errors import HaltingError, error_named
 from gatecast.system.hashing import digest_of, files_in
 from gatecast.system.platforms import Platform
 from gatecast.workers.ssh.link import Link
@@ -78,6 +78,11 @@ class Host:
             with _as_errors(but_a_models=True):
                 batch = self._far.link.ask("rounds", **asked)
             yield from (Turn(*turn) for turn in batch)
+
+    def check_connected(self) -> None:
+        """Raises if the connection was lost, which a search takes for its candidates' fault."""
+        if self._far and (why := self._far.link.caller.lost):
+            raise HaltingError(f"gate.runtime.ssh: {why}")
 
     def close(self) -> None:
         self._exits.close()

@@ -24,10 +24,13 @@ from gatecast.workflows.compare import compare
 from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError, RemoteError
 from gatecast_stages.remote import Ssh, shelves
+from tests.gatecast_stages.genai.conftest import made
 from tests.support.faulty_models import endless_loop, litert_model, onnx_model, powers_of_one
 from tests.support.models import OnnxBuilder, classifier_project, infer
 from tests.support.project import passed
 from tests.support.sshd import Sshd, outliving
+
+__all__ = ["made"]
 
 X = np.random.default_rng(0).standard_normal((1, 8, 32, 32)).astype(np.float32)
 
@@ -162,6 +165,8 @@ def test_a_lost_machine_is_no_fault_of_the_model_and_is_reached_again(project, s
     sshd.kill()
     with pytest.raises(RemoteError, match="was lost"):
         runner.run([X])
+    with pytest.raises(HaltingError, match="was lost"):
+        where.far[0].check_connected()
     with pytest.raises(HaltingError, match="Check that it is up"):
         fingerprint_of([where])
     sshd.start()
@@ -238,3 +243,24 @@ def test_litert_is_diagnosed_there_and_builds_in_int8(project, sshd):
     passed(
         project.run(classifier_project(project, "litert") + f"targets: [litert-int8]\ngate: {gate}")
     )
+
+
+@pytest.mark.long
+def test_openvino_builds_there(project, sshd):
+    gate = json.dumps({"latency": "warn", "runtime": {"ssh": sshd.key()}})
+    result = project.run(classifier_project(project, "onnx") + f"targets: [openvino]\ngate: {gate}")
+    passed(result)
+    ((where, runtimes),) = result.machine.places.items()
+    assert where.startswith("board (") and any("openvino" in name for name in runtimes)
+
+
+@pytest.mark.long
+def test_a_language_model_generates_there(project, sshd, made):
+    gate = json.dumps({"latency": "warn", "runtime": {"ssh": sshd.key()}})
+    config = f"model: {made}/llama\ndata: {{calibration: {made}/prose.txt}}\ntargets: [genai]\n"
+    result = project.run(f"{config}gate: {gate}")
+    export = passed(result).stages[0]
+    assert export.timings[0].paces[1].tokens_per_second > 1
+    assert all(before == after for before, after in export.generations) and export.generations
+    far = next(names for where, names in result.machine.places.items() if "SSH" in where)
+    assert far[0].startswith("onnxruntime-genai")
