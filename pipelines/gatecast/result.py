@@ -113,6 +113,22 @@ class Candidate(Frozen):
     cause: str | None = None
 
 
+class NextStep(Frozen):
+    """What to do about a build that did not pass, as arguments of another run."""
+
+    reason: str
+    """What that run is for, as in "To accept the slower model"."""
+    target: str | None = None
+    """The target to build, where it is another one."""
+    overrides: tuple[str, ...] = ()
+    """Each as `--set` takes it."""
+
+    @property
+    def flags(self) -> list[str]:
+        sets = (word for override in self.overrides for word in ("--set", override))
+        return [*(("--target", self.target) if self.target else ()), *sets]
+
+
 class BuildResult(Frozen):
     target: str
     status: Status
@@ -122,7 +138,9 @@ class BuildResult(Frozen):
     warnings: tuple[str, ...] = ()
     stages: tuple[StageResult, ...] = ()
     advice: tuple[str, ...] = ()
-    """How to pin the repairs, or what came nearest."""
+    """How to pin the repairs."""
+    next_step: NextStep | None = None
+    """None where the build passed, or where its cause ends with what to change."""
     version: str | None = None
     """The published version that holds this model."""
     url: str | None = None

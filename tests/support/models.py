@@ -121,6 +121,12 @@ def onnx_classifier(path, batch=1, side=16, width=32, seed=0):
     return net.save(path, net.head(x, width), batch, 10)
 
 
+def onnx_dense(path, seed=0):
+    net = OnnxBuilder(1, 256, seed=seed)
+    weights = np.random.default_rng(seed).standard_normal((256, 256)).astype(np.float32)
+    return net.save(path, net.op("MatMul", net.input, weights), 1, 256)
+
+
 def litert_classifier(path, batch=1, side=16, width=32, seed=0):
     net = LiteRtBuilder(batch, side, side, 3, seed=seed)
     x = net.conv(net.conv(net.input, width, relu=True), width, relu=True)

@@ -29,7 +29,7 @@ Targets = Annotated[
         "--target",
         "-t",
         metavar="TARGET",
-        help="What to build from a model, or to keep of a config's targets. Repeat it for more. "
+        help="What to build, in place of all of a config's targets. Repeat it for more. "
         "`gatecast targets` lists them.",
         autocompletion=target_names,
     ),

@@ -63,8 +63,20 @@ def run(
         result = run_reported(plan, out, monitor, not no_cache, refresh)
     else:
         result = run_plan(plan, out, monitor, not no_cache, refresh)
-    print_result(result, stderr=as_json)
-    if result.exit_status and names_a_model(config):
+
+    def command(target: str | None) -> list[str]:
+        given = {"--data": data, "--evaluation": evaluation, "--image": image}
+        given |= {"--out": None if out == "artifacts" else out}
+        given |= {"--target": None if plan.project.config.stages else target}
+        # A bare model has only the targets that are named, and no others to set options for.
+        others = tuple(f"targets.{name}." for name in plan.targets if name != target)
+        dropped = others if names_a_model(config) or plan.project.config.stages else ()
+        sets = [("--set", one) for one in overrides or () if not one.startswith(dropped)]
+        pairs = [*((flag, str(value)) for flag, value in given.items() if value), *sets]
+        return ["gatecast", "run", config, *(word for pair in pairs for word in pair)]
+
+    print_result(result, command, stderr=as_json)
+    if names_a_model(config) and any(b.stopped_at and not b.next_step for b in result.builds):
         monitor.note(_WITHOUT_A_CONFIG)
     if as_json:
         print(result.model_dump_json(indent=2))

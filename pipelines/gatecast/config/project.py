@@ -24,6 +24,8 @@ class Project:
     """What the config's paths are relative to."""
     stage_overrides: StageOptions = field(default_factory=dict)
     """From `--set`, by stage id. The planner applies them, since it gives out the ids."""
+    source: Path | None = None
+    """The config's file, unless the caller named a bare model."""
 
     def path(self, written: str) -> Path:
         """Finds a path. Windows writes backslashes, and macOS stores an accent apart."""
@@ -60,14 +62,14 @@ def project_of(
 ) -> Project:
     if not isinstance(document.data, dict):
         raise document.error((), "a config needs at least `model:` and `targets:`")
-    document.data.setdefault("name", _as_name(name))
+    document.data.setdefault("name", as_name(name))
     stage_overrides: StageOptions = {}
     for override in overrides:
         apply_override(document, override, stage_overrides)
     return Project(document.validate(Config, document.data), document, folder, stage_overrides)
 
 
-def _as_name(stem: str) -> str:
+def as_name(stem: str) -> str:
     """Turns a file's stem, such as `model (2)`, into a name that suits a folder and a
     deployment."""
     try:

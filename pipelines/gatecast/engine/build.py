@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from gatecast.engine.advice import advice, cutting_advice
+from gatecast.engine.advice import advice
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.explanation import explained
+from gatecast.engine.next_step import next_step
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
 from gatecast.gate.budget import STATIC
@@ -118,10 +119,8 @@ def _built(runner: ChainRunner, chain: Chain, run: _Run, warnings: list[str]) ->
             *warnings,
         ),
         stages=rows,
-        advice=(
-            *advice(rows, [outcome.step for outcome in shown]),
-            *cutting_advice(rows[-1], runner.source.cut),
-        ),
+        advice=advice(rows, [outcome.step for outcome in shown]),
+        next_step=None if status == "passed" else next_step(runner.source, chain, best.last),
     )
     return Built(result, model, shown)
 

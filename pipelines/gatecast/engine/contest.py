@@ -37,11 +37,8 @@ def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | No
     update = {
         "target": contest.target,
         "candidates": tuple(one.figures for one in ranked),
-        # How to pin the winner's search is of no use where other entrants take no such options.
-        "advice": (
-            *(() if first.passed else result.advice),
-            *(() if runner.source.plan.calibration else (_NO_SAMPLES,)),
-        ),
+        # The lines that would pin the winner's search are no options of `best`.
+        "advice": () if runner.source.plan.calibration else (_NO_SAMPLES,),
     }
     return replace(first.built, result=result.model_copy(update=update))
 
@@ -94,7 +91,7 @@ class _Contest:
 
         self.standings.sort(key=distance)
         chain = self.standings[0].chain
-        self.standings[0] = Standing.of(chain, build(self.runner, _named(chain)))
+        self.standings[0] = Standing.of(chain, build(self.runner, chain))
         return self.standings[0]
 
     def _leader(self) -> Standing | None:

@@ -1,5 +1,6 @@
 """Explains a failure that no repair has cured: layer errors, counterfactuals and a reproducer."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -86,13 +87,19 @@ def _with_dimensions_fixed(
     fixed = tuple(replace(s, gate=s.gate.model_copy(update={"dims": {}})) for s in steps)
     change = "with " + ", ".join(f"{name} fixed at {size}" for name, size in dims.items())
     plan = runner.source.plan
+    own_inputs = plan.project.config.inputs
     with suppress(GatecastError):  # Not every source can be given other shapes.
-        plan = replace(plan, load=plan.load.with_options(inputs=inputs))
+        plan = replace(plan, load=plan.load.with_options(inputs=own_inputs | inputs))
         with ChainRunner(load_source(plan, runner.workspace), runner.workspace) as other:
             trial = other.attempt(f"{target}-counterfactual", fixed)
         # A model that never started was never timed, so only its start is in question.
         checks = _SPEED if "latency" in report.failures else _START
-        yield _counterfactual(change, trial[-1], failed, checks)
+        found = _counterfactual(change, trial[-1], failed, checks)
+        shapes = {n: one.model_dump(exclude_none=True) for n, one in inputs.items()}
+        given = {n: one.model_dump(exclude_none=True) for n, one in own_inputs.items()}
+        overrides = (f"inputs={json.dumps(given | shapes, ensure_ascii=False)}",)
+        works = found.cured and trial[-1].verdict == "pass" and not failed.step.gate.dims
+        yield found.model_copy(update={"overrides": overrides}) if works else found
 
 
 def _counterfactual(

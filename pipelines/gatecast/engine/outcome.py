@@ -101,4 +101,4 @@ class Outcome:
         facts: dict[str, Any] = dict(self.produced.record.product.facts if self.produced else {})
         if "ms_per_sample" in facts and self.before.latency_ms:
             facts["inferences_per_sample"] = facts["ms_per_sample"] / self.before.latency_ms
-        return facts
+        return facts | ({"against_source": True} if self.step.verifies else {})

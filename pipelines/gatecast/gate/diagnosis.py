@@ -33,19 +33,22 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
     )
     if not second:
         return ": ".join([*findings[:1], overall]), Diagnosis(findings=findings)
-    suspect = _suspect(op_types, timing.max_ratio, _executed(after))
+    suspect = _suspect(op_types, timing)
     assert suspect.after
-    what = _what_befell(suspect, before, after)
-    against = f", against {suspect.before.ms:.3g} before" if suspect.before else ""
+    if family(suspect.after.type) in profiles.CONVERSIONS:
+        what, blamed = _conversions(op_types, _executed(after))
+    else:
+        against = f", against {suspect.before.ms:.3g} before" if suspect.before else ""
+        cost = f"{suspect.after.ms:.3g} ms{against}{_mostly(suspect, layers)}"
+        what, blamed = f"{_what_befell(suspect, before, after)} ({cost})", None
     changed = sorted(layers, key=lambda pair: -abs(pair.added_ms))[:LAYERS_SHOWN]
     evidence = Diagnosis(
         op_types=tuple(op_types),
         layers=tuple(sorted(changed, key=lambda pair: -pair.added_ms)),
         findings=findings,
-        suspect=suspect.after.type,
+        suspect=blamed or suspect.after.type,
     )
-    cost = f"{suspect.after.ms:.3g} ms{against}{_mostly(suspect, layers)}"
-    return f"{what} ({cost}){growth and f', and {growth}'}: {overall}", evidence
+    return f"{what}{growth and f', and {growth}'}: {overall}", evidence
 
 
 def of_graphs(before: Side, after: Side) -> Diagnosis:
@@ -73,19 +76,36 @@ def _executed(side: Side) -> Execution:
     return side.execution or Execution(ops=side.model.ops)
 
 
-def _suspect(op_types: Sequence[Pair], max_ratio: float, executed: Execution) -> Pair:
-    owed = 1 - min(max_ratio, EXPECTED_OF_A_SPEED_UP) if max_ratio < 1 else 0
+def _suspect(op_types: Sequence[Pair], timing: Timing) -> Pair:
+    """Picks the op type that costs most. Conversions to and from integers count together.
+
+    A model that got slower is blamed on what added time. Only one that did not is blamed on what
+    gained too little.
+    """
+    owed = 1 - min(timing.max_ratio, EXPECTED_OF_A_SPEED_UP) if timing.ratio <= 1 else 0
+    converting = _converting(op_types)
 
     def over_budget(pair: Pair) -> float:
-        return pair.added_ms + owed * (pair.before.ms if pair.before else 0)
+        alike = converting if pair in converting else [pair]
+        return sum(one.added_ms + owed * (one.before.ms if one.before else 0) for one in alike)
 
-    present = {pair.after.type: pair for pair in reversed(op_types) if pair.after}
-    worst = max((pair for pair in op_types if pair.after), key=over_budget)
-    islands = [pair for type, pair in present.items() if type in executed.islands]
-    if worst.after and family(worst.after.type) in profiles.CONVERSIONS and islands:
-        # The conversions are there for the sake of the float ops between them.
-        return max(islands, key=lambda pair: pair.after.ms if pair.after else 0)
-    return worst
+    return max((pair for pair in op_types if pair.after), key=over_budget)
+
+
+def _converting(op_types: Sequence[Pair]) -> list[Pair]:
+    return [p for p in op_types if p.after and family(p.after.type) in profiles.CONVERSIONS]
+
+
+def _conversions(op_types: Sequence[Pair], executed: Execution) -> tuple[str, str | None]:
+    """Words the cost of the conversions. It also gives the float op that most of them serve."""
+    pairs = _converting(op_types)
+    costs = [pair.after for pair in pairs if pair.after]
+    ops = _ops(sum(cost.count for cost in costs), " and ".join(cost.name for cost in costs), "add")
+    text = f"{ops} {sum(pair.added_ms for pair in pairs):.3g} ms"
+    if not executed.islands:
+        return text, None
+    type, count = Counter(executed.islands).most_common(1)[0]
+    return f"{text}, around {_ops(count, type)} in float between quantized regions", type
 
 
 def _what_befell(suspect: Pair, before: Side, after: Side) -> str:

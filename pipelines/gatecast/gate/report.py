@@ -81,6 +81,8 @@ class Counterfactual(Frozen):
     change: str
     cured: bool
     finding: str
+    overrides: tuple[str, ...] = ()
+    """What makes the same change in a config, where the stage then passed its whole gate."""
 
 
 class Diagnosis(Frozen):

@@ -15,7 +15,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from slugify import slugify
 
 from gatecast.orchestration.deployments import NOTIFY_TAG
-from gatecast.reporting.summary import COLUMNS, cells, ranking
+from gatecast.reporting.summary import COLUMNS, cells, next_step, outcome, ranking
 from gatecast.result import Result
 from gatecast.system.redaction import redacted
 
@@ -36,7 +36,9 @@ def conclude(result: Result) -> State[Any]:
             create_table_artifact(table, key=f"{key}-{slugify(build.target)}-candidates")
         details = {"target": build.target, "stopped_at": build.stopped_at}
         emit(result.name, build.status, build.message, report=str(result.report), **details)
-    message = "\n".join(build.message for build in result.builds)
+    message = "\n".join(
+        filter(None, (t for b in result.builds for t in (b.message, outcome(b), next_step(b))))
+    )
     return Completed(message=message) if result.status == "passed" else Failed(message=message)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gatecast.config.document import Document, Keys
+from gatecast.config.items import items_of
 from gatecast.config.overrides import image_overrides
 from gatecast.config.project import project_of
 from gatecast.planning.data import GENERATOR
@@ -34,7 +35,7 @@ def load(
 ) -> Plan:
     """Check a config, or a model written as `model:` is. A bad one raises `InputError`.
 
-    `targets` are those to build from a model, or to keep of a config's. `data` and `evaluation`
+    `targets` are those to build. One that a config lists keeps its options. `data` and `evaluation`
     are relative to the working directory, and replace a config's own. `image` names the scaling
     of pixels, as `--image` does.
     """
@@ -51,12 +52,17 @@ def load(
         if path.suffix.lower() not in _CONFIG_SUFFIXES and not os.path.lexists(path):
             raise InputError(f"{written} does not exist. {_HUB_MODELS}")
         document, name, folder = Document.read(path), path.stem, path.parent
+        _add_targets(document, wanted)
     _add_data(document, samples, folder)
     overrides = [*overrides, *image_overrides(image)]
-    plan = make_plan(project_of(document, name, folder.absolute(), overrides))
+    project = project_of(document, name, folder.absolute(), overrides)
+    plan = make_plan(
+        replace(project, source=None if names_a_model(written) else Path(written).absolute())
+    )
     known = [chain.target for chain in plan.chains]
     if unknown := [target for target in wanted if target not in known]:
-        raise InputError(f'{written} has no target "{unknown[0]}". {suggest(unknown[0], known)}')
+        choices = dict.fromkeys([*known, *all_targets()])
+        raise InputError(f'{written} has no target "{unknown[0]}". {suggest(unknown[0], choices)}')
     plan = replace(plan, chains=tuple(c for c in plan.chains if c.target in (wanted or known)))
     check_scaling(plan)
     return plan
@@ -102,6 +108,18 @@ def _config_for(model: str, targets: list[str], overrides: Sequence[str]) -> Doc
     config: dict[str, Any] = {"model": model} | ({"targets": list(targets)} if targets else {})
     origins: dict[Keys, str] = {("targets", n): f"--target {t}" for n, t in enumerate(targets)}
     return Document(model, config, {("model",): "MODEL", **origins})
+
+
+def _add_targets(document: Document, wanted: list[str]) -> None:
+    """Adds the targets that the caller asks for and the config does not list."""
+    config = document.data
+    if not isinstance(config, dict) or not isinstance(config.get("targets", []), list):
+        return  # `project_of` says what is wrong with it.
+    listed = [item.label for item in items_of(document, "targets")] if "targets" in config else []
+    for name in (name for name in wanted if name not in listed and name in all_targets()):
+        config.pop("stages", None)
+        config["targets"] = [*config.get("targets", ()), name]
+        document.origins["targets", len(config["targets"]) - 1] = f"--target {name}"
 
 
 def _add_data(document: Document, samples: dict[str, str], folder: Path) -> None:

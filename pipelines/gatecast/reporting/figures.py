@@ -223,7 +223,6 @@ def _pairs(pairs: Sequence[Pair]) -> list[Row]:
         for cost, tone in zip((pair.before, pair.after), sides, strict=True):
             if cost:
                 count = f", {cost.count} ops" if cost.count > 1 else ""
-                again = tone != "muted" and pair.before and pair.before.name == cost.name
-                label = "after" if again else short_name(cost.name)
+                label = f"{short_name(cost.name)}, {'before' if tone == 'muted' else 'after'}"
                 rows.append(Row(label, cost.ms, f"{cost.ms:.3g} ms{count}", tone))
     return rows

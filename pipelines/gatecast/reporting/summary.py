@@ -1,5 +1,6 @@
 """A result in words and cells, for the terminal and for Prefect alike."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 from gatecast.gate.profiles import short_name
@@ -10,20 +11,63 @@ from gatecast_stages.messages.verification import OutputFidelity
 
 Row = tuple[str, ...]
 
-COLUMNS = ("stage", "latency", "ratio", "size", "fidelity", "verdict")
+COLUMNS = ("stage", "latency", "speed", "size", "fidelity", "verdict")
 _SAME_SPEED = 1.02
+_FAILURES = {
+    "latency": "too slow",
+    "cold_start": "slow to start",
+    "size": "too large",
+    "memory": "too much memory",
+    "outputs": "outputs differ",
+    "metric": "metric lost",
+    "runs": "does not run",
+    "signature": "inputs or outputs changed",
+    "weights": "not quantized",
+    "regression": "worse than the published one",
+}
 
 
 def cells(stage: StageResult) -> tuple[str, ...]:
     latency = _duration(stage.latency_ms) if stage.latency_ms else ""
     if "ms_per_sample" in stage.facts:
         latency = f"{_duration(stage.facts['ms_per_sample'])} each"
-    ratio = f"{stage.ratio:.2f}" if stage.ratio else ""
-    if stage.interval and not stage.facts.get("unchanged"):
-        ratio += f" ({stage.interval[0]:.2f}-{stage.interval[1]:.2f})"
-    verdict = stage.verdict + (" (cached)" if stage.cached or stage.timing_cached else "")
+    elif stage.timings:
+        latency += max(stage.timings, key=lambda timing: timing.ratio).condition
+    reasons = ", ".join(_FAILURES.get(check, check) for check in stage.failed_checks)
+    verdict = f"fail: {reasons}" if reasons and stage.verdict == "fail" else stage.verdict
+    verdict += " (cached)" if stage.cached or stage.timing_cached else ""
     share = "" if stage.quantized_share is None else f", {stage.quantized_share:.0%} quantized"
-    return stage.id, latency, ratio, _size(stage.size_bytes) + share, _fidelity(stage), verdict
+    size = _size(stage.size_bytes) + share
+    return stage.id, latency, speed(stage.ratio), size, _fidelity(stage), verdict
+
+
+def outcome(build: BuildResult) -> str | None:
+    """Says in one line what a passed build gained and lost, against the source."""
+    row = next((row for row in reversed(build.stages) if row.facts.get("against_source")), None)
+    if build.status != "passed" or not row:
+        return None
+    parts = []
+    if row.timings:
+        worst = max(row.timings, key=lambda timing: timing.ratio)
+        parts.append(speed(worst.ratio) + worst.condition)
+    for check in (check for check in row.checks if check.name == "size" and check.baseline):
+        share = (check.candidate or 0) / (check.baseline or 1)
+        parts.append(f"{share:.0%} of its size ({_size(row.size_bytes)})")
+    lost = _fidelity(row) if row.fidelity else "outputs not compared"
+    parts.append("the same outputs" if lost == "equal" or lost.startswith("equal to") else lost)
+    on = " on generated inputs" if row.fidelity.get("data") == "generated inputs" else ""
+    return f"Against the source: {', '.join(parts)}{on}."
+
+
+def next_step(build: BuildResult, command: Sequence[str] | None = None) -> str | None:
+    """Words the next step. With the `command` that was run, it ends in one that can be pasted."""
+    if not (step := build.next_step):
+        return None
+    if command:
+        return f"Next step. {step.reason}, run:\n    {shlex.join([*command, *step.flags])}"
+    return (
+        f"Next step. {step.reason}, run again{' with ' * bool(step.flags)}{shlex.join(step.flags)}"
+    )
 
 
 def ranking(build: BuildResult) -> list[Row]:
@@ -83,15 +127,9 @@ def remarks(build: BuildResult) -> list[str]:
     last = build.decisive
     lines += _compared_on(last)
     if build.artifact:
-        return [*lines, *build.advice, f"Published {build.url or build.artifact}"]
+        published = f"Published {build.url or build.artifact}"
+        return [*lines, *build.advice, published, *filter(None, [outcome(build)])]
     lines += [build.message, *evidence(last), *build.advice]
-    if {"latency", "cold_start"} & set(last.failed_checks):
-        lines.append("To have this model at any speed, set gate: {latency: warn}, or off.")
-    if "outputs" in last.failed_checks and last.quantized_share is not None:
-        lines.append(
-            "A target with more bits loses less. To accept this loss, raise gate.tolerance. If an "
-            "output is of another kind, say so in gate.kinds."
-        )
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
@@ -149,6 +187,8 @@ def costs_table(stage: StageResult) -> list[Row]:
         medians = (_amount(ms, "ms") for ms in (t.baseline_ms, t.candidate_ms))
         tails = (_amount(ms, "ms") for ms in (t.baseline_p95_ms, t.candidate_p95_ms))
         rows.append((f"latency{t.condition}", *medians, f"{t.max_ratio:.2f} times"))
+        low, high = t.interval
+        rows.append((f"ratio{t.condition}", "", f"{t.ratio:.2f} ({low:.2f} to {high:.2f})", ""))
         rows.append((f"95th percentile{t.condition}", *tails, ""))
     for check in stage.checks:
         if check.name != "latency" or check.limit:
@@ -162,7 +202,9 @@ def costs_table(stage: StageResult) -> list[Row]:
 def _compared_on(stage: StageResult) -> list[str]:
     if not (data := stage.fidelity.get("data")):
         return []
-    return [f"Outputs were compared on {stage.fidelity['samples']} samples of {data}."]
+    kinds = dict.fromkeys(one["kind"] for one in stage.fidelity["outputs"].values() if one["kind"])
+    judged = f", as {' and '.join(kinds)}" if kinds else ""
+    return [f"Outputs were compared on {stage.fidelity['samples']} samples of {data}{judged}."]
 
 
 def _pair(pair: Pair, label: Callable[[Cost], str]) -> Row:
@@ -198,13 +240,20 @@ def _fidelity(stage: StageResult) -> str:
         metric = metric_named(name)
         values = (metric.value(score[side]) for side in ("baseline", "candidate"))
         return f"{metric.title} {' to '.join(values)}"
+    if not all(one["shapes_match"] for one in stage.fidelity["outputs"].values()):
+        return "another shape"
+    if not all(one["finite"] for one in stage.fidelity["outputs"].values()):
+        return "NaN or infinity"
     worst = min(stage.fidelity["outputs"].values(), key=lambda output: output["sqnr_db"])
-    if worst["sqnr_db"] >= 50:
-        return f"{worst['sqnr_db']:.0f} dB" if worst["max_error"] else "equal"
+    if worst["sqnr_db"] >= 50 and "outputs" not in stage.failed_checks:
+        return f"equal to {worst['sqnr_db']:.0f} dB" if worst["max_error"] else "equal"
     outputs = map(OutputFidelity.model_validate, stage.fidelity["outputs"].values())
     if judged := [
         (output.worst.spent, output) for output in outputs if output.kind and output.worst
     ]:
         spent, output = max(judged, key=lambda pair: pair[0])
-        return f"{output.kind}: {output.worst if spent > 1 else output.losses[0]}"
-    return f"cos {min(one['cosine'] for one in stage.fidelity['outputs'].values()):.3f}"
+        loss = output.worst if spent > 1 and output.worst else output.losses[0]
+        return f"{loss.amount(float(f'{loss.value:.2g}'))} {loss.name}"
+    if "outputs" in stage.failed_checks and stage.quantized_share is None:
+        return f"off by up to {max(o['max_error'] for o in stage.fidelity['outputs'].values()):.2g}"
+    return f"cosine {min(one['cosine'] for one in stage.fidelity['outputs'].values()):.3f}"

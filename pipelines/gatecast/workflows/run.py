@@ -12,6 +12,7 @@ from gatecast.engine.source import load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
+from gatecast.publishing.naming import claimed_name
 from gatecast.publishing.release import published_winner, release
 from gatecast.reporting import history
 from gatecast.reporting.pages import write_index, write_pages
@@ -37,6 +38,8 @@ def run_plan(
             raise InputError(f"{nearest} is a file, where the output needs a folder. Change --out")
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"you may not write to {nearest}. Change --out")
+    plan = _under_its_own_name(plan, output, monitor)
+    config = plan.project.config
     with open_workspace(plan, monitor, cache, fresh_timings=nightly) as workspace:
         run = _Run(workspace, output, nightly)
         run.build_all(plan, refresh or nightly)
@@ -53,6 +56,18 @@ def run_plan(
             builds=tuple(run.builds[target] for target in plan.targets),
         )
         return _recorded(result, plan, run).model_copy(update={"times": workspace.ledger.times()})
+
+
+def _under_its_own_name(plan: Plan, output: Volume, monitor: Monitor) -> Plan:
+    project = plan.project
+    try:
+        name = claimed_name(project, output)
+    except OSError:
+        return plan  # Publishing meets the same error, and reports it with the build.
+    if name != (default := project.config.name):
+        monitor.note(f'Another model is published as "{default}", so this one is "{name}"')
+    config = project.config.model_copy(update={"name": name})
+    return replace(plan, project=replace(project, config=config))
 
 
 @dataclass

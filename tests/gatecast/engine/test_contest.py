@@ -3,15 +3,13 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 
 import gatecast
 from gatecast.monitor import Monitor
 from gatecast.workflows.run import run_plan
 from tests.support.clock import time_models_at
-from tests.support.models import infer
+from tests.support.models import infer, onnx_dense
 from tests.support.project import passed
 
 BOTH = "among: [onnx, onnx-dynamic]"
@@ -19,14 +17,7 @@ BOTH = "among: [onnx, onnx-dynamic]"
 
 @pytest.fixture
 def dense(project):
-    weights = np.random.default_rng(0).standard_normal((256, 256)).astype(np.float32)
-    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 256]) for name in "xy"]
-    node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    graph = helper.make_graph(
-        [node], "dense", ends[:1], ends[1:], [numpy_helper.from_array(weights, "w")]
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-    onnx.save(model, project.folder / "dense.onnx")
+    onnx_dense(project.folder / "dense.onnx")
     project.samples("samples.npy", 24, 256)
     return lambda options: (
         f"model: dense.onnx\ndata: {{calibration: samples.npy}}\ntargets: [best: {{{options}}}]"

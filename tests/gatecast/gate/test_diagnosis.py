@@ -52,12 +52,21 @@ def test_the_op_that_took_the_time_is_named_although_another_left_the_delegate()
     assert "outside XNNPACK: 1 COS" in evidence.findings[0]
 
 
+def test_an_op_that_got_faster_is_not_blamed_for_a_slower_model():
+    before = layers(("a", "Conv", 9), ("g", "QuickGelu", 1.3))
+    converting = (("q", "QuantizeLinear", 0.6), ("d", "DequantizeLinear", 0.5))
+    after = layers(("a", "QLinearConv", 8.5), ("g", "QuickGelu", 1.2), *converting)
+    cause, evidence = diagnose(before, after, now=Execution(islands={"QuickGelu": 1}), max_ratio=1)
+    assert cause.startswith("2 QuantizeLinear and DequantizeLinear ops add 1.1 ms, around 1 Quick")
+    assert evidence.suspect == "QuickGelu"
+
+
 def test_a_float_island_is_blamed_for_the_conversions_around_it():
     before = layers(("a", "Conv", 2), ("e", "Elu", 0.2))
     after = layers(("a", "QLinearConv", 1), ("e", "Elu", 0.2), ("q", "QuantizeLinear", 2))
     now = Execution(islands={"Elu": 1}, unfused_pairs=1)
     cause, evidence = diagnose(before, after, now=now, max_ratio=0.9)
-    assert cause.startswith("1 Elu op runs in float between quantized regions")
+    assert cause.startswith("1 QuantizeLinear op adds 2 ms, around 1 Elu op in float between")
     assert "ops that changed kind: 1 Conv to QLinearConv" in evidence.findings
 
 

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,9 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
-from gatecast.engine.advice import advice
 from gatecast.gate.diagnosis import refusal_warnings
-from gatecast.result import Attempt, StageResult
 from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.calibration.input_check import mistake_in
 from gatecast_stages.litert.model import describe
@@ -234,17 +231,3 @@ def test_a_source_s_int8_outputs_are_compared_as_the_numbers_that_they_stand_for
 
     build = swapping_in(project, model("net.onnx", 20), model("wrong.onnx", -20))
     assert build.decisive.fidelity["outputs"]["y"]["cosine"] < 0.1  # As integers, over 0.95.
-
-
-def test_float_is_advised_by_the_checks_that_failed_and_not_by_their_wording():
-    def advised(failed, cause):
-        fast = Attempt(
-            repairs=(), verdict="fail", ratio=0.5, size_bytes=1, cause=cause, failed_checks=failed
-        )
-        last = StageResult(id="q", verdict="fail", failed_checks=("latency",), attempts=(fast,))
-        stage, gate = SimpleNamespace(gives="onnx"), SimpleNamespace(repair=True)
-        line = advice([last], [SimpleNamespace(mode="static", stage=stage, gate=gate)])[-1]
-        return all(word in line for word in ("float is the best", "`best`", "`onnx-weight-only`"))
-
-    assert advised(("metric",), "top1 fell")
-    assert not advised(("latency",), 'most of the rise in "output_layer"')

@@ -1,10 +1,37 @@
-from gatecast.reporting.summary import remarks
-from tests.support.models import classifier_project
+"""What the table and the lines below it say."""
+
+import pytest
+
+from gatecast.reporting.summary import cells, remarks, speed
+from tests.support.clock import time_models_at
+from tests.support.models import classifier_project, onnx_classifier, onnx_dense
+from tests.support.project import passed
 
 
-def test_a_quantization_that_loses_too_much_gets_its_advice_under_any_id(project):
-    gate = "gate: {latency: off, repair: false, reproducer: off, min_cosine: 1, tolerance: 1e-6}"
-    stages = "stages: [{quantize: {id: shrink, mode: weight-only}}]"
-    (build,) = project.run(f"{classifier_project(project, 'onnx')}{gate}\n{stages}").builds
-    assert build.stopped_at == "shrink"
-    assert any("raise gate.tolerance" in line for line in remarks(build))
+@pytest.mark.parametrize(
+    ("ratio", "words"),
+    [(0.3125, "3.2x faster"), (0.8, "1.25x faster"), (0.995, "same speed"), (1.1, "1.10x slower")],
+)
+def test_a_ratio_reads_as_a_speed(ratio, words):
+    assert speed(ratio) == words
+
+
+def test_a_passed_build_ends_with_one_line_against_the_source(project, monkeypatch):
+    time_models_at(monkeypatch, lambda model: 4 if model.quantized else 10)
+    onnx_dense(project.folder / "net.onnx")
+    last = remarks(passed(project.run("model: net.onnx\ntargets: [onnx-dynamic]")))[-1]
+    assert last.startswith("Against the source: 2.5x faster, 26% of its size (")
+    assert last.endswith("0% of the answers changed on generated inputs.")
+
+
+def test_a_row_says_at_which_size_it_was_timed(project, monkeypatch):
+    time_models_at(monkeypatch, lambda model: 10)
+    onnx_classifier(project.folder / "net.onnx", batch="batch")
+    build = passed(project.run("model: net.onnx\ntargets: [onnx]\ngate: {dims: {batch: 3}}"))
+    assert cells(build.stages[-1])[1] == "10 ms at batch 3"
+
+
+def test_a_row_that_fails_with_equal_outputs_says_why(project):
+    config = "targets: [onnx]\ngate: {latency: off, max_size_mb: 0.001, reproducer: off}"
+    (build,) = project.run(classifier_project(project, "onnx") + config).builds
+    assert cells(build.decisive)[-1] == "fail: too large"

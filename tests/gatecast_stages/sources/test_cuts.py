@@ -93,4 +93,4 @@ def test_a_build_that_such_sizes_stop_prints_a_cut_that_passes(project):
     config += "gate: {latency: off, repair: false}\n"
     (build,) = project.run(config).builds
     assert build.status == "rejected"
-    passed(project.run(config + build.advice[-1].partition("add: ")[2]))
+    passed(project.run(config, *build.next_step.overrides))

@@ -1,5 +1,7 @@
 """Prints a result."""
 
+from collections.abc import Callable
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -12,19 +14,25 @@ from gatecast.reporting.summary import (
     comparison_remarks,
     costs_table,
     evidence_tables,
+    next_step,
     paces,
     ranking,
     remarks,
 )
 from gatecast.result import Result, StageResult
 
+Command = Callable[[str | None], list[str]]
+"""Spells the command that was run, for one target or for none."""
+
 _COLOURS = {"pass": "green", "repaired": "cyan", "inconclusive": "yellow"}
 _UNLIMITED_WIDTH = 200
 _PLAIN = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
 
 
-def print_result(result: Result, stderr: bool = False) -> None:
+def print_result(result: Result, command: Command, stderr: bool = False) -> None:
     console = _console(stderr)
+    if result.report:
+        console.print(f"\nReport: {result.report}", soft_wrap=True)
     for build in result.builds:
         console.print(f"\n{result.name} to {build.target}: {build.status}", style="bold")
         if build.candidates:
@@ -33,12 +41,12 @@ def print_result(result: Result, stderr: bool = False) -> None:
         _show(console, _stages(console, [*build.stages, *build.comparisons]))
         if table := paces(build.stages):
             _print_tables(console, [table])
-            console.print()
-        console.print("\n".join(remarks(build)), soft_wrap=True)
         if build.stopped_at:
             _print_tables(console, evidence_tables(build.decisive))
-    if result.report:
-        console.print(f"\nReport: {result.report}", soft_wrap=True)
+        console.print("\n".join(["", *remarks(build)]), soft_wrap=True)
+        if build.next_step:
+            step = next_step(build, command(None if build.next_step.target else build.target))
+            console.print(step, style="bold", soft_wrap=True)
 
 
 def print_comparison(stage: StageResult, stderr: bool = False) -> None:
