@@ -75,6 +75,8 @@ class ChainRunner:
         if step.kind == "calibrate":
             check_worth_calibrating(state.model)
         source = {"source": origin.digest} if step.stage.from_source else {}
+        if getattr(step.options, "recover", None) and state.baseline.digest != state.model.digest:
+            source["baseline"] = state.baseline.digest  # A search times against what the gate does.
         work = Work(step, state.model, self.source.feeds.read_by(step), {**state.sides, **source})
         if not (produced := stored(workspace, work)):
             self._ahead.start()

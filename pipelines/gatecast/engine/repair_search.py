@@ -9,7 +9,7 @@ from functools import reduce
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
 from gatecast.repairs import all_repairs
-from gatecast.repairs.measured import CLOSE_ENOUGH, next_points
+from gatecast.repairs.measured import CLOSE_ENOUGH, next_points, unchosen
 from gatecast.repairs.repair import Evidence, Repair
 from gatecast.steps import Step, Steps, position
 from gatecast.system.errors import HaltingError
@@ -70,7 +70,8 @@ def search(runner: ChainRunner, target: str, steps: Steps, step: Step) -> tuple[
         if (cause := best.last.row().cause) and cause != noted:
             note(f"{target}: {step.id}: {(noted := cause)}")
         note(f"{target}: {step.id}: trying {proposal.name}, since {proposal.reason}")
-        for trial in _along_the_frontier(attempt, proposal.apply(best.steps, step.id, evidence)):
+        chain = proposal.apply(tuple(map(unchosen, best.steps)), step.id, evidence)
+        for trial in _along_the_frontier(attempt, chain):
             trials.append(trial)
             if isinstance(trial.last.error, HaltingError):
                 return trial, trials

@@ -60,11 +60,19 @@ def _searching(
 
 def next_points(step: Step, facts: Mapping[str, Any], failed: str) -> list[Step]:
     """Gives the step as it makes the candidates that a search keeps for a gate that refuses."""
+    points = facts.get("closer" if failed == "outputs" else "faster", ())
+    return [_making(step, Remedies.model_validate(point)) for point in points]
+
+
+def unchosen(step: Step) -> Step:
+    """Has a step search afresh, since a candidate counts the ops of the graph that it was for."""
+    return _making(step, None)
+
+
+def _making(step: Step, candidate: Remedies | None) -> Step:
     if not (isinstance(step.options, QuantizeOptions) and (budgets := step.options.recover)):
-        return []
-    way = "closer" if failed == "outputs" else "faster"
-    points = map(Remedies.model_validate, facts.get(way, ()))
-    return [step.with_options(recover=budgets.model_copy(update={"instead": p})) for p in points]
+        return step
+    return step.with_options(recover=budgets.model_copy(update={"instead": candidate}))
 
 
 def _is_slow(evidence: Evidence) -> bool:

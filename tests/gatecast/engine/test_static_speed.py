@@ -1,11 +1,15 @@
-"""A static model that gains size and little speed."""
+"""A static model that gains size and little speed, and a search whose choice the gate refuses."""
+
+from itertools import count
 
 import pytest
 
+from gatecast.gate import judging
 from gatecast.gate.report import Timing
 from gatecast.measuring import observer
 from gatecast.reporting.summary import remarks
 from tests.support.models import classifier_project
+from tests.support.project import passed, stages
 
 
 @pytest.mark.parametrize(
@@ -26,3 +30,18 @@ def test_it_is_published_unless_it_is_slower_or_the_config_asks_for_more(
     assert build.status == status
     said = "takes 0.95 times as long as float, and has 3" in " ".join(remarks(build))
     assert said == (status == "passed")
+
+
+def test_the_next_point_of_the_frontier_is_built_where_the_gate_refuses_one(project, monkeypatch):
+    def refuse_two(_, budget):
+        return {"outputs": "too far off"} if budget.lossy and next(gates) < 2 else {}
+
+    gates = count()
+    monkeypatch.setattr(judging, "judge_outputs", refuse_two)
+    config = "goal: accuracy\nstages: [calibrate, quantize]\ngate: {latency: off}"
+    build = passed(project.run(classifier_project(project, "onnx") + config))
+    quantize = stages(build)["quantize"]
+    assert [one.verdict for one in quantize.attempts] == ["fail", "fail", "pass"]
+    assert quantize.attempts[1].repairs == quantize.attempts[2].repairs
+    assert not any(one["chosen"] for one in quantize.facts["trade_offs"])
+    assert "remedies:" in build.advice[0]

@@ -74,6 +74,11 @@ class ModelBench:
             )
         return math.inf if remedies in self._broken else self._ratios[key]
 
+    def float_ratio(self) -> float:
+        """Gives the time of the stage's input, which rewrites for int8's sake may have slowed."""
+        inputs = self._inputs(self._job.model.signature)
+        return self._timed(self._float, inputs) if "baseline" in self._job.sides else 1
+
     def size(self, remedies: Remedies) -> int:
         return sum(file.stat().st_size for file in self._model(remedies).path.parent.iterdir())
 
@@ -124,7 +129,7 @@ class ModelBench:
         return self._opened[2]
 
     def _timed(self, runner: Runner, inputs: list[Array]) -> float:
-        sides = ((runner, inputs), (self._float, self._inputs(self._job.model.signature)))
+        sides = ((runner, inputs), (self._baseline, self._inputs(self._job.model.signature)))
         calls, ratios = 2, list[float]()
         while len(ratios) < _ROUNDS[1]:
             ours, theirs = (min(side.time(arrays, calls)) for side, arrays in sides)
@@ -143,6 +148,14 @@ class ModelBench:
         feed = self._job.feed
         assert feed
         return Samples(feed).sized(next(iter(feed.survey.sizes), {})).load()
+
+    @cached_property
+    def _baseline(self) -> Runner:
+        """The model that the gate compares with."""
+        model, folder = self._job.model, self._job.sides.get("baseline")
+        return (
+            _open(self._place, folder / model.path.name, model.signature) if folder else self._float
+        )
 
     @cached_property
     def _float(self) -> Runner:

@@ -45,6 +45,8 @@ class Bench(Protocol):
 
     def ratio(self, remedies: Remedies) -> float: ...
 
+    def float_ratio(self) -> float: ...
+
     def size(self, remedies: Remedies) -> int: ...
 
     def profile(self, remedies: Remedies | None) -> Sequence[float]:
@@ -226,7 +228,8 @@ class Search:
         timed = self.preference.budget.max_ratio and base.figures.ratio < math.inf
         integers = self.bench.profile(base.remedies) if timed else ()
         floats = self.bench.profile(None) if integers else ()
-        shares = _shares(floats or [block.work for block in self.blocks])
+        whole = self.bench.float_ratio() if timed else 1
+        shares = [whole * one for one in _shares(floats or [block.work for block in self.blocks])]
         times = {FLOAT: shares, INTEGER: [_USUAL_RATIO * share for share in shares]}
         if dynamic:
             own = _shares((floats and self.bench.profile(dynamic.remedies)) or shares)
@@ -236,7 +239,7 @@ class Search:
         elif timed:
             count, size = len(shares), -(-len(shares) // 4)
             for part in (range(count)[n : n + size] for n in range(0, count, size)):
-                added = min(self.bench.ratio(self._planned(base, alone(count, part))), 10) - 1
+                added = min(self.bench.ratio(self._planned(base, alone(count, part))), 10) - whole
                 for n in part:
                     times[INTEGER][n] = shares[n] * (1 + added / sum(shares[m] for m in part))
         return times

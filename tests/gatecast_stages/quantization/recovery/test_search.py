@@ -51,6 +51,9 @@ class MadeUp:
         borders = sum(a != b for a, b in pairwise(n in floats for n in range(COUNT)))
         return sum(self.times(remedies)) + self.border * borders + 0.01 * remedies.gates
 
+    def float_ratio(self):
+        return 1
+
     def profile(self, remedies):
         return (self.times(remedies) if remedies else [1] * COUNT) if self.has_profile else []
 
