@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -180,6 +180,9 @@ class Recipe:
     """Those of `float_ops` that get int8 weights, and round their inputs at run time."""
     halved_ops: frozenset[str] = frozenset()
     """In a static model: those of these that compute in float store their weights in float16."""
+    samples: Iterable[Sequence[Array]] = ()
+    """Real inputs, for which int4 weights may be rounded. They can be read once."""
+    progress: Callable[[int, int], None] = lambda *_: None
 
 
 @dataclass(frozen=True)

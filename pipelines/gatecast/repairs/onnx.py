@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gatecast.repairs.repair import (
     Repair,
+    editing_step,
     inserting_rewrite,
     keeping_float,
     may_have,
@@ -128,5 +129,16 @@ REPAIRS = (
             any(weights.op == "Conv" for weights in model.weights or ()) or "Conv" in model.ops
         ),
         change=keeping_float("conv", "depthwise"),
+    ),
+    Repair(
+        name="keep-arithmetic-float",
+        reason="the low-bit kernels round their inputs, are slow on many rows, and need a recent "
+        "runtime",
+        fits=quantizes("onnx", "weight-only"),
+        symptom=lambda evidence: (
+            (evidence.report is None or bool(evidence.report.failures.keys() - {"weights"}))
+            and any(one.op in ("MatMul", "Gemm", "Gather") for one in evidence.model.weights or ())
+        ),
+        change=editing_step(lambda step: step.with_options(float_arithmetic=True)),
     ),
 )

@@ -53,6 +53,8 @@ class QuantizeOptions(Options):
     """`static` fixes the activations' ranges from calibration. `dynamic` finds them at run time."""
     weights: Literal["int8", "int4"] = "int8"
     """`int4` is for `weight-only`. Weights that do not divide into blocks of 32 stay int8."""
+    float_arithmetic: bool = False
+    """For `weight-only` on ONNX: use standard ops, which restore the weights to float at load."""
     activations: Literal["int8", "int16", "float16"] | None = None
     """For `static`: `int8`, the default, or `int16`. For `float16` on ONNX: compute in it too."""
     io: Literal["float", "int8", "uint8"] = "float"
@@ -82,7 +84,7 @@ class QuantizeOptions(Options):
 
     @property
     def reads_data(self) -> bool:
-        return self.mode == "static" or self.find_failing_ops
+        return self.mode == "static" or self.weights == "int4" or self.find_failing_ops
 
     @property
     def needs_samples(self) -> bool:
@@ -115,6 +117,7 @@ class QuantizeOptions(Options):
         for key, given, mode in (
             *((key, given, "static") for key, given in static_only.items()),
             ("weights", self.weights == "int4", "weight-only"),
+            ("float_arithmetic", self.float_arithmetic, "weight-only"),
             ("activations", self.activations == "float16", "float16"),
         ):
             if given and self.mode != mode:

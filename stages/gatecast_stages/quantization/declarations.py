@@ -10,7 +10,7 @@ from gatecast_stages.stage import Format, Stage, Target
 _QUANTIZED = {
     "int8": "int8 weights and activations, whose ranges come from calibration",
     "dynamic": "int8 weights. Activations are quantized at run time, so no data is needed",
-    "weight-only": "int8 or int4 weights and float arithmetic: smaller, and seldom faster",
+    "weight-only": "int8 or int4 weights and float activations: a quarter of the size, or less",
     "float16": "float16 weights: half the size",
 }
 

@@ -1,7 +1,7 @@
 """The `quantize` stage."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,13 +12,19 @@ from gatecast_stages.calibration.statistics import Statistics
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError, StageError
 from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
+from gatecast_stages.inference.encoding import encode
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
 from gatecast_stages.quantization.biases import with_corrected_biases
 from gatecast_stages.quantization.narrowing import failing_ops
 from gatecast_stages.quantization.recovery.stage import recover
+from gatecast_stages.runner import Array
+from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
+
+_ROUNDED_FOR = 128
+"""The most samples that int4 weights are rounded for. Of large ones, fewer fit in memory."""
 
 
 def run(job: Job[QuantizeOptions]) -> Product:
@@ -51,6 +57,8 @@ def run(job: Job[QuantizeOptions]) -> Product:
     else:
         if options.mode == "static" and not graph.quantized:
             editor = with_corrected_biases(job, editor, recipe)
+        elif options.weights == "int4":
+            recipe = replace(recipe, samples=_real_inputs(job), progress=job.progress)
         quantized = editor.quantize(recipe, job.destination)
     if options.integer_only and quantized.float_ops:
         listed = _listed(quantized.float_ops)
@@ -63,6 +71,12 @@ def run(job: Job[QuantizeOptions]) -> Product:
     if options.mode == "static":
         facts["float_ops"] = dict(Counter(op.type for op in quantized.float_ops))
     return Product(signature=signature_of(quantized), facts=facts, warnings=tuple(warnings))
+
+
+def _real_inputs(job: Job[QuantizeOptions]) -> Iterator[Sequence[Array]]:
+    """Generated inputs are left out: rounding for them would be worse than to nearest."""
+    for entry in Samples(job.feed).for_search(_ROUNDED_FOR) if job.feed and job.feed.path else ():
+        yield encode(entry.load(), job.model.signature.inputs)
 
 
 def _has_float_weights(graph: Graph) -> bool:

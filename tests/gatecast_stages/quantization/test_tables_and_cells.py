@@ -43,7 +43,7 @@ def test_a_table_is_stored_once_and_in_one_byte(tmp_path, head, mode):
     assert_close(path, result, IDS[0])
     executed = OnnxRunner(result, RuntimeSettings()).execution().ops
     assert "Transpose" not in executed
-    assert executed.keys().isdisjoint({"MatMul", "Gemm"}) == (mode != "weight-only")
+    assert executed.keys().isdisjoint({"MatMul", "Gemm"})
 
 
 @pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])

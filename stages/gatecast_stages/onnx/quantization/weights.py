@@ -1,7 +1,8 @@
-"""Stores weights in fewer bits, and leaves the arithmetic in float.
+"""Stores weights in fewer bits, and leaves the tensors between ops in float.
 
-Each weight is rebuilt by Cast and Mul, which ONNX Runtime folds when it loads the model. It would
-run a DequantizeLinear on every call, and could not pack the weight for its fast kernels.
+Matrices go to the low-bit kernels. Any other weight is rebuilt by Cast and Mul, which ONNX Runtime
+folds when it loads the model. It would run a DequantizeLinear on every call, and could not pack
+the weight for its fast kernels.
 """
 
 import math
@@ -12,6 +13,10 @@ import onnx_ir as ir
 
 from gatecast_stages.graph import Recipe
 from gatecast_stages.onnx.control_flow.bodies import bodies_of
+from gatecast_stages.onnx.lowbit.blocks import Bits
+from gatecast_stages.onnx.lowbit.matrices import matrices_of
+from gatecast_stages.onnx.lowbit.quantize import quantize_matrices
+from gatecast_stages.onnx.model import signature_of
 from gatecast_stages.onnx.nodes import values_of
 from gatecast_stages.onnx.quantization.grids import symmetric_int8
 from gatecast_stages.onnx.tape import Tape
@@ -24,6 +29,12 @@ _FLOAT = int(ir.DataType.FLOAT)
 
 def compress_weights(model: ir.Model, recipe: Recipe, only: Collection[str] = ()) -> None:
     """Works in place, in bodies too. `only` limits it to the weights of ops of these types."""
+    if recipe.options.mode == "weight-only" and not recipe.options.float_arithmetic:
+        bits: Bits = 4 if recipe.options.weights == "int4" else 8
+        names = [spec.name for spec in signature_of(model).inputs]
+        feeds = (dict(zip(names, arrays, strict=True)) for arrays in recipe.samples)
+        matrices = matrices_of(model, but=recipe.float_ops)
+        quantize_matrices(model, dict.fromkeys(matrices, bits), feeds, recipe.progress)
     for body in (*(body for _, body in bodies_of(model, but=recipe.float_ops)), model):
         _compress(body, recipe, only)
 
