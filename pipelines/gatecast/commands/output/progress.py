@@ -46,7 +46,7 @@ class TerminalMonitor(Monitor):
         rate = (done - first) / max(now - start, 1e-9)
         left = (total - done) / rate
         speed = f"{rate:.0f}" if rate >= 10 else f"{rate:.2g}"
-        line = f"{self._name}: {done}/{total} samples, {speed}/s, {left:.0f} s left"
+        line = f"{self._name}: {done} of {total}, {speed}/s, {left:.0f} s left"
         self._spinner.text = Text(line if done < total else self._name)
         due = now - self._printed > PLAIN_INTERVAL and now - start > 0.5
         if due and not self._console.is_terminal:
