@@ -65,7 +65,7 @@ REPAIRS = (
         name="suit-kernels",
         reason="some layers run faster in another form, which is kept where it is measured to",
         fits=lambda step: step.stage.takes == "onnx" and step.kind == "optimize",
-        foreseen=lambda model: "Conv" in model.ops and not model.quantized,
+        foreseen=lambda model: may_have("Conv")(model) and not model.quantized,
         foreseen_in=_ends_in_onnx_and_may_grow,
         change=inserting_rewrite("suit-kernels"),
     ),

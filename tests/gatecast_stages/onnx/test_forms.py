@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from gatecast_stages.onnx.forms import choosing, phases
@@ -17,7 +18,7 @@ def ops_in_form(tmp_path, name, net, result):
     """The op types once a form is applied, whatever it gains. The results have to be the same."""
     source, form = net.save(tmp_path / "net.onnx", result), choosing.FORMS[name]
     model = read_for_editing(source)
-    cued = any(map(form.cue, model.graph))
+    cued = any(map(form.cue, model.graph.all_nodes()))
     assert not form.apply(model) or cued
     write(model, path := tmp_path / "form.onnx")
     shape = [size if isinstance(size, int) else 3 for size in net.input.shape]
@@ -134,3 +135,16 @@ def test_a_build_has_the_forms_unless_it_is_without_repairs_or_minds_its_size(pr
     )
     ops = {node.op_type for node in onnx.load(build.artifact).graph.node}
     assert ("PRelu" in ops) == (setting != "repair: true")
+
+
+def test_a_form_reaches_the_layers_in_a_branch(tmp_path):
+    net = OnnxBuilder(1, 4, 9)
+    weights = (net.constant(net.normal(4, 4, 3)) for _ in range(2))
+    layers = [ir.node("Conv", [net.input, each]) for each in weights]
+    taken, other = (ir.Graph([], one.outputs, nodes=[one], name="branch") for one in layers)
+    for number, layer in enumerate(layers):
+        layer.outputs[0].name, layer.outputs[0].dtype = f"result{number}", ir.DataType.FLOAT
+    y = net.op("If", np.array(True), then_branch=taken, else_branch=other)
+    ops_in_form(tmp_path, "rows", net, y)
+    ops = [node.op_type for node in read_for_editing(tmp_path / "form.onnx").graph.all_nodes()]
+    assert ops == ["If", *["Unsqueeze", "Conv", "Squeeze"] * 2]
