@@ -105,7 +105,7 @@ def _key(workspace: Workspace, work: Work) -> str:
 
 def _place(workspace: Workspace, step: Step) -> Placement | None:
     """Gives the place at which a search times its candidates."""
-    gives = (step.stage.quantizes or isinstance(step.options, TimedOptions)) and step.stage.gives
+    gives = (step.stage.lossy or isinstance(step.options, TimedOptions)) and step.stage.gives
     return place(workspace, gives, step.gate.runtime) if gives else None
 
 
