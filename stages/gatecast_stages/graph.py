@@ -54,6 +54,8 @@ class Op:
     """Whether the outputs are clamped or squashed into a fixed interval."""
     responds_to: tuple[float, float] | None = None
     """For a gate: the inputs below which it gives 0, and above which it no longer grows."""
+    folded: bool = False
+    """Whether it is a layer that the runtime folds into the next, with no precision of its own."""
 
 
 @dataclass(frozen=True)

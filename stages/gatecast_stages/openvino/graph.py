@@ -79,6 +79,10 @@ def signature_of(model: Model) -> Signature:
     return Signature(inputs=tuple(map(spec, model.inputs)), outputs=tuple(map(spec, model.outputs)))
 
 
+def _is_scale(node: Node) -> bool:
+    return bool(node.get_type_name() == "Multiply" and kind_of(node))
+
+
 def _used(node: Node) -> list[Output]:
     """Leaves out the further results that nothing reads, such as a pool's indices."""
     return [value for value in node.outputs() if not value.index or value.get_target_inputs()]
@@ -105,6 +109,7 @@ def _op(node: Node, outputs: tuple[str, ...]) -> Op:
         non_negative=clamps_at_zero or type in (*_GATES, "Relu", "Softmax"),
         bounded=type in (*_GATES, "Tanh", "Clamp"),
         responds_to=_RESPONDS_TO.get(type),
+        folded=_is_scale(node),
     )
 
 
@@ -129,7 +134,7 @@ def _weights(nodes: list[Node], nested: bool) -> tuple[Weights, ...]:
             size = int(np.prod(shape))
             constants[keys[0]] = Constant(keys[0], _dtype(node.output(0)), size, len(shape))
         else:
-            is_layer = (kind_of(node) and type != "Multiply") or type in _OTHER_LAYERS
+            is_layer = (kind_of(node) and not _is_scale(node)) or type in _OTHER_LAYERS
             role: WeightsRole = "layer" if is_layer else "table" if type == "Gather" else "other"
             inputs = [(value.get_node().get_name(), value.index) for value in node.input_values()]
             readers.append(Reader(type, inputs, keys, role, nested))

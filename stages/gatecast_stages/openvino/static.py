@@ -39,7 +39,7 @@ def quantize(model: Model, graph: Graph, recipe: Recipe) -> Quantized:
     """Quantizes a model in place. Of the ops that stay float, it reports the layers."""
     nodes = nodes_of(model)
     values = {name_of(value): value for node in nodes.values() for value in node.outputs()}
-    weighted = [op for op in graph.ops if op.kind in WEIGHTED and op.type != "Multiply"]
+    weighted = [op for op in graph.ops if op.kind in WEIGHTED and not op.folded]
     layers = [op for op in weighted if _can_round(graph, op, recipe)]
     left = [op for op in weighted if op not in layers]
     readers = {op.name for op in graph.ops} - recipe.float_ops - {op.name for op in left}

@@ -8,6 +8,7 @@ import pytest
 from gatecast_stages.graph import Layer, Rescale
 from gatecast_stages.openvino.editor import OpenVinoEditor
 from gatecast_stages.openvino.graph import describe
+from gatecast_stages.quantization.recovery.blocks import blocks_of
 from tests.gatecast_stages.openvino.building import as_openvino, decibels, opened
 from tests.support.models import OnnxBuilder
 from tests.support.stages import quantized
@@ -70,6 +71,12 @@ def test_the_search_evens_out_channels_across_an_activation_function(tmp_path, s
     evened = quantized(source, samples, compute="float32", remedies={})
     assert closeness(source, evened) > closeness(source, plain) + 5
     assert opened(evened).execution().ops == opened(plain).execution().ops
+
+
+def test_the_factors_between_layers_are_no_blocks_of_their_own(tmp_path):
+    graph = OpenVinoEditor(mobile(tmp_path)).graph
+    assert any(op.folded for op in graph.ops)
+    assert sum(block.can_be_integer for block in blocks_of(graph, (), {})) == 6
 
 
 def test_edits_leave_the_editor_as_it_was(tmp_path):

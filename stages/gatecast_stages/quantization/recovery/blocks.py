@@ -65,7 +65,8 @@ def runs_of(blocks: Iterable[Block]) -> Runs:
 def _owners(graph: Graph) -> dict[str, int]:
     """Gives each op the place of the latest layer that leads to it, or of the one that it pads."""
     owners: dict[str, int] = {}
-    layers = {op.name for op in graph.ops if op.kind in WEIGHTED or _weights(graph, op)}
+    weighted = (op for op in graph.ops if op.kind in WEIGHTED or _weights(graph, op))
+    layers = {op.name for op in weighted if not op.folded}
     for number, op in enumerate(graph.ops, 1):
         before = (owners[graph.producers[n].name] for n in op.inputs if n in graph.producers)
         owners[op.name] = number if op.name in layers else max(before, default=0)
@@ -74,7 +75,7 @@ def _owners(graph: Graph) -> dict[str, int]:
         after = {owners[one.name] for name in op.outputs for one in graph.consumers[name]}
         if after <= {last} and op.kind != "relu":
             owners[op.name] = last
-        elif op.kind in ("pad", "reshape", "transpose") and len(after) == 1:
+        elif (op.folded or op.kind in ("pad", "reshape", "transpose")) and len(after) == 1:
             owners[op.name] = after.pop()
     return owners
 
