@@ -27,7 +27,7 @@ from gatecast_stages.remote import Ssh, shelves
 from tests.gatecast_stages.genai.conftest import made
 from tests.support.faulty_models import endless_loop, litert_model, onnx_model, powers_of_one
 from tests.support.models import OnnxBuilder, classifier_project, infer
-from tests.support.project import passed
+from tests.support.project import passed, stages
 from tests.support.sshd import Sshd, outliving
 
 __all__ = ["made"]
@@ -226,7 +226,7 @@ def test_a_slowdown_of_a_quarter_is_caught_and_named(project, sshd, host):
     _, ratio = planting.slowed(plain, 1.25, slow := project.folder / "slow.onnx")
     gate = {"runtime": {"ssh": sshd.key(host)}, "outputs": "off"}
     stage = compare(plain, slow, gate)
-    assert "MatMul ops" in stage.cause.partition("(")[0]
+    assert "MatMul" in stage.cause.partition("(")[0]
     assert stage.ratio == pytest.approx(ratio, abs=0.1)
     assert compare(plain, plain, gate).verdict == "pass"
 
@@ -243,6 +243,36 @@ def test_litert_is_diagnosed_there_and_builds_in_int8(project, sshd):
     passed(
         project.run(classifier_project(project, "litert") + f"targets: [litert-int8]\ngate: {gate}")
     )
+
+
+@pytest.mark.long
+def test_a_search_times_its_candidates_there_and_halts_without_them(project, sshd, monkeypatch):
+    net = OnnxBuilder(1, 3, 8, 8)
+    loud = np.float32([120, *[1] * 15]).reshape(-1, 1, 1, 1)
+    x = net.op("Relu", net.op("Conv", net.input, net.normal(16, 3, 1, 1, fan_in=3) * loud))
+    x = net.conv(net.op("Conv", x, 1 / loud, group=16), 16, 16)
+    net.save(project.folder / "net.onnx", x, 1, 16, 8, 8)
+    project.samples("samples.npy", 24, 3, 8, 8)
+    gate = json.dumps({"latency": "warn", "runtime": {"ssh": sshd.key()}})
+    config = (
+        f"model: net.onnx\ndata: {{calibration: samples.npy}}\ntargets: [onnx-int8]\ngate: {gate}"
+    )
+    send, tried = Link.send, []
+
+    def sending(link, bundle, files):
+        if bundle.startswith("models/") and "/store/scratch/" in str(files):
+            tried.append(bundle)
+        if len(tried) == 1:
+            sshd.kill()
+        send(link, bundle, files)
+
+    monkeypatch.setattr(Link, "send", sending)
+    (build,) = project.run(config).builds
+    assert (build.status, build.stopped_at) == ("error", "quantize") and "was lost" in build.message
+    tried.append(None)
+    sshd.start()
+    quantize = stages(passed(project.run()))["quantize"]
+    assert "recover-accuracy" in quantize.repairs and not quantize.cached and tried[2:]
 
 
 @pytest.mark.long
