@@ -12,6 +12,7 @@ from gatecast_stages.options.quantize import Runs
 OP_OVERHEAD = 20_000
 """What running one more op costs, in values."""
 _FREE_SIDE = 32
+_LONG_TAIL = 10
 _VALUE_WORK = 16
 """Moving a value through memory takes as long as so many multiplications."""
 _MANY_WEIGHTS = 1024
@@ -53,13 +54,20 @@ def blocks_of(graph: Graph, fixed: Container[str], counts: Mapping[str, int]) ->
     members, owners = defaultdict(list), _owners(graph)
     for op in (op for op in graph.ops if op.name not in fixed):
         members[owners[op.name]].append(op)
-    return [block(members[owner]) for owner in sorted(members)]
+    return [block(ops) for owner in sorted(members) for ops in _cut(members[owner])]
 
 
 def runs_of(blocks: Iterable[Block]) -> Runs:
     numbers = sorted(number for block in blocks for number in block.ops.values())
     groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     return tuple((run[0][1], run[-1][1]) for run in (list(group) for _, group in groups))
+
+
+def _cut(ops: list[Op]) -> list[list[Op]]:
+    """Parts a layer from a long row of ops after it, such as a spelled-out normalisation."""
+    end = next((n + 1 for n, op in enumerate(ops) if op.kind in WEIGHTED), len(ops))
+    end += sum(op.kind == "relu" for op in ops[end : end + 1])
+    return [ops[:end], ops[end:]] if len(ops) - end > _LONG_TAIL else [ops]
 
 
 def _owners(graph: Graph) -> dict[str, int]:

@@ -49,10 +49,12 @@ class Preference:
     def rank(self, figures: Figures) -> tuple[int, float]:
         """Sorts those within both budgets first, and a right model before a fast one.
 
-        The search's budget is half of the gate's. So a fast candidate that nearly meets it comes
-        before one that the gate would certainly reject as slow, unless accuracy is the goal.
+        The search's budget is half of the gate's. So a fast candidate that nearly meets it competes
+        with a right one that gains little speed, unless accuracy is the goal.
         """
         fast = figures.ratio <= self.limit(figures) and figures.ratio < float("inf")
         if figures.loss <= 1:
-            return 0 if fast else 2, self.price(figures)
-        return 1 if fast and figures.loss <= 2 and self.goal != "accuracy" else 3, figures.loss
+            short = figures.ratio > (self.budget.aim or figures.ratio)
+            return int(short) if fast else 2, self.price(figures)
+        near = fast and figures.loss <= 2 and self.goal != "accuracy"
+        return (1, self.price(figures)) if near else (3, figures.loss)

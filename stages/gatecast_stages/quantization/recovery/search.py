@@ -17,7 +17,7 @@ from gatecast_stages.quantization.recovery.forecast import (
     Forecast,
     alone,
 )
-from gatecast_stages.quantization.recovery.preference import HARMLESS, Preference
+from gatecast_stages.quantization.recovery.preference import COMFORTABLE, HARMLESS, Preference
 
 _CLIPPING = {"tighter ranges": 0.4, "wider ranges": 2.5}
 _CLEARLY_LESS = 0.9
@@ -29,8 +29,6 @@ _FAR_OFF = 3
 """A few samples tell enough of a larger loss."""
 _PAST_REFITTING = 8
 """No choice of ranges makes up for a larger loss."""
-_CLOSE = 0.46
-"""A smaller loss counts for less time than more gates take."""
 _SETTLED = 0.6
 """Float gains nothing for a model that has no more of the loss budget, and of float's time."""
 _MAX_PARTS, _MAX_PLANS = 12, 5
@@ -126,7 +124,7 @@ class Search:
                 break
             remedies = _changed(base, gates=count)
             noises = (sum(self.bench.noise(one)) for one in (remedies, last.remedies))
-            wanted = self._wants_closer(best, _SETTLED if setbacks else _CLOSE)
+            wanted = self._wants_closer(best, _SETTLED if setbacks else COMFORTABLE)
             if wanted and next(noises) < _CLEARLY_LESS * next(noises):
                 last = self._try(f"{count} gates equalised", remedies, rough=True)
                 setbacks += self._price(last) > _WORTHWHILE * self._price(best)
@@ -160,7 +158,11 @@ class Search:
             remedies = self._planned(base, plan, forecast.float16)
             one = self._try(self._label(plan), remedies, rough=True)
             one = self._confirm(one) if one.figures.loss < _FAR_OFF and one is self._best() else one
-            if one is not self._best() and not self._rank(self._best())[0]:
+            if (
+                one is not (best := self._best())
+                and self._rank(best)[0] < 2
+                and best.figures.loss <= 1
+            ):
                 return
             forecast.learn_time(plan, one.figures.ratio)
             if forecast.float16 and one.figures.loss > 1 and self._halving_harms(base):

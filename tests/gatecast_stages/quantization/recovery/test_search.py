@@ -66,7 +66,11 @@ class MadeUp:
 
     def search(self, goal="latency", max_ratio=1, has_time=lambda _: True):
         blocks = [Block({str(n): n + 1}, weights) for n, weights in enumerate(self.weights)]
-        preference = Preference(goal, Recovery(max_ratio=max_ratio), 4 * sum(self.weights))
+        preference = Preference(
+            goal,
+            Recovery(max_ratio=max_ratio, aim=max_ratio and min(max_ratio, 0.9)),
+            4 * sum(self.weights),
+        )
         self.last = Search(self, blocks, self.gates, self.dynamic is not None, preference, has_time)
         return self.last.run(Remedies())
 
@@ -138,6 +142,11 @@ def test_a_hopeless_model_ends_right_and_with_an_integer_layer():
 
 def test_a_near_miss_that_is_fast_beats_a_hit_that_is_too_slow():
     assert 1 < MadeUp([0.1] * COUNT).search(max_ratio=0.45).figures.loss <= 2
+
+
+def test_a_near_miss_that_is_fast_beats_a_hit_that_gains_no_speed():
+    model = MadeUp([1.5, *QUIET[1:]], speeds=(-8, *[0.99] * (COUNT - 1)))
+    assert model.search().figures.ratio < 0.5
 
 
 def test_ever_closer_candidates_are_kept_for_a_gate_that_refuses():
