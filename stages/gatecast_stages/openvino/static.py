@@ -64,8 +64,9 @@ def _rounded_tensors(graph: Graph, layers: list[Op], recipe: Recipe) -> dict[str
     """Gives the layers' inputs, and the tensors that only pass their values on to those."""
     found = {op.inputs[0]: recipe.ranges[op.inputs[0]] for op in layers}
     for op in (op for op in layers if op.type == "ConvolutionBackpropData"):
-        if (low := found[op.inputs[0]][0]) < 0:  # Its integer kernel takes no zero point.
-            step = max(-low / 128, found[op.inputs[0]][1] / 127)
+        low, high = found[op.inputs[0]]
+        if low < -high / 510:  # That needs a zero point, which its integer kernel does not take.
+            step = max(-low / 128, high / 127)
             found[op.inputs[0]] = (-128 * step, 127 * step)
     for op in reversed(graph.ops):
         if op.type in _PASSING and op.name not in recipe.float_ops and op.outputs[0] in found:

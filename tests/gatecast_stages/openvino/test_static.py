@@ -8,6 +8,7 @@ import pytest
 from gatecast_stages.graph import Layer, Rescale
 from gatecast_stages.openvino.editor import OpenVinoEditor
 from gatecast_stages.openvino.graph import describe
+from gatecast_stages.openvino.model import constant_of, read
 from gatecast_stages.quantization.recovery.blocks import blocks_of
 from tests.gatecast_stages.openvino.building import as_openvino, decibels, opened
 from tests.support.models import OnnxBuilder
@@ -58,6 +59,15 @@ def test_every_layer_runs_on_integers_at_any_batch(tmp_path, samples):
     kinds = ("Convolution", "Deconvolution", "FullyConnected")
     layers = [note for note in notes if note["layerType"].astype(str) in kinds]
     assert [note["runtimePrecision"].astype(str)[1:] for note in layers] == ["8"] * 6
+
+
+def test_a_transposed_convolution_after_a_relu_keeps_all_levels(tmp_path, samples):
+    net = OnnxBuilder(1, 3, 16, 16)
+    x = net.op("ConvTranspose", net.op("Relu", net.conv(net.input, 3, 8)), net.normal(8, 8, 2, 2))
+    source = as_openvino(net.save(tmp_path / "a.onnx", x))
+    nodes = read(quantized(source, samples, compute="float32", remedies={})).get_ordered_ops()
+    last = [node for node in nodes if node.get_type_name() == "FakeQuantize"][-1]
+    assert constant_of(last.input_value(1)) == 0
 
 
 def test_an_excluded_layer_keeps_float_weights(tmp_path, samples):
