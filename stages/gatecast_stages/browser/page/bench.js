@@ -2,10 +2,11 @@
 
 import { ARRAYS, startRuntime } from "./runtime.js";
 
-// The clock ticks every 5 microseconds, so quicker calls than this are timed several at once.
-const SHORTEST_MS = 0.5;
-// The browser compiles again what it sees run. A model is warm once so many calls, over so long,
-// have brought no better time.
+const TICK_MS = 0.005;
+// Quicker calls than this are timed several at once.
+const SHORTEST_MS = 100 * TICK_MS;
+// The browser compiles again what it sees run. A model is warm once so many calls, with so much
+// work in them, have brought no better time. The clock would count the compiling as work.
 const WARM = { calls: 2, ms: 100, gain: 0.97, atMostMs: 3000 };
 const PROFILE = { calls: 12, ms: 300 };
 const SLICE = { calls: 8, ms: 20 };
@@ -80,7 +81,7 @@ const calls = {
   },
 
   async time({ calls }, held) {
-    held.together ||= Math.ceil(SHORTEST_MS / Math.max(await warmedUp(held), 0.005));
+    held.together ||= Math.ceil(SHORTEST_MS / (await warmedUp(held)));
     const seconds = [];
     while (seconds.length < calls) seconds.push((await timed(held, held.together)) / 1000);
     return seconds;
@@ -137,11 +138,11 @@ async function fastest(held, { calls, ms }) {
 
 async function warmedUp(held) {
   const start = performance.now();
-  let best = Infinity, since = start, calls = 0;
+  let best = Infinity, calls = 0;
   while (performance.now() - start < WARM.atMostMs) {
-    const ms = await timed(held, 1);
-    if (ms < WARM.gain * best) [best, since, calls] = [ms, performance.now(), 0];
-    else if (++calls >= WARM.calls && performance.now() - since > WARM.ms) break;
+    const ms = Math.max(await timed(held, 1), TICK_MS);
+    if (ms < WARM.gain * best) [best, calls] = [ms, 0];
+    else if (++calls >= WARM.calls && calls * best > WARM.ms) break;
   }
   return best;
 }
