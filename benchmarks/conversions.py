@@ -3,6 +3,10 @@
     python -m benchmarks.conversions IMAGES [--only routes calibration transposes] [--samples N]
 
 The models have seeded weights, so nothing is downloaded.
+
+Each route runs in a fresh process, and both sides include their imports. TFLiteConverter's
+calibration is timed from its first request for a sample to its last, and gatecast's over its whole
+stage, on all cores. The SavedModels are timed in the gate's alternating rounds at batch 1.
 """
 
 import argparse

@@ -3,6 +3,11 @@
     python -m benchmarks.gate mobilenetv2.onnx@32 mobilenetv2.tflite resnet18.onnx resnet18.onnx@576
 
 Each argument is a float image model. `@N` gives an ONNX model an N x N input.
+
+The slower copy has a branch of matrix products, sized by measurement to make it 1.25 times as slow.
+Models over 5 ms get fewer trials in proportion. The load switches on and off every 0.2 s on
+average. Of the slowdowns whose cause is checked, four come from the stock quantizers, and twelve
+are planted between two harmless stages of a small convolutional network.
 """
 
 import argparse

@@ -3,6 +3,9 @@
     python -m benchmarks.transformers IMAGES [--models NAME ...]
 
 The three models are timed in alternating rounds, at batch 1, one thread and 128 tokens.
+
+The peer quantizes `MatMul` alone, in a float model that has none of the repairs. Each speed is the
+median ratio to that model. IMAGES is a folder of photographs for the ViT.
 """
 
 import argparse

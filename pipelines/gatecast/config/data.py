@@ -41,17 +41,30 @@ _ByRate = BeforeValidator(
 
 class Data(Frozen):
     calibration: str | None = None
-    """A folder, a manifest, a text file, `.npy`, `.npz`, or `python:file.py:function`."""
+    """A folder, a manifest, a text file, `.npy`, `.npz`, or `python:file.py:function`. A folder's
+    hidden files are left out."""
     evaluation: str | None = None
-    """The same, with optional labels. Only `verify` reads it."""
+    """The same, with optional labels. Only `verify` reads it. A column of labels is called `label`,
+    `class`, `target`, `gt`, `category` or the like. Beside a column of files, the only other one
+    counts too."""
     truth: str | None = None
-    """Its pictures' labels: a COCO JSON file, or a folder of YOLO files, masks or targets."""
+    """Its pictures' labels: a COCO JSON file, or a folder of YOLO files, masks or targets. Pictures
+    count as masks if they have at most 64 colours, or two tones. Their names may end in `_mask`,
+    `_gt` or the like."""
     alphabet: str | None = None
-    """A file with the symbols that a CTC model scores, to compare its text with transcripts."""
+    """A file with the symbols that a CTC model scores, to compare its text with transcripts. It has
+    one on each line, perhaps with its index after it, or is a `vocab.json`. A symbol such as
+    `<pad>` is no letter, and `<blank>` places the blank. SentencePiece's mark is a space, and so is
+    a vertical bar if no symbol is. Case is ignored if the alphabet has only one."""
     classes: str | None = None
-    """A file with one class's name on each line, where labels are names the model does not know."""
+    """A file with one class's name on each line, where labels are names the model does not know. A
+    name may have its number beside it, from 0 or from 1, and commas separate synonyms. Blank lines,
+    comments and a header are left out, unless the number of scores shows that they are classes. For
+    a detector, a file that does not fit only leaves the package without labels."""
     image: Annotated[ImageKeys | None, _ByName] = None
-    """The name of a scaling of pixels, or keys. Each replaces what a hub model brings."""
+    """The name of a scaling of pixels, or keys. Each replaces what a hub model brings. `fit` also
+    drops that model's `resize`, and any key turns its own picture processor off. With `fit`, `fill`
+    or `anchor`, the scaling has to be stated too."""
     audio: Annotated[WaveformOptions | None, _ByRate] = None
     """For WAV files and a model that takes a waveform: its sample rate in Hz, or keys."""
     processor: str | None = None

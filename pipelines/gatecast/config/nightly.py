@@ -14,7 +14,7 @@ class RegressionSettings(Frozen):
     mode: Literal["enforce", "warn", "off"] | None = None
     """Default: `enforce` in a nightly build, and `warn` in any other."""
     max_ratio: PositiveFloat = 1.10
-    """The new model's latency over the old one's."""
+    """The new model's latency over the old one's. `gate.latency` applies here too."""
     max_growth: PositiveFloat = 1.10
     """The new model's size over the old one's."""
     max_drop: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -33,7 +33,8 @@ class NightlyKeys(Frozen):
     regression: RegressionSettings = Field(default_factory=RegressionSettings)
     """Budgets against earlier builds."""
     keep: Annotated[int, Field(ge=1)] = 10
-    """How many versions of each target are kept. The published and the pinned one always are."""
+    """How many versions of each target are kept. The published and the pinned one always are. Those
+    that were rolled back go first."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     """How often a nightly build that broke or was inconclusive is tried again."""
     retry_delay: Annotated[float, Field(ge=0, le=1e6)] = 60

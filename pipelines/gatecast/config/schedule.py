@@ -50,7 +50,7 @@ def checked_timezone(name: str) -> str:
 
 class Schedule(Frozen):
     cron: Annotated[str, AfterValidator(checked_cron)]
-    """Minute, hour, day of the month, month and day of the week. Where both kinds of day are
-    given, either one starts a build."""
+    """Minute, hour, day of the month, month and day of the week. Where both kinds of day are given,
+    either one starts a build. `L5` is the last Friday of a month."""
     timezone: Annotated[str, AfterValidator(checked_timezone)] = "UTC"
     """An IANA name, such as Europe/Berlin."""

@@ -17,7 +17,8 @@ Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 
 class Config(NightlyKeys, SourceKeys):
     name: Name
-    """The folder and the deployment of this model. Default: the file's stem."""
+    """The folder and the deployment of this model. Default: the file's stem. Where that holds a
+    sign, hyphens join its words. A name has no slash, and starts with a letter or a digit."""
     trust: bool | tuple[str, ...] = False
     """Which sources may run code that they hold, each as this config writes it. True: `model`."""
     data: Data = Field(default_factory=Data)
@@ -38,7 +39,9 @@ class Config(NightlyKeys, SourceKeys):
     requirements: tuple[Annotated[str, Field(pattern=r"^\w")], ...] = ()
     """Packages that the model's code or a `python` stage needs."""
     interpreter: str | None = None
-    """A Python of your own, in place of the toolchain that loads the model."""
+    """A Python of your own, in place of the toolchain that loads the model. It needs `numpy`,
+    `pillow`, `pydantic` and `safetensors`, and for an export `onnx` and `onnxscript`, or
+    `litert-torch`."""
 
     def trusts(self, source: str | None) -> bool:
         return source in ((self.model,) if self.trust is True else self.trust or ())

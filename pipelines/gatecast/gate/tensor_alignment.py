@@ -1,4 +1,8 @@
-"""Says how the tensors of two unrelated files correspond, where no stage has said so."""
+"""Says how the tensors of two unrelated files correspond, where no stage has said so.
+
+They are matched by position, and NCHW is matched with NHWC. Another name or layout fails the
+signature within one format, and another type always does, but the models are still measured.
+"""
 
 from collections.abc import Sequence
 

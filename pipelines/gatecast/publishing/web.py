@@ -1,4 +1,9 @@
-"""What a package gains when its model was gated in a browser: a page, its modules and a runtime."""
+"""What a package gains when its model was gated in a browser: a page, its modules and a runtime.
+
+The page loads nothing from elsewhere. `model.js` uses the gate's backend and threads, and
+`picture.js` follows Pillow's arithmetic, so the pixels are those that the gate saw. The runtime
+takes 15 MB for ONNX, and 29 MB for LiteRT, of which a browser loads 10.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Decides what the graph has to compute about its activations, and derives the rest."""
+"""Decides what the graph has to compute about its activations, and derives the rest.
+
+A min and a max reduction go behind each tensor, inside the graph, so that the model stays on its
+runtime's fast kernels.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""The last step of calibration in batches: runs them on ONNX Runtime, on a GPU or on the CPU."""
+"""The last step of calibration in batches: runs them on ONNX Runtime, on a GPU or on the CPU.
+
+Three checks guard it. CUDA has to take part of the graph, and its errors never move the work to the
+CPU. The first sample's extremes must match those from the model's own runtime. And the first batch
+must give what its samples give one by one, since a fixed batch is freed by rewriting shapes. A GPU
+may round differently from one batch to another, so there the order can affect the last bits.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice

@@ -22,7 +22,10 @@ class VerifyOptions(Options):
     """Compare the final model with the source."""
 
     metric: Annotated[str | None, Field(json_schema_extra=_METRIC_SCHEMA)] = None
-    """A metric's name, or `file.py:function`. Default: the usual one for the labels."""
+    """A metric's name, or `file.py:function`. Default: the usual one for the labels. A function has
+    read an output if that is the only one, or if it takes it as `outputs[name]`. Its verdict is
+    reused only while the files that it read are unchanged, and never if it read an environment
+    variable."""
     max_drop: NonNegativeFloat | None = None
     """How much of the metric may be lost: 0.02 is two points. Default: the metric's own."""
     max_error: NonNegativeFloat | None = None
@@ -30,7 +33,10 @@ class VerifyOptions(Options):
     output: str | None = None
     """The output that is scored against masks, pictures, transcripts or numbers, if several fit."""
     decode: str | None = None
-    """`file.py:function`, which turns a sample's outputs into boxes, a mask, a text or the like."""
+    """`file.py:function`, which turns a sample's outputs into boxes, a mask, a text or the like.
+    For `miou` it returns classes, and for `psnr` an RGB or grey picture from 0 to 1, which cover
+    the whole input at any resolution. For `cer` and `wer` it returns the text, for `spearman` the
+    score, and for `perplexity` logits of the shape [1, tokens, vocabulary]."""
     box_order: Literal["xyxy", "yxyx", "cxcywh", "xywh"] | None = None
     """For `map`: a box's four values. Default: as the source's boxes meet the true ones."""
     box_units: Literal["pixels", "fractions"] | None = None

@@ -19,7 +19,8 @@ class InputOverride(Frozen):
     dtype: DType | None = None
     """The element type. Default: the model's own, or float32."""
     value: float | int | bool | list[JsonValue] | None = None
-    """For an ONNX or LiteRT file: a number or a list that takes the input's place for good."""
+    """For an ONNX or LiteRT file: a number or a list that takes the input's place for good. One
+    number fills a tensor of known size."""
 
     @field_validator("shape", mode="before")
     @classmethod
@@ -42,17 +43,23 @@ class SourceKeys(Frozen):
     outputs: tuple[str, ...] = ()
     """Which outputs to keep. For an ONNX, LiteRT or frozen graph, they may be inner tensors."""
     architecture: str | None = None
-    """For a file of weights: the model that they belong to, written as `model` is."""
+    """For a file of weights: the model that they belong to, written as `model` is. The weights may
+    lie under `state_dict`, `model_state_dict`, `model`, `module`, `net` or `weights`. torchvision's
+    auxiliary heads are left out."""
     head: str | None = None
     """For `hf:`, the task, as in `sequence-classification`, or `none`. Default: the model's own."""
     part: str | None = None
-    """For `hf:`, one part of the model, such as `encoder`."""
+    """For `hf:`, one part of the model, such as `encoder`. `decoder` takes `input_ids`,
+    `encoder_hidden_states` and, after a text encoder, `encoder_attention_mask`. It gives `logits`
+    and keeps no cache, and its samples are an `.npz` file or a generator."""
     pooling: Literal["mean", "cls", "max", "last", "none"] | None = None
     """For `hf:`, how tokens become one embedding. Default: what sentence-transformers would do."""
     signature: str | None = None
-    """Which signature of a SavedModel or a LiteRT file to convert."""
+    """Which signature of a SavedModel or a LiteRT file to convert. Default: `serving_default`, or
+    the only one."""
     custom_objects: str | None = None
-    """For a Keras file: the Python file that defines its own layers and functions. It is run."""
+    """For a Keras file: the Python file that defines its own layers and functions. It is run. For a
+    model that Keras 2 saved, `keras` and `tf.keras` mean Keras 2 in it."""
 
 
 class LoadOptions(SourceKeys, Options):

@@ -29,10 +29,13 @@ class OutputBudgets(Frozen):
         str,
         Annotated[KindOptions, BeforeValidator(_named, json_schema_input_type=str | KindOptions)],
     ] = Field(default_factory=dict)
-    """The kind of each output that is named. Default: worked out from the model and its values."""
+    """The kind of each output that is named. Default: worked out from the model and its values. For
+    `boxes` and `detection`, name all the outputs that go together."""
     tolerance: PositiveFloat = 1
     """After quantization: how many times its kind's default budget an output may lose."""
     min_agreement: Annotated[float, Field(ge=0, le=1)] | None = None
-    """After quantization: the top-1 agreement of confident class scores. Default: 0.97."""
+    """After quantization: the top-1 agreement of confident class scores. Default: 0.97. The limit
+    on their divergence scales with it."""
     min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
-    """After quantization: the mean cosine of other outputs. One under 0.98 replaces their kinds."""
+    """After quantization: the mean cosine of other outputs. One under 0.98 replaces their kinds.
+    That spares `boxes`, a generated `sound` and the kinds that are stated."""

@@ -1,4 +1,8 @@
-"""Loads, times and compares the models that case.json names. It needs only their runtimes."""
+"""Loads, times and compares the models that case.json names. It needs only their runtimes.
+
+It uses the Python runtimes, also where the gate used libtensorflow, MediaPipe or a device. It does
+not run a PyTorch model, which needs its own code.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Scores the rows that a comparison has kept, in whichever toolchain has the formula."""
+"""Scores the rows that a comparison has kept, in whichever toolchain has the formula.
+
+Each reader's `bar` says what counts as guessing. This toolchain gets a few numbers or words for
+each sample, and never the outputs.
+"""
 
 import json
 import math
