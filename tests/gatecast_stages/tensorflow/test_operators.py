@@ -1,7 +1,6 @@
 """ONNX's own operator tests, on the way to LiteRT and through each mode of quantization there."""
 
 import multiprocessing
-import textwrap
 from collections import Counter
 from functools import partial
 
@@ -70,16 +69,16 @@ def test_the_gate_stops_each_case_that_converts_wrongly(converted, project):
 def manual_of(converted):
     right = [case for case, _, verdict in converted if verdict == "right"]
     passed, every = Counter(c.op for c in right), Counter(c.op for c, *_ in converted if c.op)
-    whole = ", ".join(op for op in sorted(every) if passed[op] == every[op])
+    whole = sum(passed[op] == n for op, n in every.items())
     rows = (f"| {op} | {passed[op]} of {n} |" for op, n in sorted(every.items()) if passed[op] < n)
     return "\n".join([
-        f"{len(right):,} of {len(converted):,} cases pass. These ops pass all of theirs:",
-        "", textwrap.fill(f"{whole}.", 100), "",
-        "| other op | cases that pass |", "|---|---|", *rows,
+        f"{len(right):,} of {len(converted):,} cases pass, and {whole} ops pass all of theirs. "
+        "These do not:",
+        "", "| op | cases that pass |", "|---|---|", *rows,
     ])  # fmt: skip
 
 
-def test_the_manual_lists_the_ops_that_convert(converted):
+def test_the_manual_lists_the_ops_that_fail(converted):
     text = manual_of(converted)
     assert text in (ROOT / "docs" / "operators.md").read_text(), f"It should say:\n{text}"
 
