@@ -55,8 +55,9 @@ class GateSettings(OutputBudgets):
     samples: PositiveInt = 100
     """The most calibration samples on which a quantized model's outputs are compared. For a model
     that generates, the default is 24."""
-    generations: Literal["on", "with-data", "off"] = "on"
-    """Whether the report shows what a model generates. `with-data` prompts it with your samples."""
+    examples: Literal["on", "with-data", "off"] = "on"
+    """`on` shows a generating model's answers to built-in prompts. `with-data` also puts your
+    samples that changed most into the HTML report, with both models' outputs."""
     reproducer: Literal["on", "with-data", "off"] = "on"
     """Whether a failure leaves a folder for a bug report. `with-data` adds one of your samples."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600

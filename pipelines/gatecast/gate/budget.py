@@ -58,9 +58,10 @@ def budget_between(
     converted = baseline.format != candidate.format
     if candidate.workload and "samples" not in settings.model_fields_set:
         settings = settings.model_copy(update={"samples": candidate.workload.samples})
+    silent = candidate.workload and settings.examples == "off"
     return Budget(
         # What changes no measurement stays out of its key in the store.
-        settings=settings.model_copy(update=_UNMEASURED),
+        settings=settings.model_copy(update={**_UNMEASURED, "examples": "off" if silent else "on"}),
         latency=settings.latency,
         max_ratio=settings.max_ratio or (OTHER_RUNTIME if converted else ratio),
         slack_ms=OTHER_RUNTIME_SLACK_MS if converted and not settings.max_ratio else 0,

@@ -17,6 +17,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import StageError
 from gatecast_stages.measuring.rounds import Turn
+from gatecast_stages.messages.examples import Examples, Legend
 from gatecast_stages.messages.feed import Feed, Survey
 from gatecast_stages.messages.measurements import Execution, Generation, Layer, Loaded, Pace
 from gatecast_stages.messages.metrics import SCORING, metric_named
@@ -162,25 +163,39 @@ class Subject(ExitStack):
     def compare(self, baseline: Parts, comparison: Comparison) -> Fidelity:
         """Runs this model on the samples of each of the baseline's parts, and judges it."""
         budget, recording = comparison.budget, comparison.recording
-        self._judge(
-            "start_comparing",
-            model=self.model.model_copy(update={"endings": comparison.endings}),
-            feed=recording.feed,
-            budgets=budget.settings.output_budgets,
-            kinds=all_kinds(),
-            lossy=budget.lossy,
-            verify=budget.verify,
-            scores_only=budget.scores_only,
-            limit=recording.limit,
-            among=recording.among,
-        )
-        theirs, ends = tee(baseline)
-        own = self.outputs(recording, (left for _, left in ends))
-        for (expected, _), (found, _) in zip(theirs, own, strict=True):
-            self._judge("compare", baseline=expected, candidate=found)
+        standard = {"lossy": budget.lossy, "budgets": budget.settings.output_budgets}
+        scoring = {"verify": budget.verify, "scores_only": budget.scores_only}
+        self._judge("start_comparing", **self._samples_of(comparison), **standard, **scoring)
+        self._pass_on("compare", baseline, recording)
         probes = sum(map(bool, recording.sizes))
         fidelity = Fidelity.model_validate(self._judge("fidelity", probes=probes))
         return self._scored(fidelity) if metric_named(fidelity.metric or "").formula else fidelity
+
+    def examples(self, baseline: Parts, comparison: Comparison, legend: Legend) -> Examples:
+        """Runs this model as `compare` does, and shows the samples that changed most."""
+        stated = {"kinds": comparison.budget.settings.kinds}
+        samples = self._samples_of(comparison)
+        self._call(f"{BENCH}:start_picking", **samples, budgets=stated, legend=legend)
+        self._pass_on("pick", baseline, comparison.recording)
+        return Examples.model_validate(self._call(f"{BENCH}:examples"))
+
+    def _samples_of(self, comparison: Comparison) -> dict[str, object]:
+        """Says which samples the records are of, and what their outputs may be."""
+        recording = comparison.recording
+        return {
+            "model": self.model.model_copy(update={"endings": comparison.endings}),
+            "feed": recording.feed,
+            "kinds": all_kinds(),
+            "limit": recording.limit,
+            "among": recording.among,
+        }
+
+    def _pass_on(self, function: str, baseline: Parts, recording: Recording) -> None:
+        """Calls a function on each of the baseline's parts, with this model's for those samples."""
+        theirs, ends = tee(baseline)
+        own = self.outputs(recording, (left for _, left in ends))
+        for (expected, _), (found, _) in zip(theirs, own, strict=True):
+            self._judge(function, baseline=expected, candidate=found)
 
     def _scored(self, fidelity: Fidelity) -> Fidelity:
         """Adds the score of a metric that takes the whole data set."""

@@ -22,7 +22,6 @@ LINK_SECONDS = 20
 """What the network may add to a call over SSH, for which the model has been sent ahead."""
 OUTPUTS_WORTH_SECONDS = 30
 """A model that is rejected for its speed has its outputs compared only if that is this quick."""
-SHOWN_SAMPLES = 3
 
 
 class Observer:
@@ -185,12 +184,12 @@ class Observer:
         self._seen.fidelity = fidelity
 
     def _generate(self) -> None:
-        """Has two models that generate answer the same prompts, for the report."""
-        comparison, seen, wanted = self._comparison, self._seen, self._budget.settings.generations
-        if seen.fidelity and comparison.candidate.workload and wanted != "off":
-            samples = SHOWN_SAMPLES if wanted == "with-data" and comparison.feed.path else 0
+        """Has two models that generate answer the built-in prompts. A gate's report is stored and
+        printed, so it holds nothing that was made from the user's samples."""
+        seen, wanted = self._seen, self._budget.settings.examples != "off"
+        if seen.fidelity and self._comparison.candidate.workload and wanted:
             for subject, side in zip(self._both, (seen.before, seen.after), strict=True):
-                side.generations = subject.generations(samples)
+                side.generations = subject.generations(0)
 
     def _look_inside(self) -> None:
         """Notes what the runtimes execute. One that cannot say must not change the verdict."""

@@ -16,10 +16,11 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "
 
 Tone = Literal["plain", "muted", "bad"]
 TONES: tuple[Tone, ...] = ("plain", "muted", "bad")
-WIDTH = 520
+WIDTH, WIDE = 520, 1080
 ROW_HEIGHT = 26
 LABEL_LENGTH = 30
-_ROOM_FOR_TEXT = 1.45
+_LETTER = 7.2
+"""The width that pygal allows for one."""
 _GAP = (None, None)
 
 
@@ -46,17 +47,23 @@ class Point:
     tone: Tone = "plain"
 
 
-def rows_chart(rows: Sequence[Row], bars: bool = True) -> Markup:
-    """A bar for each row, from zero. With `bars` off, a dot on a scale that fits the values."""
+def rows_chart(rows: Sequence[Row], bars: bool = True, width: int = WIDTH) -> Markup:
+    """A bar for each row, from zero. With `bars` off, a dot."""
     placed = [(-number, row) for number, row in enumerate(rows) if math.isfinite(row.value)]
-    marks = [mark for _, row in placed for mark in row.extent] or [0.0]
-    low, high = min(marks), max(marks)
-    low = min(low, 0) if bars else low - 0.1 * (high - low or 0.01)
+    low = min([0.0, *(mark for _, row in placed for mark in row.extent)])
+    labels = [_shortened(row.label, LABEL_LENGTH * width // WIDTH) for row in rows]
+    # The scale is as long as it takes for each row's text to end inside the chart.
+    plot = width - 30 - _LETTER * max(map(len, labels))
+    lengths = (
+        (max(*row.extent, 0) - low) / max(0.3, 1 - (_LETTER * len(row.text) + 10) / plot)
+        for _, row in placed
+    )
     chart = _chart(
         height=ROW_HEIGHT * len(rows) + 44,
-        xrange=(low, low + _ROOM_FOR_TEXT * (high - low or 1)),
+        width=width,
+        xrange=(low, low + (max(lengths, default=0) or 1)),
         range=(0.4 - len(rows), 0.6),
-        y_labels=[{"label": _shortened(row.label), "value": -n} for n, row in enumerate(rows)],
+        y_labels=[{"label": label, "value": -n} for n, label in enumerate(labels)],
     )
     for tone in TONES:
         ours = [(y, row) for y, row in placed if row.tone == tone]
@@ -68,7 +75,7 @@ def rows_chart(rows: Sequence[Row], bars: bool = True) -> Markup:
     _lines(chart, [((start, y), (end, y)) for y, (start, end) in spans])
     budgets = [(y, row.budget) for y, row in placed if row.budget is not None]
     _lines(chart, [((x, y - 0.42), (x, y + 0.42)) for y, x in budgets])
-    texts = [{"value": (max(*row.extent, low), y), "label": row.text} for y, row in placed]
+    texts = [{"value": (max(*row.extent, 0), y), "label": row.text} for y, row in placed]
     chart.add("", texts, stroke=False, dots_size=0)
     return _svg(chart, "rows bars" if bars else "rows")
 
@@ -98,6 +105,23 @@ def trend_chart(points: Sequence[Point]) -> Markup:
     _dots(chart, points, 3.5)
     chart.add("", [(point.x, point.y) for point in points], show_dots=False)
     return _svg(chart, "trend")
+
+
+def curves_chart(curves: Sequence[Sequence[float]], width: int = WIDTH) -> Markup:
+    """Draws rows of values over each other, with the last on top."""
+    curves = [[value if math.isfinite(value) else 0 for value in curve] for curve in curves]
+    values = [value for curve in curves for value in curve] or [0.0]
+    chart = _chart(
+        height=150,
+        width=width,
+        max_scale=4,
+        show_x_labels=False,
+        print_labels=False,
+        range=_padded(values, 0.05),
+    )
+    for curve in curves:
+        chart.add("", list(enumerate(curve)), show_dots=False)
+    return _svg(chart, "curves")
 
 
 def _chart(**options: Any) -> Any:
@@ -134,12 +158,12 @@ def _dots(chart: Any, points: Sequence[Point], size: float) -> None:
         chart.add("", dots, stroke=False, dots_size=size)
 
 
-def _padded(values: Sequence[float]) -> tuple[float, float]:
+def _padded(values: Sequence[float], room: float = 0.15) -> tuple[float, float]:
     span = max(values) - min(values) or 0.1 * abs(values[0]) or 1
-    return min(values) - 0.15 * span, max(values) + 0.15 * span
+    return min(values) - room * span, max(values) + room * span
 
 
-def _shortened(text: str, length: int = LABEL_LENGTH) -> str:
+def _shortened(text: str, length: int) -> str:
     """Cuts off the start of a long text, since layers differ in the ends of their names."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= length else f"…{text[1 - length :]}"

@@ -8,7 +8,16 @@ from rich.filesize import decimal
 
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Diagnosis, Pair
-from gatecast.reporting.charts import Point, Row, Tone, rows_chart, scatter_chart, trend_chart
+from gatecast.reporting.charts import (
+    WIDE,
+    WIDTH,
+    Point,
+    Row,
+    Tone,
+    rows_chart,
+    scatter_chart,
+    trend_chart,
+)
 from gatecast.reporting.history import Entry
 from gatecast.result import BuildResult, StageResult
 from gatecast.steps import Step
@@ -25,6 +34,7 @@ class Figure:
     title: str
     caption: str
     svg: Markup
+    wide: bool = False
 
 
 def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
@@ -45,7 +55,7 @@ def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
         ),
         *_rows(
             "Loss after quantization",
-            "As a share of its budget, which is the tick. Lines are 95% intervals.",
+            "As a share of its budget, which is the tick, and up to 10. Lines are 95% intervals.",
             [
                 row
                 for s in stages
@@ -58,7 +68,7 @@ def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
 
 
 def evidence(diagnosis: Diagnosis) -> list[Figure]:
-    caption = "Milliseconds, with the most added time first. Grey is before the stage."
+    caption = "Milliseconds, before the stage and after it. The most added time is first."
     worst = sorted(diagnosis.layer_errors, key=lambda layer: -layer.lost_db)[:MAX_LAYERS]
     errors = [
         Row(
@@ -86,6 +96,14 @@ def op_counts(build: BuildResult) -> tuple[list[str], dict[str, list[int]]]:
     ran = {s.id: s.execution.ops for s in build.stages if s.execution and s.execution.ops}
     types = sorted({kind for ops in ran.values() for kind in ops})
     return list(ran), {kind: [ops.get(kind, 0) for ops in ran.values()] for kind in types}
+
+
+def without_empty_columns(
+    headings: Sequence[str], rows: Sequence[Sequence[str]]
+) -> list[tuple[str, ...]]:
+    """Gives a table, whose first row holds the headings."""
+    columns = (column for column in zip(headings, *rows, strict=True) if any(column[1:]))
+    return list(zip(*columns, strict=True))
 
 
 def trade_offs(stage: StageResult) -> list[Figure]:
@@ -133,7 +151,9 @@ def trends(entries: Sequence[Entry]) -> Mapping[str, Markup]:
 
 
 def _rows(title: str, caption: str, rows: list[Row], bars: bool = True) -> list[Figure]:
-    return [Figure(title, caption, rows_chart(rows, bars))] if rows else []
+    """Dots have long words on both sides, so they take the page's whole width."""
+    width = WIDTH if bars else WIDE
+    return [Figure(title, caption, rows_chart(rows, bars, width), not bars)] if rows else []
 
 
 def _tone(stage: StageResult, *checks: str) -> Tone:
@@ -202,7 +222,14 @@ def _losses(stage: StageResult, step: Step) -> Iterator[Row]:
     def row(label: str, text: str, value: float, error: float, limit: float) -> Row:
         tone = _tone(stage, "outputs", "metric") if value > limit else "plain"
         spent, error = (min(number / (limit or 1e-9), 10) for number in (value, error))
-        return Row(f"{stage.id}: {label}", spent, text, tone, _around(spent, error), 1)
+        return Row(
+            f"{stage.id}: {label}",
+            spent,
+            text,
+            tone,
+            (max(spent - Z_95 * error, 0), spent + Z_95 * error),
+            1,
+        )
 
     for name, output in fidelity.outputs.items():
         if loss := output.worst:
@@ -223,6 +250,6 @@ def _pairs(pairs: Sequence[Pair]) -> list[Row]:
         for cost, tone in zip((pair.before, pair.after), sides, strict=True):
             if cost:
                 count = f", {cost.count} ops" if cost.count > 1 else ""
-                label = f"{short_name(cost.name)}, {'before' if tone == 'muted' else 'after'}"
-                rows.append(Row(label, cost.ms, f"{cost.ms:.3g} ms{count}", tone))
+                text = f"{cost.ms:.3g} ms {'before' if tone == 'muted' else 'after'}{count}"
+                rows.append(Row(short_name(cost.name), cost.ms, text, tone))
     return rows

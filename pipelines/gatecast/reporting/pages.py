@@ -6,6 +6,7 @@ cards in a row, so that it costs little with many models and needs no machine's 
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,13 +17,14 @@ from pydantic import ValidationError
 from rich.filesize import decimal
 
 from gatecast.planning.plan import Plan
-from gatecast.reporting import figures, summary
+from gatecast.reporting import charts, figures, summary
 from gatecast.reporting.history import Entry
 from gatecast.result import EXIT_STATUS, Result
 from gatecast.storage.active_runs import RUN_ID
 from gatecast.storage.volume import Volume
 from gatecast.system import atomic
 from gatecast.system.home import home
+from gatecast_stages.messages.examples import Examples
 
 KEPT_REPORTS = 30
 RECENT = "recent.jsonl"
@@ -31,13 +33,15 @@ CARD = "card.txt"
 INDEX = "index.html"
 _SIGNATURE = b'<meta name="generator" content="gatecast">'
 
+ByTarget = Mapping[str, Examples | None]
+
 
 def write_pages(
-    result: Result, plan: Plan, entry: Entry, output: Volume, spare: Path
+    result: Result, plan: Plan, entry: Entry, examples: ByTarget, output: Volume, spare: Path
 ) -> tuple[Path, str]:
     """Writes the report and the card. Gives the report's local path, and its address."""
     folder = f"{result.name}/reports"
-    name, page = f"{folder}/{entry.id}.html", render_report(result, plan, entry)
+    name, page = f"{folder}/{entry.id}.html", render_report(result, plan, entry, examples)
     with output.locked(folder):
         output.write(name, page)
         entries = [*_recent(output, folder), entry][-KEPT_REPORTS:]
@@ -59,10 +63,10 @@ def write_index(output: Volume) -> None:
         output.write(INDEX, _index(output))
 
 
-def render_report(result: Result, plan: Plan, entry: Entry) -> str:
+def render_report(result: Result, plan: Plan, entry: Entry, examples: ByTarget) -> str:
     shown = {b.target: b.candidates[0].target for b in result.builds if b.candidates}
     steps = {c.target: c.steps for c in plan.chains if shown.get(c.target, c.entrant) == c.entrant}
-    return _render("report.html", result=result, entry=entry, steps=steps)
+    return _render("report.html", result=result, entry=entry, steps=steps, examples=examples)
 
 
 def _recent(output: Volume, folder: str) -> list[Entry]:
@@ -104,6 +108,6 @@ def _environment(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled)),
     )
-    environment.globals |= {"figures": figures, "summary": summary}
-    environment.filters["size"] = decimal
+    environment.globals |= {"charts": charts, "figures": figures, "summary": summary}
+    environment.filters |= {"size": decimal, "cells": summary.cells}
     return environment

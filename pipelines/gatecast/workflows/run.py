@@ -5,10 +5,11 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gatecast.engine.build import build
+from gatecast.engine.build import Built, build
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.contest import build_best
-from gatecast.engine.source import load_source
+from gatecast.engine.examples import examples_of
+from gatecast.engine.source import LoadedSource, load_source
 from gatecast.engine.toolchains import open_workspace
 from gatecast.monitor import Monitor
 from gatecast.planning.plan import Plan
@@ -77,8 +78,11 @@ class _Run:
     nightly: bool
     builds: dict[str, BuildResult] = field(default_factory=dict)
     starts: list[Loaded] = field(default_factory=list)
+    models: dict[str, tuple[Built, LoadedSource]] = field(default_factory=dict)
 
     def build_all(self, plan: Plan, refresh: bool) -> None:
+        for target in plan.targets:
+            self.models.pop(target, None)
         for part in plan.parts:
             self._build_from_one_source(part, refresh)
 
@@ -105,6 +109,7 @@ class _Run:
             else:
                 built = build(runner, chains[0])
             self.starts += built.starts
+            self.models[target] = built, runner.source
             result, step = built.result, "publish"
             if result.status != "passed":
                 return result
@@ -119,7 +124,8 @@ def _recorded(result: Result, plan: Plan, run: _Run) -> Result:
     entry = history.Entry.of(result, workspace.id, workspace.started, run.nightly)
     page = "report"
     try:
-        report, address = write_pages(result, plan, entry, run.output, workspace.logs)
+        examples = {target: examples_of(*made, workspace) for target, made in run.models.items()}
+        report, address = write_pages(result, plan, entry, examples, run.output, workspace.logs)
         result = result.model_copy(update={"report": report})
         entry = entry.model_copy(update={"report": address})
         page = "index"

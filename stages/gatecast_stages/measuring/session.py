@@ -14,6 +14,7 @@ from gatecast_stages.catalog import resolve
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.player import Call, Player
 from gatecast_stages.measuring import repeatability
+from gatecast_stages.messages.examples import Examples, Legend
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import (
     Execution,
@@ -24,6 +25,7 @@ from gatecast_stages.messages.measurements import (
     RuntimeSettings,
 )
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
+from gatecast_stages.metrics.examples import Picker
 from gatecast_stages.metrics.fidelity import Comparer
 from gatecast_stages.metrics.judges import Standard
 from gatecast_stages.metrics.kinds import OutputKind
@@ -48,6 +50,7 @@ class _Held:
     feed: Feed
     player: Player
     comparer: Comparer
+    picker: Picker
 
 
 _held = _Held()
@@ -186,6 +189,27 @@ def fidelity(probes: int) -> Fidelity:
 def save_rows(destination: Path) -> None:
     assert _held.comparer.keeper
     _held.comparer.keeper.save(destination)
+
+
+def start_picking(
+    model: Artifact,
+    feed: Feed,
+    budgets: OutputBudgets,
+    kinds: list[OutputKind],
+    legend: Legend,
+    limit: int | None,
+    among: int | None,
+) -> None:
+    entries = Samples(feed).judged(limit, among)
+    _held.picker = Picker(Standard(model, feed, budgets, kinds), entries, legend)
+
+
+def pick(baseline: Path, candidate: Path) -> None:
+    _held.picker.add(read_records(baseline), read_records(candidate))
+
+
+def examples() -> Examples:
+    return _held.picker.result()
 
 
 def _record(call: Call) -> Record:

@@ -32,7 +32,7 @@ _MASKED, _HUGE = 1e4, 1e15
 whose squares could not be summed."""
 _FIRST_SAMPLES, _FIRST_BYTES = 100, 1 << 25
 """The kinds are worked out from so many samples, or from as many as fill these bytes."""
-_STATE = "state"
+STATE = "state"
 _GROUPS = 10
 """A figure's standard error comes from leaving out each tenth of the samples in turn."""
 
@@ -59,11 +59,11 @@ class Standard:
 
     def judges(self, first: Sequence[Sample]) -> list["Judge"]:
         """Shares the outputs out among their kinds, by what the float model gave for them."""
-        numeric = [list(map(_numeric, sample)) for sample in first]
-        outputs = self._outputs([self.cleaned(sample, sample) for sample in numeric])
+        numbers = [list(map(numeric, sample)) for sample in first]
+        outputs = self._outputs([self.cleaned(sample, sample) for sample in numbers])
         # A state's values are blanked, and would pass for the scores of a head that finds nothing.
         states = self.feed.judged_by_effect(len(outputs))
-        judges = [Judge(self, [place], _STATE) for place in states]
+        judges = [Judge(self, [place], STATE) for place in states]
         results = [output for place, output in enumerate(outputs) if place not in states]
         for kind, found in measures_for(results, self.kinds):
             places = [outputs.index(output) for output in found.outputs]
@@ -141,7 +141,7 @@ class Judge:
 
     def weigh(self, expected: Sample, found: Sample, evidence: _Evidence) -> None:
         """Adds one sample to the evidence."""
-        one, other = ([_numeric(side[n]) for n in self.places] for side in (expected, found))
+        one, other = ([numeric(side[n]) for n in self.places] for side in (expected, found))
         sides, measure = (one, other), self.measure
         if measure:
             mine, theirs = (self.standard.cleaned(side, one) for side in sides)
@@ -166,7 +166,7 @@ class Judge:
         if self.measure and evidence.rows:
             losses += self._own_losses(self.measure, evidence.rows)
             facts = self.measure.facts(np.vstack(evidence.rows))
-        if self.standard.lossy and self.kind != _STATE:
+        if self.standard.lossy and self.kind != STATE:
             losses += (*self._plain_losses(first), *self._ruin(evidence))
         return [first.model_copy(update={"losses": tuple(losses), **facts}), *rest]
 
@@ -235,7 +235,7 @@ class Judging:
         return [found[place] for place in sorted(found)]
 
 
-def _numeric(array: Array) -> Array:
+def numeric(array: Array) -> Array:
     """Gives strings a number each, and booleans a type that can be subtracted."""
     if array.dtype.kind in "OSU":
         codes = [zlib.crc32(str(text).encode()) % (1 << 24) for text in array.flat]

@@ -39,6 +39,8 @@ class Entry:
     """What tells its stream of frames from the one before."""
     follows: bool = False
     """Whether it is the frame after the last entry, and so takes the state that this left."""
+    name: str = ""
+    """Where a person finds it in the data, if that is known."""
 
 
 class Samples:
@@ -92,7 +94,8 @@ class Samples:
             for row in self._listing.rows:
                 load = partial(self._picture, reader, row.path)
                 rank, folder = partial(_hash_of_start, row.path), os.path.dirname(row.path)
-                yield Entry(load, rank, self._index(row.label), folder)
+                name = os.path.join(os.path.basename(folder), os.path.basename(row.path))
+                yield Entry(load, rank, self._index(row.label), folder, name=name)
         else:
             yield from self._arrays(path)
 
@@ -156,7 +159,7 @@ class Samples:
     def _arrays(self, path: Path) -> Iterator[Entry]:
         with open_arrays(path, self._names, self._feed.labelled, self._optional) as arrays:
             held = [spec for spec in self._feed.inputs if spec.name in arrays]
-            for rows in zip(*arrays.values(), strict=True):
+            for number, rows in enumerate(zip(*arrays.values(), strict=True)):
                 named = dict(zip(arrays, rows, strict=True))
                 inputs = [named.pop(spec.name) for spec in held]
                 stream = named.pop(STREAM).tobytes() if STREAM in named else None
@@ -165,6 +168,7 @@ class Samples:
                     partial(zlib.crc32, inputs[0].ravel().data),
                     _class_of(named[LABELS], path) if named else None,
                     stream,
+                    name=f"{path.name}[{number}]",
                 )
 
     def _index(self, label: str | None) -> int | None:

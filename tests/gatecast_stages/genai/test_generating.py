@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import subprocess
 
 import pytest
@@ -50,10 +52,12 @@ def test_the_users_text_is_shown_only_on_request_and_is_never_published(project)
         "{model: llama, data: {calibration: private.txt}, targets: [genai], gate: {latency: off}}"
     )
     assert "private line" not in project.run(config).report.read_text()
-    result = project.run(config, "gate.generations=with-data", "name=shown")
+    result = project.run(config, "gate.examples=with-data", "name=shown")
     report = result.report.read_text()
     assert "private line" in report and "&lt;script&gt;" in report and "<script>alert" not in report
     assert "private line" not in passed(result).artifact.with_name("manifest.json").read_text()
+    assert "private line" not in result.model_dump_json()
+    assert "private line" not in project.run(config, "name=shown").report.read_text()
 
 
 def test_whisper_is_built_whole_and_scored_on_its_transcripts(project):
@@ -61,17 +65,18 @@ def test_whisper_is_built_whole_and_scored_on_its_transcripts(project):
         model: hf:whisper
         data: {calibration: speech/01.wav}
         targets: [{genai: {package: {}}}]
-        gate: {latency: off, generations: with-data}
+        gate: {latency: off, examples: with-data}
     """
-    build = passed(project.run(config))
+    build = passed(result := project.run(config))
     assert {"encoder.onnx", "decoder.onnx"} <= {file.name for file in build.artifact.iterdir()}
-    ((before, after),) = stages(build)["export"].generations
-    assert before == after and after.text
+    texts = re.findall(r'<p class="text">(.*?)</p>', result.report.read_text(), re.DOTALL)
+    _, before, after = map(html.unescape, texts)
+    assert before == after and after
     assert usage(build, "speech/01.wav")
-    said = {"file": "speech/01.wav", "transcript": f'"{after.text.upper()}!" One more.'}
+    said = {"file": "speech/01.wav", "transcript": f'"{after.upper()}!" One more.'}
     project.write("said.jsonl", json.dumps(said))
     scored = passed(project.run(config, "data.evaluation=said.jsonl"))
-    score, words = stages(scored)["verify"].fidelity["scores"]["wer"], len(after.text.split())
+    score, words = stages(scored)["verify"].fidelity["scores"]["wer"], len(after.split())
     assert 0 < score["baseline"] == score["candidate"] <= 2 / (words + 1)
 
 

@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.box_lists import BoxList, Found, list_from
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 _SAME_BOX, _EQUAL_BOX = 0.5, 0.9
@@ -51,6 +53,10 @@ class Boxes(Measure):
         classes = found.labels[:, -1] if self._layout.labels else np.zeros(len(found.scores))
         rows = np.column_stack([found.written, found.scores, classes])
         return rows[found.scores >= least], not any(part.shape[1] for part in found.others)
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        sides = [self.detections(side, self._sure)[0] for side in (expected, found)]
+        return scene.boxed(sides, self._layout.corners)
 
     def for_floats(self) -> Measure:
         return _EqualBoxes(self._layout, *self._length)

@@ -4,13 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import partial
 
 import numpy as np
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import softmax, spread, sums_to_one
+from gatecast_stages.metrics.kinds.drawing import areas, ranked, written
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array
 
@@ -123,6 +127,33 @@ class Classes(Measure):
             "agreement_interval": _wilson(confident - changed, confident),
             "divergence": self.measured(rows)[1],
         }
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        sides, classes = (expected[0], found[0]), expected[0].shape[self.axis]
+        name = partial(scene.class_name, count=classes)
+        if not self._positions:
+            tables = (self._probabilities(_rows(side, self.axis, classes)) for side in sides)
+            return [ranked(table[0], name) for table in tables]
+        one, other = (np.squeeze(side.argmax(axis=self.axis)) for side in sides)
+        if self._pixels and one.ndim == 2:
+            return areas(scene.picture, one, other, self._background)
+        if self._spells:
+            return [Panel(text=self._spelled(side, scene)) for side in sides]
+        words = scene.vocabulary
+        if words and classes >= len(words.pieces):
+            return [Panel(text=words.text(side.ravel().tolist())) for side in (one, other)]
+        named = np.vectorize(lambda index: name(int(index)).removeprefix("class "), otypes=[str])
+        return [Panel(text=written(named(side))) for side in (one, other)]
+
+    def _spelled(self, scores: Array, scene: Scene) -> str:
+        """Reads CTC's best path. An alphabet may leave out the blank, and a space at its end."""
+        symbols = scene.legend.alphabet or scene.legend.class_names
+        unlisted, best = scores.shape[self.axis] - len(symbols), self._text(scores)
+        if unlisted not in (0, 1, 2):
+            return written(np.array(best))
+        symbols = (*[""] * bool(unlisted and not self._background), *symbols, " ", " ")
+        text = "".join(symbols[index] for index in best).replace("▁", " ")
+        return text if " " in symbols[:-2] else text.replace("|", " ")
 
     def _divergence(self, one: Array, other: Array) -> float:
         """Sums the Kullback-Leibler divergences of the rows."""

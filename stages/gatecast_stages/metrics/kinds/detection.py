@@ -5,11 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap, ramp, share
 from gatecast_stages.metrics.kinds.boxes import sure_score
 from gatecast_stages.metrics.kinds.heads import Arrays, Level, Part, follows, levels_of
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import MOST_BOXES, Scene
 from gatecast_stages.runner import Array
 
 _LEAST_PEAK = 0.05
@@ -18,6 +20,7 @@ _CLEAR_PEAK = 0.5
 """Few things but a detector give so high a score at rare places, with a box beside it."""
 _OVERLAP_PER_ERROR = 1.5
 """About how much overlap a box loses, for each part of error in its encoded values."""
+_SAME_OBJECT = 0.45
 _LOST_SCORES, _LOST_OVERLAPS = (0.3, 0.7), (0.3, 0.7)
 """A box is lost at half the sure score or half its overlap. Both are counted softly around that."""
 
@@ -64,6 +67,15 @@ class Detection(Measure):
             whole &= boxes.shape[1] == 4
         return np.vstack(parts), whole
 
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        sides = [self.detections(side, self._sure)[0] for side in (expected, found)]
+        level = self._levels[0]
+        classes = level.chances(self._tables(expected)[0], np.arange(1)).shape[1]
+        if any(other.corners is None for other in self._levels):
+            return scene.boxed(sides, None, classes)
+        kept = [_suppressed(rows, bool(level.corners)) for rows in sides]
+        return scene.boxed(kept, level.corners, classes)
+
     def reads(self, expected: Sample) -> bool:
         arrays = dict(zip(self.outputs, expected, strict=True))
         return super().reads(expected) and all(level.fits(arrays) for level in self._levels)
@@ -106,6 +118,17 @@ class Detection(Measure):
         change = (theirs - mine) * 0.5 / sure  # As if the threshold were a half.
         totals = found @ lost, found @ moved, found @ errors, found.sum()
         return np.array([*totals, weights @ change, weights @ change**2, weights.sum()])
+
+
+def _suppressed(rows: Array, corners: bool) -> Array:
+    """Leaves the best box of each object, as the program that uses the model would."""
+    rows, kept = rows[np.argsort(-rows[:, 4])], list[Array]()
+    while len(rows) and len(kept) < MOST_BOXES:
+        kept.append(rows[0])
+        boxes = as_corners(rows[:, :4], corners)
+        apart = (overlap(boxes[:1], boxes[1:]) < _SAME_OBJECT) | (rows[1:, 5] != rows[0, 5])
+        rows = rows[1:][apart]
+    return np.reshape(kept, (-1, 6))
 
 
 def _anchors(level: Level, part: Part) -> Array:

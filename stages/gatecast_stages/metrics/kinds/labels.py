@@ -1,9 +1,14 @@
 """Classes that the model has already picked: indices, names, or yes and no."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
+from gatecast_stages.metrics.kinds.drawing import areas, planes, written
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 MOST_SMALL_LABELS = 200
@@ -26,6 +31,14 @@ class Labels(Measure):
     def suits(cls, output: Output) -> bool:
         wide = output.values[0].itemsize > 2
         return not output.is_float and (wide or output.within(0, MOST_SMALL_LABELS))
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        one, other = (np.squeeze(side[0]) for side in (expected, found))
+        if one.ndim == 2 and planes(one) is not None:
+            return areas(scene.picture, one, other, self._background)
+        if not one.ndim:
+            return [Panel(text=scene.class_name(int(side))) for side in (one, other)]
+        return [Panel(text=written(side)) for side in (one, other)]
 
     def count(self, expected: Sample, found: Sample) -> Array:
         changed = expected[0] != found[0]

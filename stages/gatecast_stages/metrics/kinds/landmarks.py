@@ -1,12 +1,15 @@
 """Points of a figure, such as a face, a hand or a body."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 _LEAST_POINTS = 4
@@ -48,6 +51,13 @@ class Landmarks(Measure):
         diagonal = np.linalg.norm(np.ptp(one[:, :2], axis=0))
         rest = np.abs(one - other)[:, 2:].sum(), np.abs(one[:, 2:]).sum()
         return np.array([moved / diagonal if diagonal else 0, 1, *rest])
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        placed = scene.placed([s[0].reshape(-1, self._width)[:, :2] for s in (expected, found)])
+        if placed is None or not scene.given:
+            return super().show(expected, found, scene)
+        sides = (tuple(map(tuple, points.tolist())) for points in placed)
+        return [scene.given.model_copy(update={"points": points}) for points in sides]
 
 
 def _widths(output: Output) -> list[int]:

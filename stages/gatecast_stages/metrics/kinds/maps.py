@@ -1,13 +1,18 @@
 """Probabilities that stand each for itself: a mask, a heat map, or a set of labels."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
+from gatecast_stages.messages.verification import Loss
 from gatecast_stages.metrics.kinds.arithmetic import ramp, share, sigmoid, thinned
+from gatecast_stages.metrics.kinds.drawing import curves, difference, planes, ranked, tinted
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 LEAST_SIDE = 16
@@ -57,6 +62,26 @@ class Map(Measure):
         lost, area, error, size = rows.sum(axis=0).reshape(-1, 4).T
         figures = share(lost.sum(), area.sum()), max(error / size), max(map(share, lost, area))
         return figures[: len(self.figures)]
+
+    def change(self, rows: Array) -> Loss:
+        """Takes the error, since a map that is nearly empty loses all of its area for nothing."""
+        name = "of error"
+        return Loss(name=name, value=self.measured(rows)[1], limit=self.figures[name].limit)
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        maps = (
+            [side if output.within(*_ROUGHLY_UNIT) else sigmoid(side) for side in sides]
+            for output, *sides in zip(self.outputs, expected, found, strict=True)
+        )
+        one, other = max(maps, key=lambda pair: np.abs(pair[0] - pair[1]).mean())
+        if np.squeeze(one).ndim == 1:
+            name = partial(scene.class_name, count=one.size)
+            return [ranked(side.ravel(), name) for side in (one, other)]
+        mine, theirs = planes(one), planes(other)
+        if mine is None or theirs is None:
+            return curves(one, other)
+        tints = (tinted(scene.picture, s.max(axis=-1), s.argmax(axis=-1)) for s in (mine, theirs))
+        return [*tints, difference(mine, theirs)]
 
 
 class Gains(Measure):

@@ -8,8 +8,12 @@ from typing import Self
 import numpy as np
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.messages.examples import Panel
+from gatecast_stages.messages.verification import Loss
 from gatecast_stages.metrics.kinds.arithmetic import share
+from gatecast_stages.metrics.kinds.drawing import plainly
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array
 
@@ -87,6 +91,23 @@ class Measure(ABC):
     def facts(self, rows: Array) -> dict[str, object]:
         """Gives further fields of the first output's `OutputFidelity`."""
         return {}
+
+    def change(self, rows: Array) -> Loss:
+        """Says how much one sample changed. The report shows those that use most of the limit."""
+        losses = (
+            Loss(name=name, value=value, limit=figure.limit, unit=figure.unit)
+            for (name, figure), value in zip(self.figures.items(), self.measured(rows), strict=True)
+        )
+        return max(losses, key=lambda loss: loss.spent)
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        """Shows one sample: a panel for each model, and perhaps a third for their difference."""
+        pairs = zip(expected, found, strict=True)
+        return plainly(*max(pairs, key=lambda pair: pair[0].size))
+
+    def overview(self, rows: Array) -> Sequence[Panel]:
+        """Shows all the samples at once, where that tells more than any one of them."""
+        return ()
 
     def for_floats(self) -> "Measure | None":
         """Gives the measure for a float conversion, where comparing value by value would not do."""

@@ -80,7 +80,7 @@ class Output:
 
     @property
     def sees_pictures(self) -> bool:
-        return any(map(_is_picture, self.inputs))
+        return any(map(is_picture, self.inputs))
 
     @property
     def has_an_inputs_shape(self) -> bool:
@@ -146,7 +146,7 @@ class Output:
         return default if given is None else given
 
 
-def _is_picture(spec: TensorSpec) -> bool:
+def is_picture(spec: TensorSpec) -> bool:
     """Whether it has two sides and its colours, which tells it from a state with four axes."""
     if len(spec.shape) != 4 and not _is_lone(spec):
         return False

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import energy, is_smooth, share
+from gatecast_stages.metrics.kinds.drawing import difference, pictured, planes
 from gatecast_stages.metrics.kinds.labels import Labels
 from gatecast_stages.metrics.kinds.maps import LEAST_SIDE, Map, is_two_toned
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 _SCALES = ((0, 1), (-1, 1), (0, 255))
@@ -41,6 +44,14 @@ class Picture(Measure):
 
     def measured(self, rows: Array) -> Sequence[float]:
         return [share(*rows.sum(axis=0)) ** 0.5 / self._span]
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        one, other = planes(expected[0]), planes(found[0])
+        if one is None or other is None:
+            return super().show(expected, found, scene)
+        black = next((a for a, b in _SCALES if b - a == self._span), self.outputs[0].extremes[0])
+        pictures = (pictured(scene.in_rgb((side - black) / self._span)) for side in (one, other))
+        return [*pictures, difference(one, other)]
 
 
 def _holds_probabilities(output: Output) -> bool:

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gatecast_stages.inference.text_padding import has_mask
+from gatecast_stages.messages.examples import Panel
+from gatecast_stages.messages.verification import Loss
 from gatecast_stages.metrics.kinds.arithmetic import share, sigmoid, thinned
+from gatecast_stages.metrics.kinds.drawing import curves
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
@@ -54,6 +57,14 @@ class Score(Measure):
 
     def measured(self, rows: Array) -> Sequence[float]:
         return self._decisions(rows) if self._decides else _ranking(rows)
+
+    def change(self, rows: Array) -> Loss:
+        """Takes the plain difference, since one sample has no order and no scatter."""
+        limit = 0.2 * max(float(self.outputs[0].pooled.std()), _FLAT)
+        return Loss(name="of difference", value=np.ptp(rows, axis=1).max(), limit=limit, unit="")
+
+    def overview(self, rows: Array) -> Sequence[Panel]:
+        return curves(*rows.T)
 
     def _decisions(self, rows: Array) -> tuple[float, float, float]:
         centred = rows - self._threshold

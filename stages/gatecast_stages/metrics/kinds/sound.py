@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import energy, is_smooth, share
+from gatecast_stages.metrics.kinds.drawing import curves
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
+from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
 _FRAME, _HOP, _BANDS = 512, 256, 32
@@ -56,6 +59,9 @@ class Sound(Measure):
 
     def measured(self, rows: Array) -> Sequence[float]:
         return [share(*rows.sum(axis=0)) ** 0.5] if self._filters else super().measured(rows)
+
+    def show(self, expected: Sample, found: Sample, scene: Scene) -> Sequence[Panel]:
+        return curves(_wave(expected[0]), _wave(found[0]))
 
     def paired(self, expected: Sample, found: Sample) -> tuple[Sample, Sample]:
         common = min(expected[0].size, found[0].size)
