@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pygal
@@ -81,15 +81,33 @@ def rows_chart(rows: Sequence[Row], bars: bool = True, width: int = WIDTH) -> Ma
 
 
 def scatter_chart(points: Sequence[Point], x_title: str, y_title: str) -> Markup:
+    """Takes the page's whole width, and leaves room on the right for the dots' labels."""
+    (left, right), (low, high) = _padded([p.x for p in points]), _padded([p.y for p in points])
+    right += 0.3 * (right - left)
     chart = _chart(
-        height=260,
+        height=280,
+        width=WIDE,
         x_title=x_title,
         y_title=y_title,
-        xrange=_padded([point.x for point in points]),
-        range=_padded([point.y for point in points]),
+        xrange=(left, right),
+        range=(low, high),
     )
-    _dots(chart, points, 5)
+    letter, line = _LETTER * (right - left) / (WIDE - 80), (high - low) / 15
+    _dots(chart, _labelled_apart(points, letter, line), 5)
     return _svg(chart, "scatter")
+
+
+def _labelled_apart(points: Sequence[Point], letter: float, line: float) -> list[Point]:
+    """Where a label would run into a dot on its right, that dot takes both, from left to right."""
+    done: list[Point] = []
+    for point in sorted(points, key=lambda point: point.x):
+        for place, other in reversed(list(enumerate(done))):
+            reaches = other.x + letter * (len(other.text) + 2) > point.x
+            if other.text and reaches and abs(other.y - point.y) < line:
+                point = replace(point, text=f"{other.text}; {point.text}")
+                done[place] = replace(other, text="")
+        done.append(point)
+    return done
 
 
 def trend_chart(points: Sequence[Point]) -> Markup:
@@ -153,7 +171,9 @@ def _lines(chart: Any, segments: Sequence[tuple[tuple[float, float], ...]]) -> N
 def _dots(chart: Any, points: Sequence[Point], size: float) -> None:
     for tone in TONES:
         dots = [
-            {"value": (p.x, p.y), "label": _shortened(p.text, 60)} for p in points if p.tone == tone
+            {"value": (p.x, p.y), "label": _shortened(p.text, 110)}
+            for p in points
+            if p.tone == tone
         ]
         chart.add("", dots, stroke=False, dots_size=size)
 

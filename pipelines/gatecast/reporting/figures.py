@@ -115,7 +115,7 @@ def trade_offs(stage: StageResult) -> list[Figure]:
         return []
     svg = scatter_chart(points, "latency ratio", "closeness")
     caption = "The variants below, with the chosen one in blue. Up and left is better."
-    return [Figure("Trade-offs", caption, svg)]
+    return [Figure("Trade-offs", caption, svg, wide=True)]
 
 
 def candidates(build: BuildResult) -> list[Figure]:
@@ -125,7 +125,7 @@ def candidates(build: BuildResult) -> list[Figure]:
             1 / one.ratio,
             one.loss,
             f"{one.target}, {decimal(one.size_bytes or 0)}",
-            "plain" if one.chosen else "muted" if one.status == "passed" else "bad",
+            "plain" if one.chosen else "muted" if one.status in ("passed", "dropped") else "bad",
         )
         for one in build.candidates
         if one.ratio and one.loss is not None
@@ -133,7 +133,8 @@ def candidates(build: BuildResult) -> list[Figure]:
     if not points:
         return []
     svg = scatter_chart(points, "times as fast as the source", "share of the loss allowed")
-    return [Figure("Speed against loss", "The winner is blue. Down and right is better.", svg)]
+    caption = "The winner is blue, and those that failed are red. Down and right is better."
+    return [Figure("Speed against loss", caption, svg, wide=True)]
 
 
 def trends(entries: Sequence[Entry]) -> Mapping[str, Markup]:

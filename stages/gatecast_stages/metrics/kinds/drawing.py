@@ -14,7 +14,7 @@ from gatecast_stages.runner import Array
 _LONGEST_SIDE = 640
 _LEAST_SIDE = 16
 _CURVE_POINTS = 600
-_WRITTEN_VALUES = 8
+_WRITTEN_VALUES = 16
 _TOP = 5
 _PALETTE = np.array(
     [(255, 196, 0), (0, 170, 255), (255, 64, 129), (0, 214, 120), (170, 100, 255), (255, 112, 40),
