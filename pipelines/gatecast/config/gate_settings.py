@@ -29,7 +29,8 @@ class GateSettings(OutputBudgets):
     runtime: RuntimeChoices = Field(default_factory=RuntimeChoices)
     """Where models are measured, if not on the runtimes that gatecast brings."""
     latency: Literal["enforce", "warn", "off"] = "enforce"
-    """`warn` measures but never rejects. `off` does not measure."""
+    """`warn` measures but never rejects. `off` does not measure. Only `enforce` rejects a slow
+    start."""
     outputs: Literal["enforce", "off"] = "enforce"
     """Whether outputs are compared."""
     repair: bool = True
@@ -39,15 +40,18 @@ class GateSettings(OutputBudgets):
     repair_seconds: PositiveFloat = 300
     """After this long on one stage, no further repair is tried."""
     dims: dict[str, Sizes] = Field(default_factory=dict)
-    """The sizes at which each free dimension is measured."""
+    """The sizes at which each free dimension is measured. They grow together, and every size has to
+    pass. Where axes of one name differ in the data, each later one is called `INPUT[AXIS]`."""
     max_ratio: PositiveFloat | None = None
-    """The output's latency over the input's. For the flow, one below 1 binds `quantize` alone."""
+    """The output's latency over the input's. For the flow, one below 1 binds `quantize` alone.
+    Without `quantize`, it binds the last stage that gives a model."""
     max_latency_ms: PositiveFloat | None = None
     """The median latency, at every size. For the flow or a target, it binds the final model."""
     max_size_mb: PositiveFloat | None = None
     """The size on disk. For the flow or a target, it binds the final model."""
     max_memory_mb: PositiveFloat | None = None
-    """The peak memory of loading and running. For the flow or a target, of the final model."""
+    """The peak memory of loading and running. For the flow or a target, of the final model. It is
+    the growth of resident memory, with one call at each size."""
     max_cold_start_s: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """Loading and the first call. Default: 10 times the input's, and at least 5 seconds."""
     min_sqnr_db: float = 50.0
@@ -57,11 +61,16 @@ class GateSettings(OutputBudgets):
     that generates, the default is 24."""
     examples: Literal["on", "with-data", "off"] = "on"
     """`on` shows a generating model's answers to built-in prompts. `with-data` also puts your
-    samples that changed most into the HTML report, with both models' outputs."""
+    samples that changed most into the HTML report, with both models' outputs. It changes no
+    verdict, and may run both models on those samples again. Names come from `data.classes`, and
+    text from `data.alphabet` or the tokenizer. Boxes that are offsets from anchors show as scores
+    alone. Fractions from a channels-last model are read with y first, unless `verify.box_order` is
+    set."""
     reproducer: Literal["on", "with-data", "off"] = "on"
     """Whether a failure leaves a folder for a bug report. `with-data` adds one of your samples."""
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = 3600
-    """Seconds after which a stage is stopped."""
+    """Seconds after which a stage is stopped. It also bounds each step of a gate, and the wait for
+    a quiet machine."""
 
     @model_validator(mode="after")
     def _names_known_kinds(self) -> Self:
