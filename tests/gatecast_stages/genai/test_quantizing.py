@@ -1,3 +1,4 @@
+import json
 import wave
 
 import onnx
@@ -17,11 +18,12 @@ def bits_by_layer(build, graph="model.onnx"):
 
 def test_int4_keeps_a_model_that_plain_rounding_ruins_and_its_choice_can_be_pinned(project):
     config = f"model: outliers-fp32\n{TEXT}targets: [genai-int4]"
-    build = passed(project.run(config))
+    build = passed(result := project.run(config))
     score = stages(build)["verify"].fidelity["scores"]["perplexity"]
     assert score["candidate"] < 1.03 * score["baseline"]
     bits, wide = bits_by_layer(build), stages(build)["quantize"].facts["wide_layers"]
     assert set(bits.values()) == {4, 8} and all(bits[name] == 8 for name in wide)
+    assert f"wide_layers: {json.dumps(wide)}" in result.report.read_text()
     chosen = (build.artifact / "model.onnx").read_bytes()
     pinned = passed(project.run(config, f"targets.genai-int4.wide_layers={wide}"))
     assert (pinned.artifact / "model.onnx").read_bytes() == chosen

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import onnx
@@ -195,8 +196,17 @@ def test_the_layer_that_matters_most_gets_the_bits(tmp_path):
     model = read_for_editing(net.save(tmp_path / "net.onnx", net.op("Sum", *parts)))
     matrices, (feed, probe) = matrices_of(model), ({"x": net.normal(300, 128)} for _ in range(2))
 
+    outputs = []
+
     def distance(exact):
-        return lambda other: float(np.square(other - exact).mean())
+        def of(other):
+            assert not any(earlier() is not None for earlier in outputs), (
+                "outputs pile up in memory"
+            )
+            outputs.append(weakref.ref(other))
+            return float(np.square(other - exact).mean())
+
+        return of
 
     errors = errors_at_four_bits(model, matrices, [feed], probe, distance, lambda *_: None)
     assert errors[matrices[2]] / errors[matrices[0]] == pytest.approx(900, rel=0.2)

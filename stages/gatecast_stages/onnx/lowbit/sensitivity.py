@@ -1,6 +1,7 @@
 """Measures what rounding each matrix to 4 bits does to a model's output, and shares out 8 bits."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -34,21 +35,22 @@ def errors_at_four_bits(
     sweep, seen, exact = Sweep(model, matrices, end), [dict(feed) for feed in feeds], dict(probe)
     copies: list[tuple[Matrix, State]] = []
     errors = dict.fromkeys(matrices, 0.0)
+    third = len(sweep) ** 2  # The last layer of a language model takes about a third of the time.
     for done, stop in enumerate(sweep):
-        progress(done * (done + len(sweep)), 2 * len(sweep) ** 2)  # The copies pile up.
+        progress(done * (done + len(sweep)), 3 * third)  # The copies pile up.
         stop.advance(exact)
         if not stop.readers:
             from_exact = distance(read(exact, end))
-            while copies:  # One at a time, as a language model's scores are large.
+            for left in reversed(range(count := len(copies))):  # Each one's scores are large.
                 matrix, state = copies.pop()
                 stop.advance(state)
                 errors[matrix] += from_exact(read(state, end))
+                progress(3 * third - third * left // count, 3 * third)
             break
-        states = [*seen, *(state for _, state in copies)]
-        for state in states:
+        for state in chain(seen, (state for _, state in copies)):
             stop.advance(state)
         for reader in stop.readers:
-            reader.apply(reader.matrix.weights(), [exact, *states])
+            reader.apply(reader.matrix.weights(), [exact, *seen, *(state for _, state in copies)])
         for fitted in fit(stop, narrow, seen):
             copies.append((fitted.reader.matrix, state := dict(exact)))
             fitted.reader.apply(fitted.weights(), [state])
