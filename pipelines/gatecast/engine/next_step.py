@@ -17,6 +17,7 @@ from gatecast.steps import BEST, Chain, all_targets
 from gatecast.system.errors import MachineError
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError
+from gatecast_stages.options.precision import PrecisionOptions
 
 _SLOW = {"latency", "cold_start"}
 _LIMITS = {"size": "max_size_mb", "memory": "max_memory_mb"}
@@ -50,6 +51,10 @@ class _Failure:
             reason = "To leave the post-processing, whose sizes follow the data, to your program"
             cut = json.dumps(self.source.cut, ensure_ascii=False)
             yield NextStep(reason=reason, overrides=(f"outputs={cut}",))
+        if wrong and self.last.after.model.quantized and not self.source.model.quantized:
+            for one in (s for s in self.chain.steps if isinstance(s.options, PrecisionOptions)):
+                override = f"stages.{one.id}.compute=float32"
+                yield NextStep(reason="To build it in float32", overrides=(override,))
         trials = self.report.diagnosis.counterfactuals if self.report.diagnosis else ()
         for trial in (trial for trial in trials if trial.overrides):
             yield NextStep(reason=f"To build it {trial.change}", overrides=trial.overrides)
@@ -66,7 +71,7 @@ class _Failure:
         ran = steps[: next((n + 1 for n, s in enumerate(steps) if s.id == self._id), len(steps))]
         if any(step.stage.changes_function for step in steps if step.options.code_fields):
             return  # No target would run the user's own stage.
-        if not any(step.stage.lossy for step in ran):
+        if not any(step.mode for step in ran):
             if wrong and self.last.step.stage.converts and self.last.step.gate.latency != "off":
                 yield self._best("To build the fastest model in a format that it does reach")
             return
@@ -81,10 +86,13 @@ class _Failure:
             yield self._best(f"To build the fastest {title} model that is right", among=format)
 
     def _best(self, reason: str, **options: object) -> NextStep:
-        """Asks for `best`, where this target's own `gate` keeps saying where it will run."""
+        """Asks for `best`, within this target's own `gate` and its limits for `verify`."""
         gate = self._written[1].get("gate")
         kept = {k: v for k, v in gate.items() if k != "repairs"} if isinstance(gate, dict) else {}
         options |= {"gate": kept} if kept else {}
+        for step in (step for step in self.chain.steps if step.verifies):
+            limits = step.options.model_dump(mode="json", exclude_defaults=True)
+            options |= {"verify": limits} if limits else {}
         overrides = tuple(f"targets.{BEST.name}.{k}={_written(v)}" for k, v in options.items())
         return NextStep(reason=reason, target=BEST.name, overrides=overrides)
 

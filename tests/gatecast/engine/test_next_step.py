@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gatecast.commands.root import app
+from tests.gatecast_stages.openvino.building import needs_bfloat16
 from tests.support.clock import time_models_at
 from tests.support.models import onnx_dense
 
@@ -33,6 +34,13 @@ def paste(project, monkeypatch):
         ("targets: [onnx-dynamic]", 20, "--target best --set targets.best.among=onnx"),
         (f"targets: [onnx-dynamic]\n{EXACT}", 4, "--target best"),
         (f"targets: [onnx-dynamic: {{{EXACT}}}]", 4, "targets.best.gate="),
+        ("targets: [onnx-dynamic: {max_error: 0.001}]", 4, 'best.verify={"max_error": 0.001}'),
+        pytest.param(
+            "targets: [openvino: {compute: bfloat16, max_error: 0.001}]\ngate: {latency: off}",
+            4,
+            "precision.compute=float32",
+            marks=needs_bfloat16,
+        ),
         ("stages: [{quantize: {id: shrink, mode: dynamic}}, verify]", 20, "--target best"),
         ("targets: [onnx-dynamic]\ngate: {min_cosine: 1, latency: off}", 4, "--target onnx"),
         ("targets: [onnx-dynamic: {gate: {max_ratio: 0.2}}]", 4, "gate.latency=warn"),
