@@ -14,20 +14,17 @@ from gatecast.config.document import Document
 from gatecast.planning.reference import reference
 from gatecast.steps import all_stages, all_targets
 from tests.support import commands
-from tests.support.manual import PAGES, ROOT, blocks, inline, tokens
+from tests.support.manual import GUIDES, PAGES, ROOT, blocks, inline, shell_lines, tokens
 from tests.support.models import litert_classifier, onnx_classifier
 
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-CONFIGS = [block for page in PAGES for block in blocks(page, "yaml")]
+OTHER_PAGES = [page for page in PAGES if page not in GUIDES]
+"""`test_guides.py` runs what the guides show."""
+CONFIGS = [block for page in OTHER_PAGES for block in blocks(page, "yaml")]
 HARMLESS = ("run", "check", "init", "compare", "history", "versions", "accept", "targets", "schema")
 """The commands that are run. The others serve for ever, or change the shared toolchains."""
 ELSEWHERE = re.compile(r"timm:|hf:|torchvision:|configs/cases/|s3:|\b[A-Z]{3,}\b")
 """Downloads, and words that stand for something."""
-
-
-def shell_lines(page):
-    texts = (text.replace("\\\n", " ") for _, text in blocks(page, "sh", ""))
-    return [line.strip().removeprefix("$ ") for text in texts for line in text.splitlines()]
 
 
 def gatecast_lines(page):
@@ -89,7 +86,7 @@ def runnable(page):
     return [line for line in lines if commands.arguments_of(line)[0] in HARMLESS]
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, OTHER_PAGES)), ids=lambda page: page.name)
 def test_a_page_s_commands_run_in_order_on_tiny_models(stocked, page):
     for line in runnable(page):
         arguments = commands.arguments_of(line)

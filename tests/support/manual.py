@@ -6,7 +6,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *GUIDES, *sorted(ROOT.glob("docs/*.md"))]
 
 
 @cache
@@ -25,3 +26,8 @@ def blocks(page, *languages):
         for token in tokens(page)
         if token.type in ("fence", "code_block") and token.info in languages
     ]
+
+
+def shell_lines(page):
+    texts = (text.replace("\\\n", " ") for _, text in blocks(page, "sh", ""))
+    return [line.strip().removeprefix("$ ") for text in texts for line in text.splitlines()]
