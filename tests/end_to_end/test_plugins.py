@@ -1,4 +1,4 @@
-"""Another package adds what docs/extending.md shows, with no change to gatecast."""
+"""Another package adds what examples/plugin holds, with no change to gatecast."""
 
 import json
 import os
@@ -14,7 +14,9 @@ from tests.support.manual import ROOT, blocks
 from tests.support.models import classifier_project
 
 PAGE = ROOT / "docs" / "extending.md"
-EXAMPLES = {text.partition("\n")[0].removeprefix("# "): text for _, text in blocks(PAGE, "python")}
+PLUGIN = ROOT / "examples" / "plugin"
+EXAMPLES = {f"stamps/{path.name}": path.read_text() for path in PLUGIN.glob("stamps/*.py")}
+PROJECT = (PLUGIN / "pyproject.toml").read_text()
 TWIN = """
     from dataclasses import replace
 
@@ -33,13 +35,12 @@ TWIN = """
 
 @pytest.fixture
 def install(project, monkeypatch):
-    """Installs the page's package, with one more module if that is given."""
+    """Installs the example, with one more module if that is given."""
 
     def install(more=None):
-        for name, text in {**EXAMPLES, "stamps/__init__.py": "", "stamps/more.py": more}.items():
+        for name, text in {**EXAMPLES, "stamps/more.py": more}.items():
             project.write(f"site/{name}", text or "")
-        ((_, toml),) = blocks(PAGE, "toml")
-        ((group, points),) = tomllib.loads(toml)["project"]["entry-points"].items()
+        ((group, points),) = tomllib.loads(PROJECT)["project"]["entry-points"].items()
         points |= {"more": "stamps.more"} if more else {}
         lines = [f"[{group}]", *(f"{name} = {module}" for name, module in points.items())]
         project.write("site/stamps-1.dist-info/entry_points.txt", "\n".join(lines))
@@ -65,7 +66,7 @@ def run(project):
 
 @pytest.fixture
 def board():
-    """The page's server, on a free port. `timed` holds the models that it was asked to time."""
+    """The example's server, on a free port. `timed` holds the models that it was asked to time."""
     exec(EXAMPLES["stamps/board_server.py"], script := {"__name__": "board_server"})
     with script["serve"](0) as server:
         server.timed = []
@@ -78,6 +79,11 @@ def board():
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+def test_the_manual_quotes_the_example_as_it_is():
+    for place, text in blocks(PAGE, "python", "toml"):
+        assert any(text in whole for whole in (PROJECT, *EXAMPLES.values())), place
 
 
 def test_a_stage_and_a_repair_take_one_file_each(project, install, run):
