@@ -1,4 +1,12 @@
-"""Gets a stage's output: from the store if nothing has changed, and otherwise from a worker."""
+"""Gets a stage's output: from the store if nothing has changed, and otherwise from a worker.
+
+The key covers the input's hash and signature, the options, the code of every gatecast or plugin
+module that the stage imports, the toolchain's lock and the content of the data. The record also
+lists the files that the stage read. It is not kept if one of the project's was saved meanwhile.
+
+Each converter, plugin and function of the user's gets a fresh child. On a small model, our own
+graph stages share one, whose memory is already mapped. Any error ends it.
+"""
 
 import os
 import shutil

@@ -52,23 +52,27 @@ class QuantizeOptions(Options):
     mode: Literal["static", "dynamic", "weight-only", "float16"] = "static"
     """`static` fixes the activations' ranges from calibration. `dynamic` finds them at run time."""
     weights: Literal["int8", "int4"] = "int8"
-    """`int4` is for `weight-only`. Weights that do not divide into blocks of 32 stay int8."""
+    """`int4` is for `weight-only`. ONNX has a scale for each block of weights, and LiteRT one for
+    each channel. Weights that do not divide into blocks of 32, such as a stem's, stay int8."""
     float_arithmetic: bool = False
     """For `weight-only` on ONNX: use standard ops, which restore the weights to float at load."""
     activations: Literal["int8", "int16", "float16"] | None = None
     """For `static`: `int8`, the default, or `int16`. For `float16` on ONNX: compute in it too."""
     io: Literal["float", "int8", "uint8"] = "float"
-    """The type that float inputs and outputs get. Their scales are in the manifest."""
+    """The type that float inputs and outputs get. Their scales are in the manifest, and a LiteRT
+    file holds them too."""
     integer_only: bool = False
     """Fail, with a list, if any op would compute in float."""
     ranges: RangeMethod = "mean"
-    """How an activation's range is chosen. `mean` averages each sample's extremes."""
+    """How an activation's range is chosen. `mean` averages each sample's extremes, and keeps all
+    values where there are under 8 samples. Outputs always keep their whole range."""
     percentile: Annotated[float, Field(gt=50, le=100)] = 99.99
     """The share of values, in per cent, that `ranges: percentile` keeps at each end."""
     exclude: tuple[str, ...] = ()
-    """Op types, or patterns of op names, to leave in float. Each must match something."""
+    """Op types, or patterns of op names, to leave in float. Each must match something.
+    `between:Erf+Pow` means the ops of those types, and all that they cut off from every layer."""
     keep_float: tuple[Literal["conv", "depthwise", "matmul", "silu"], ...] = ()
-    """Kinds of op to leave in float, where the model has any."""
+    """Kinds of op to leave in float, where the model has any. `silu` is for ONNX."""
     find_failing_ops: bool = False
     """Leave in float the ops that keep the model from loading or running. A repair sets this."""
     hardware: Literal["portable", "host"] = "portable"

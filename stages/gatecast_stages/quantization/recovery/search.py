@@ -1,4 +1,13 @@
-"""Chooses the remedies and each block's precision. Pure logic over measurements."""
+"""Chooses the remedies and each block's precision. Pure logic over measurements.
+
+The remedies that keep every layer in int8 come first. Back-propagation ranks them, and measurement
+accepts them. Equalisations across a gate cost an op each, so their number is doubled step by step.
+
+If that is not enough, profiles of the float and the int8 model give each block's time, and a model
+with alternating precisions gives the cost of a border. Parts are made int8 alone to measure their
+own noise. These give a frontier of plans. The most promising are measured, and correct the
+forecast. Every plan keeps some layers in integers.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
