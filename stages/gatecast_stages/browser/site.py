@@ -41,7 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         name = self.path.removeprefix(self.server.prefix)
-        if (content := self.server.files.get(name)) is None:
+        if name == self.path or (content := self.server.files.get(name)) is None:
             return self.send_error(404)
         with content.open("rb") if isinstance(content, Path) else BytesIO(content) as file:
             self._begin(file.seek(0, os.SEEK_END), _TYPES.get(Path(name).suffix))

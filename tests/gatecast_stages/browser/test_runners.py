@@ -166,6 +166,10 @@ def test_the_page_is_private_and_reaches_nothing_else(tmp_path):
     for url in (f"{tab.url.rsplit('/', 2)[0]}/bench.html", f"{tab.url}../bench.html"):
         with pytest.raises(HTTPError, match="404"):
             direct.open(url)
+    bare = urllib.request.Request(tab.url)
+    bare.selector = "bench.html"  # With no slash before it, nor the secret.
+    with pytest.raises(HTTPError, match="404"):
+        direct.open(bare)
 
 
 @pytest.mark.skipif(os.path.exists("/dev/dri"), reason="this machine may have a GPU")
