@@ -17,6 +17,7 @@ from pathlib import Path
 MODEL_BYTES = 2 << 30
 """Past this, the models that were used longest ago make room."""
 _SIZES = ".gatecast-sizes"
+"""It also marks a folder as ours. The user may have files of their own on a shelf of that name."""
 _DAYS_KEPT = {"models": 30, "packages": 30, "python": 30, "code": 30, "scratch": 1}
 
 
@@ -26,6 +27,7 @@ class Shelves:
         (root / "scratch").mkdir(parents=True, exist_ok=True)
         self.scratch = Path(tempfile.mkdtemp(dir=root / "scratch"))
         """For this connection alone."""
+        (self.scratch / _SIZES).touch()
 
     def has(self, bundle: str) -> bool:
         """Whether it is there and whole. A board that loses its power cuts new files short."""
@@ -63,7 +65,8 @@ class Shelves:
         spared = {self.scratch, *(self.root / bundle for bundle in in_use)}
         with suppress(OSError):  # Another run is at it too.
             for shelf, days in _DAYS_KEPT.items():
-                used = {path: path.stat().st_mtime for path in (self.root / shelf).glob("*")}
+                ours = (mark.parent for mark in (self.root / shelf).glob(f"*/{_SIZES}"))
+                used = {path: path.stat().st_mtime for path in ours}
                 size = 0
                 for path in sorted(used, key=used.__getitem__, reverse=True):
                     if shelf == "models":

@@ -207,6 +207,18 @@ def test_the_models_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
     assert sorted(os.listdir(tmp_path / "models")) == ["a", "b", "d"]
 
 
+def test_the_user_s_own_files_in_that_folder_are_never_removed(tmp_path):
+    abandoned = shelves.Shelves(tmp_path).scratch
+    own = [tmp_path / name for name in ("models/mine/a.onnx", "code/run.py", "scratch/notes")]
+    for file in own:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    for path in tmp_path.rglob("*"):
+        os.utime(path, (0, 0))
+    shelves.Shelves(tmp_path).prune(in_use=[])
+    assert all(file.exists() for file in own) and not abandoned.exists()
+
+
 def test_a_bundle_with_a_file_cut_short_is_replaced(tmp_path):
     folder = shelves.Shelves(tmp_path)
     for _ in range(2):
@@ -294,3 +306,15 @@ def test_a_language_model_generates_there(project, sshd, made):
     assert all(before == after for before, after in export.generations) and export.generations
     far = next(names for where, names in result.machine.places.items() if "SSH" in where)
     assert far[0].startswith("onnxruntime-genai")
+
+
+@pytest.mark.long
+def test_best_tries_all_its_entrants_there(project, sshd):
+    gate = json.dumps({"runtime": {"ssh": sshd.key()}, "repair": False, "reproducer": "off"})
+    config = f"targets: [best: {{among: onnx}}]\ngate: {gate}"
+    result = project.run(classifier_project(project, "onnx") + config)
+    candidates = passed(result).candidates
+    assert {one.target for one in candidates} == {"source", "onnx", "onnx-dynamic", "onnx-int8"}
+    assert candidates[0].ratio and not [one for one in candidates if one.status == "error"]
+    (where,) = result.machine.places
+    assert where.startswith("board (")
