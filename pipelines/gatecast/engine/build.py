@@ -10,6 +10,7 @@ from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
 from gatecast.gate.budget import STATIC
 from gatecast.gate.diagnosis import refusal_warnings
+from gatecast.measuring.placement import left_behind
 from gatecast.planning.routes import detours, route_through
 from gatecast.result import STATUS_OF, Attempt, BuildResult, StageResult
 from gatecast.steps import Chain, Steps, position
@@ -116,6 +117,7 @@ def _built(runner: ChainRunner, chain: Chain, run: _Run, warnings: list[str]) ->
             *runner.source.feeds.warnings,
             *(warning for outcome in shown for warning in outcome.warnings),
             *(refusal_warnings(model) if status == "passed" else ()),
+            *(left_behind(model.format, best.last.step.gate.runtime) if status == "passed" else ()),
             *warnings,
         ),
         stages=rows,

@@ -18,11 +18,12 @@ from gatecast.workers.ssh.outfit import FarRuntime
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
 from gatecast_stages import remote
-from gatecast_stages.catalog import format_named
+from gatecast_stages.catalog import declared, format_named
 from gatecast_stages.errors import GatecastError, InputError, StageError
 from gatecast_stages.messages.measurements import Place, RuntimeSettings
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.options.runtime import Setup
+from gatecast_stages.stage import Format
 
 BENCH = "gatecast_stages.measuring.session"
 
@@ -90,6 +91,19 @@ def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placeme
         far = FarRuntime(setup.runner, toolchain, None)
     near = replace(setup, runner=remote.RUNNER, preload=(), fingerprint=host.fingerprint)
     return Placement(near, workspace.toolchain(own.toolchain), settings, tuple(files), (host, far))
+
+
+def left_behind(format: str, runtime: RuntimeChoices) -> list[str]:
+    """Warns where `gate.runtime` names another place, and this format cannot go there."""
+
+    def moving(one: Format) -> list[str]:
+        setup, given = Setup(one.runner, one.toolchain), runtime.for_format(one.name)
+        return [key.name for key in given if key.apply(setup, runtime[key.name]).location]
+
+    own = format_named(format)
+    keys = () if moving(own) else dict.fromkeys(k for f in declared(Format) for k in moving(f))
+    stayed = "so the model was measured on this machine"
+    return [f"gate.runtime.{key} runs no {own} models, {stayed}" for key in keys]
 
 
 def fingerprint_of(places: Sequence[Placement]) -> str | None:

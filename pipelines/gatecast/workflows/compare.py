@@ -17,6 +17,7 @@ from gatecast.gate.outputs import check_evidence
 from gatecast.gate.report import GateReport
 from gatecast.gate.weights import is_below_eight_bits
 from gatecast.measuring.layer_errors import with_layer_errors
+from gatecast.measuring.placement import left_behind
 from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.measuring.run_gate import BaselineError, run_gate
 from gatecast.monitor import Monitor
@@ -79,7 +80,7 @@ def compare(
             f"{candidate} has weights of under 8 bits, and only real samples can show what they "
             "lose. Add --data, or --outputs off to compare speed alone"
         )
-    warnings = [*report.warnings]
+    warnings = [*report.warnings, *left_behind(after.model.format, settings.runtime)]
     if comparison.own_inputs:
         warnings.append("the signatures differ, so each model was timed on inputs of its own")
     places = [start.place or machine.cpu() for start in report.starts]

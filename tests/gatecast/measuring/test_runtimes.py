@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import gatecast
 from gatecast.config.runtime import RuntimeChoices
-from gatecast.measuring.placement import fingerprint_of, place
+from gatecast.measuring.placement import fingerprint_of, left_behind, place
 from gatecast.monitor import Monitor
 from gatecast.workers.toolchains import Toolchain
 from gatecast.workers.workspace import Workspace
@@ -24,6 +24,7 @@ from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.tensorflow.runtimes import wire
 from tests.support.faulty_models import hard_swishes, litert_model, onnx_model, powers_of_one
 from tests.support.models import LiteRtBuilder
+from tests.support.project import passed
 
 
 @pytest.fixture
@@ -52,6 +53,16 @@ def test_a_device_gives_the_timings_and_this_machine_the_outputs(project, phone)
 
     with pytest.raises(InputError, match="device 'tablet' not found"):
         compare(small, large, {"runtime": {"android": phone | {"serial": "tablet"}}})
+
+
+def test_a_format_that_cannot_go_to_the_device_says_so(project, phone):
+    model = onnx_model(project.folder / "net.onnx")
+    gate = {"latency": "off", "runtime": {"android": phone}}
+    build = passed(project.run(f"model: net.onnx\ntargets: [onnx]\ngate: {json.dumps(gate)}"))
+    said = "gate.runtime.android runs no ONNX models, so the model was measured on this machine"
+    assert said in build.warnings and said in compare(model, model, gate).facts["warnings"]
+    assert not left_behind("litert", RuntimeChoices.checked({"android": phone}))
+    assert not left_behind("litert", RuntimeChoices.checked({"onnxruntime": "1.18.1"}))
 
 
 def on_the_phone(path, phone, **options):
