@@ -17,7 +17,7 @@ STATIC = 0.90
 NO_SLOWER = 1.0
 """A static model aims for the first. The second is the limit of one that is smaller too."""
 SMALLER = 1.15
-"""The other quantization modes are often chosen for size."""
+"""The other quantization modes are often chosen for size. A runtime may allow less."""
 COLD_START = 10
 COLD_START_FLOOR_SECONDS = 5.0
 _UNMEASURED = {"repair": True, "repairs": None, "repair_seconds": 1, "reproducer": "on"}
@@ -78,7 +78,9 @@ def budget_for(
     """Gives the budget of a step's gate."""
     verify = step.options if isinstance(step.options, VerifyOptions) else None
     quantized = bool(step.mode) or bool(verify and any(other.mode for other in earlier))
-    ratio = STATIC if step.mode == "static" else SMALLER if quantized else SAME_RUNTIME
+    declared = (one.max_quantized_ratio for one in step.gate.runtime.for_format(candidate.format))
+    smaller = min([SMALLER, *filter(None, declared)])
+    ratio = STATIC if step.mode == "static" else smaller if quantized else SAME_RUNTIME
     aim = STATIC if step.mode == "static" and not step.gate.max_ratio else None
     ratio = NO_SLOWER if aim and candidate.size_bytes < baseline.size_bytes else ratio
     settings = step.gate.without_absolute_budgets() if step.serves else step.gate

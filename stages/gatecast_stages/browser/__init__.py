@@ -9,6 +9,8 @@ from gatecast_stages.options.browser import Browser, Choice
 from gatecast_stages.options.runtime import Runtime, Setup
 
 _RUNNERS = {ONNX.runner: "onnx:OnnxWebRunner", LITERT.runner: "litert:LiteRtWebRunner"}
+_NO_SLOWER = 1.03
+"""No model for the web may be slower than float, as far as a timing can tell."""
 
 
 def _in_a_browser(setup: Setup, browser: Browser) -> Setup:
@@ -24,6 +26,6 @@ DECLARATIONS = (
     Runtime(
         "browser", (ONNX.name, LITERT.name), Choice,
         "ONNX and LiteRT models: true, or a browser's path, to time and run them in it.",
-        _in_a_browser,
+        _in_a_browser, max_quantized_ratio=_NO_SLOWER,
     ),
 )  # fmt: skip

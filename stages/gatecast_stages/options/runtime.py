@@ -61,3 +61,6 @@ class Runtime:
     """The other keys for its formats that may be given with it."""
     public: bool = False
     """Whether a reproducer may quote its value."""
+    max_quantized_ratio: float | None = None
+    """The most latency that a quantized model may have there, over the float one's. It tightens
+    the gate's default, and the config's `max_ratio` replaces it."""
