@@ -76,12 +76,13 @@ class StageResult(Frozen):
     @classmethod
     def of_gate(cls, id: str, report: GateReport) -> Self:
         timing, fidelity = report.worst, report.fidelity
+        paired = timing if timing and timing.one_place else None
         return cls(
             id=id,
             verdict=report.decision,
             latency_ms=timing.candidate_ms if timing else None,
-            ratio=timing.ratio if timing else None,
-            interval=timing.interval if timing else None,
+            ratio=paired.ratio if paired else None,
+            interval=paired.interval if paired else None,
             fidelity={**fidelity.model_dump(), "data": report.data} if fidelity else {},
             quantized_share=report.quantized_share,
             failed_checks=tuple(report.failures),
@@ -104,7 +105,7 @@ class Candidate(Frozen):
     """`dropped` means that a quick try showed that it could not win, so it was not finished."""
     chosen: bool = False
     ratio: float | None = None
-    """Its latency over the source's."""
+    """Its latency over the source's, unless the source was timed in another place."""
     latency_ms: float | None = None
     size_bytes: int | None = None
     loss: float | None = None

@@ -1,12 +1,11 @@
 """Builds the entrants of `best`, drops those that cannot win, and chooses among the rest."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from gatecast.engine.build import Built, build
 from gatecast.engine.chain import ChainRunner
-from gatecast.engine.standing import Standing, usual_ratio
+from gatecast.engine.standing import Standing, usual_time
 from gatecast.gate.budget import Budget
 from gatecast.gate.comparison import Comparison
 from gatecast.measuring.placement import place
@@ -74,11 +73,11 @@ class _Contest:
             return None
         near = [one for one in self.standings if one.passed and one.is_near(leader)]
         holder = next((one for one in near if one.chain.entrant == self.published), near[0])
-        others = sorted((one for one in near if one is not holder), key=_ratio)
+        others = sorted((one for one in near if one is not holder), key=lambda one: one.time)
         for challenger in others[:_CHALLENGERS]:
             needed = CLEAR_GAIN if holder.chain.entrant == self.published else GAIN
             if (ratio := self._duel(holder, challenger, needed)) is not None:
-                challenger.update(ratio=ratio * _ratio(holder))
+                challenger.retime(ratio * holder.time)
                 holder = challenger if ratio <= needed else holder
         return holder
 
@@ -120,7 +119,7 @@ class _Contest:
         name = f"{self.target}: {challenger.chain.entrant} against {holder.chain.entrant}"
         log = workspace.log("final", self.target)
         report, _ = workspace.monitor.perform(name, lambda: run_gate(workspace, comparison, log))
-        return usual_ratio(report.timings, gate) if report.timings else None
+        return usual_time(report.timings, gate) if report.timings else None
 
 
 def _in_one_place(workspace: Workspace, chains: Sequence[Chain]) -> Sequence[Chain]:
@@ -154,8 +153,6 @@ def _for_speed_alone(chain: Chain) -> tuple[Step, ...]:
 
 
 def _is_hopeless(quick: Standing, leader: Standing) -> bool:
+    if quick.chain.goal == "latency" and not quick.figures.ratio:
+        return not quick.is_near(leader)  # Milliseconds drift between gates, and ratios hardly.
     return quick.chain.goal != "accuracy" and quick.cost > _HOPE * leader.cost
-
-
-def _ratio(standing: Standing) -> float:
-    return standing.figures.ratio or math.inf

@@ -129,7 +129,9 @@ def is_better(new: Outcome, old: Outcome, repair: Repair) -> bool:
     one, other = new.row(), old.row()
     if _goal(new.step) == "size" and new.verdict == "pass":
         return (one.size_bytes or 0) <= (other.size_bytes or 0) / WORTHWHILE
-    return one.ratio is None or other.ratio is None or one.ratio < WORTHWHILE * other.ratio
+    # A gate whose models run in two places gives no ratio.
+    mine, theirs = (row.ratio or row.latency_ms for row in (one, other))
+    return mine is None or theirs is None or mine < WORTHWHILE * theirs
 
 
 def _goal(step: Step) -> str | None:

@@ -23,22 +23,25 @@ class Standing:
     chain: Chain
     built: Built
     figures: Candidate
+    time: float = math.inf
+    """Its latency over the source's, or in milliseconds if the source runs in another place."""
 
     @classmethod
     def of(cls, chain: Chain, built: Built) -> "Standing":
         result, verify = built.result, _verified(built)
         timings = verify.report.timings if verify and verify.report else ()
+        time = usual_time(timings, verify.step.gate) if verify and timings else math.inf
         figures = Candidate(
             target=str(chain.entrant),
             status=result.status,
-            ratio=usual_ratio(timings, verify.step.gate) if verify and timings else None,
+            ratio=time if timings and timings[0].one_place else None,
             latency_ms=timings[0].candidate_ms if timings else None,
             size_bytes=result.decisive.size_bytes,
             loss=_loss(verify) if verify else None,
             fidelity=verify.row().fidelity if verify else {},
             cause=result.stopped_at and f"{result.stopped_at}: {result.decisive.cause}",
         )
-        return cls(chain, built, figures)
+        return cls(chain, built, figures, time)
 
     @property
     def passed(self) -> bool:
@@ -48,7 +51,7 @@ class Standing:
     def cost(self) -> float:
         """The figure that the goal wants low."""
         figures = self.figures
-        costs = {"latency": figures.ratio, "size": figures.size_bytes, "accuracy": figures.loss}
+        costs = {"latency": self.time, "size": figures.size_bytes, "accuracy": figures.loss}
         return math.inf if (cost := costs[self.chain.goal]) is None else cost
 
     def is_near(self, leader: "Standing") -> bool:
@@ -61,12 +64,16 @@ class Standing:
     def update(self, **figures: object) -> None:
         self.figures = self.figures.model_copy(update=figures)
 
+    def retime(self, time: float) -> None:
+        self.time = time
+        self.update(ratio=self.figures.ratio and time)
 
-def usual_ratio(timings: Sequence[Timing], gate: GateSettings) -> float:
-    """Gives one ratio for several timings. Of sizes that the config does not name, only the first
-    counts, since it is the one that the samples have."""
-    counted = (t.ratio for t in timings if gate.dims or t.dims == timings[0].dims)
-    return statistics.geometric_mean(counted)
+
+def usual_time(timings: Sequence[Timing], gate: GateSettings) -> float:
+    """Gives one ratio for several timings, or milliseconds where they have no ratio. Of sizes that
+    the config does not name, only the first counts, since it is the one that the samples have."""
+    counted = (t for t in timings if gate.dims or t.dims == timings[0].dims)
+    return statistics.geometric_mean(t.ratio if t.one_place else t.candidate_ms for t in counted)
 
 
 def _verified(built: Built) -> Outcome | None:

@@ -45,7 +45,7 @@ def judge(seen: Observations, budget: Budget) -> GateReport:
         failures=found,
         inconclusive=_too_noisy(unclear) if unclear and binding else None,
         warnings=tuple(warnings),
-        timings=tuple(seen.timings),
+        timings=tuple(t.model_copy(update={"one_place": seen.same_machine}) for t in seen.timings),
         checks=checks,
         fidelity=seen.fidelity,
         execution=seen.after.execution,
@@ -63,6 +63,7 @@ def _checks(seen: Observations, budget: Budget) -> tuple[Check, ...]:
     settings, before, after = budget.settings, seen.before, seen.after
     longest = max(seen.timings, key=lambda timing: timing.candidate_ms, default=None)
     start = before.loaded.seconds if before.loaded else 0
+    start_limit = budget.cold_start_limit(start) if seen.same_machine else settings.max_cold_start_s
     return (
         Check(
             name="latency",
@@ -76,7 +77,7 @@ def _checks(seen: Observations, budget: Budget) -> tuple[Check, ...]:
             unit="s",
             baseline=start,
             candidate=after.loaded.seconds if after.loaded else None,
-            limit=budget.cold_start_limit(start) if budget.latency != "off" else None,
+            limit=start_limit if budget.latency != "off" else None,
         ),
         Check(
             name="size",

@@ -28,6 +28,8 @@ class Timing(Frozen):
     epochs: int = 1
     """How many pairs of processes the rounds were spread over."""
     decision: Decision
+    one_place: bool = True
+    """False where only one model ran on the device. Only the milliseconds then mean anything."""
     paces: tuple[Pace, ...] = ()
     """Of the baseline and of the candidate, if they generate."""
 

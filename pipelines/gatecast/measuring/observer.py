@@ -17,7 +17,7 @@ from gatecast.system.quiet_lock import quietly, working
 GRACE_SECONDS = 1.5
 """How long after its budget a model is still waited for, so that a near miss gets a figure."""
 DEVICE_SECONDS = 120
-"""What copying a model to a device may add."""
+"""What copying a model to a device may add, or the device's being slower than the baseline's."""
 LINK_SECONDS = 20
 """What the network may add to a call over SSH, for which the model has been sent ahead."""
 OUTPUTS_WORTH_SECONDS = 30
@@ -154,7 +154,8 @@ class Observer:
         candidate = self._both[1]
         if self._budget.latency == "enforce":
             allowed = self._budget.cold_start_limit(baseline_seconds) + GRACE_SECONDS
-            link = LINK_SECONDS if candidate.where.far else DEVICE_SECONDS * candidate.where.remote
+            both_far = all(side.where.far for side in self._both)
+            link = LINK_SECONDS if both_far else DEVICE_SECONDS * candidate.where.remote
             candidate.patience = allowed + link
 
     def _compare_outputs(self) -> None:

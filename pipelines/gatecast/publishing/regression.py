@@ -150,7 +150,7 @@ class Review:
         comparison = Comparison(old, new, new.signature, timed, self.feeds.calibration)
         report = GateReport() if gate.latency == "off" else self._gate(comparison)
         failures, warnings = dict(report.failures), report.warnings
-        if warned and any(timing.decision == "fail" for timing in report.timings):
+        if warned and any(t.one_place and t.decision == "fail" for t in report.timings):
             failures["latency"], warnings = "; ".join(warnings), ()
         fidelity = None
         if (verify := _scoring(last)) and (data := self.feeds.evaluation):

@@ -44,7 +44,7 @@ def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
         *_rows(
             "Latency ratio",
             "Against the input, or at verify the source. Lines are intervals, ticks budgets.",
-            [_ratio(stage) for stage in (*stages, *build.comparisons) if stage.timings],
+            [_ratio(s) for s in (*stages, *build.comparisons) if s.timings and s.ratio],
         ),
         *_rows("Latency", "Milliseconds for one call.", _latencies(stages)),
         *_rows("Size", "Megabytes on disk.", _sizes(stages)),

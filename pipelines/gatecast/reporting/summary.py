@@ -46,17 +46,20 @@ def outcome(build: BuildResult) -> str | None:
     row = next((row for row in reversed(build.stages) if row.facts.get("against_source")), None)
     if build.status != "passed" or not row:
         return None
-    parts = []
+    parts, takes = [], ""
     if row.timings:
         worst = max(row.timings, key=lambda timing: timing.ratio)
-        parts.append(speed(worst.ratio) + worst.condition)
+        if worst.one_place:
+            parts.append(speed(worst.ratio) + worst.condition)
+        else:
+            takes = f" A call takes {_duration(worst.candidate_ms)}{worst.condition}."
     for check in (check for check in row.checks if check.name == "size" and check.baseline):
         share = (check.candidate or 0) / (check.baseline or 1)
         parts.append(f"{share:.0%} of its size ({_size(row.size_bytes)})")
     lost = _fidelity(row) if row.fidelity else "outputs not compared"
     parts.append("the same outputs" if lost == "equal" or lost.startswith("equal to") else lost)
     on = " on generated inputs" if row.fidelity.get("data") == "generated inputs" else ""
-    return f"Against the source: {', '.join(parts)}{on}."
+    return f"Against the source: {', '.join(parts)}{on}.{takes}"
 
 
 def next_step(build: BuildResult, command: Sequence[str] | None = None) -> str | None:
@@ -82,7 +85,8 @@ def ranking(build: BuildResult) -> list[Row]:
         rows.append(
             (one.target, speed(one.ratio), latency, _size(one.size_bytes), fidelity, verdict)
         )
-    return rows
+    unpaired = build.candidates and not any(one.ratio for one in build.candidates)
+    return [(row[0], *row[2:]) for row in rows] if unpaired else rows
 
 
 def paces(stages: Sequence[StageResult]) -> list[Row]:
@@ -186,9 +190,10 @@ def costs_table(stage: StageResult) -> list[Row]:
     for t in stage.timings:
         medians = (_amount(ms, "ms") for ms in (t.baseline_ms, t.candidate_ms))
         tails = (_amount(ms, "ms") for ms in (t.baseline_p95_ms, t.candidate_p95_ms))
-        rows.append((f"latency{t.condition}", *medians, f"{t.max_ratio:.2f} times"))
-        low, high = t.interval
-        rows.append((f"ratio{t.condition}", "", f"{t.ratio:.2f} ({low:.2f} to {high:.2f})", ""))
+        rows.append((f"latency{t.condition}", *medians, f"{t.max_ratio:.2f} times" * t.one_place))
+        if t.one_place:
+            low, high = t.interval
+            rows.append((f"ratio{t.condition}", "", f"{t.ratio:.2f} ({low:.2f} to {high:.2f})", ""))
         rows.append((f"95th percentile{t.condition}", *tails, ""))
     for check in stage.checks:
         if check.name != "latency" or check.limit:
