@@ -60,6 +60,20 @@ def test_a_build_is_gated_there_and_says_so(project, chromium):
     assert "browser" in project.cli("toolchains").stdout
 
 
+@pytest.mark.long
+def test_a_nightly_build_is_compared_with_the_published_one_there(project, chromium):
+    onnx_classifier(project.folder / "tiny.onnx", side=32)
+    gate = "gate: {reproducer: off, runtime: {browser: true}}"
+    config = "model: tiny.onnx\nstages: [verify]\nregression: {max_growth: 99}\n"
+    passed(project.run(config + gate))
+    onnx_classifier(project.folder / "tiny.onnx", side=32, width=96)
+    (build,) = project.run(nightly=True).builds
+    (comparison,) = build.comparisons
+    assert (build.status, comparison.failed_checks) == ("rejected", ("latency",))
+    # This machine's ONNX Runtime would show its own layout's ops, which WebAssembly lacks.
+    assert "Conv" in comparison.cause and "ReorderOutput" not in comparison.execution.ops
+
+
 def test_a_missing_browser_says_how_to_get_one(tmp_path, monkeypatch):
     model = onnx_classifier(tmp_path / "tiny.onnx")
     with pytest.raises(InputError, match=r"true is not Chromium.*apt install chromium"):

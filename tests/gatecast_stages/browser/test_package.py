@@ -13,12 +13,13 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from skimage import data
 
+from configs.demo import photographs
 from gatecast.publishing.web import web_files
 from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.packaging.pixels import preprocessing
 from gatecast_stages.samples.images import ImageReader
 from tests.gatecast_stages.packaging.pictures import DATA, LABELS, scores_of, write_pictures
-from tests.support.models import CLASSIFIERS, onnx_classifier
+from tests.support.models import CLASSIFIERS, OnnxBuilder, infer, onnx_classifier
 from tests.support.programs import program
 from tests.support.project import passed
 
@@ -90,6 +91,31 @@ def test_the_page_gives_the_source_s_answer_and_keeps_labels_as_text(project, vi
     expect(page.get_by_role("status")).to_contain_text("It failed")
 
 
+def test_a_model_fitted_to_crops_knows_the_whole_photographs(project, visit):
+    """The last layer is fitted here, over random features, so that nothing is downloaded."""
+
+    def network(name, weights):
+        net = OnnxBuilder(1, 3, 32, 32)
+        pooled = net.op("GlobalAveragePool", net.op("Relu", net.conv(net.input, 3, 64)))
+        scores = net.op("MatMul", net.op("Flatten", pooled), np.float32(weights))
+        return net.save(project.folder / name, scores, 1, weights.shape[1])
+
+    photographs.main(project.folder / "photos")
+    names, crops = sorted(photographs.PHOTOGRAPHS), sorted(project.folder.glob("photos/*"))
+    steps = {"resize": 32, "mean": [0.5] * 3, "std": [0.25] * 3}
+    spec = TensorSpec(name="x", dtype="float32", shape=(1, 3, 32, 32))
+    reader, body = ImageReader([spec], ImageSteps(**steps)), network("body.onnx", np.eye(64))
+    features = np.concatenate([infer(body, reader.read(str(crop))[None])[0] for crop in crops])
+    classes = np.repeat(np.eye(len(names)), photographs.CROPS, axis=0)
+    network("net.onnx", np.linalg.lstsq(features, classes, rcond=1e-3)[0])
+    project.write("labels.txt", "\n".join(names))
+    config = f"model: net.onnx\ndata: {{image: {steps}}}\n{WEB}"
+    build = passed(project.run(f"{config}stages: [package: {{labels: labels.txt}}]"))
+    for name in ("chelsea", "coffee", "rocket"):
+        Image.fromarray(getattr(data, name)()).save(whole := project.folder / "whole.jpg")
+        assert shown(visit(build.artifact.parent), whole)[0][0] == name
+
+
 @pytest.mark.long
 def test_a_model_that_takes_no_picture_runs_on_zeros(project, visit):
     onnx_classifier(project.folder / "m.onnx", batch="batch")
@@ -101,8 +127,6 @@ def test_a_model_that_takes_no_picture_runs_on_zeros(project, visit):
 @pytest.mark.long
 @pytest.mark.parametrize("target", ["onnx", "litert-int8"])
 def test_a_pretrained_model_knows_a_cat(project, visit, target):
-    from configs.demo import photographs
-
     photographs.main(project.folder / "photos")
     Image.fromarray(data.chelsea()).save(cat := project.folder / "cat.jpg")
     start = "model: timm:resnet18.a1_in1k\ndata: {calibration: photos}\n"
