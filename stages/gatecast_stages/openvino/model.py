@@ -29,6 +29,11 @@ def core() -> Any:
     return ov.Core()
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU has such instructions. Without, it may run a bfloat16 model in float32."""
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def read(path: Path) -> Model:
     try:
         return core().read_model(path)

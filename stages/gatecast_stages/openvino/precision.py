@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import count
 
 from gatecast_stages.catalog import resolve
+from gatecast_stages.errors import InputError
 from gatecast_stages.graph import WEIGHTED
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.player import Player
@@ -16,11 +17,11 @@ from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics.judges import Judge, Judging, Standard, are_enough
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.openvino.graph import graph_of
-from gatecast_stages.openvino.model import PRECISION, Model, in_precision, read, write
+from gatecast_stages.openvino.model import PRECISION, Model, has_bfloat16, in_precision, read, write
 from gatecast_stages.openvino.options import OpenVinoQuantizeOptions
 from gatecast_stages.openvino.runner import OpenVinoRunner
 from gatecast_stages.options.outputs import OutputBudgets
-from gatecast_stages.options.precision import PrecisionOptions
+from gatecast_stages.options.precision import Compute, PrecisionOptions
 from gatecast_stages.quantization import stage
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Entry, Samples
@@ -40,10 +41,11 @@ _MAX_CUTS = 15
 def run(job: Job[PrecisionOptions]) -> Product:
     """The `precision` stage."""
     options, halved = job.options, job.model.settings.get(PRECISION) == "bf16"
-    if options.compute != "auto" and halved != (options.compute == "bfloat16"):
-        write(in_precision(read(job.model.path), options.compute), job.destination)
+    compute = _possible(job)
+    if options.compute != "auto" and halved != (compute == "bfloat16"):
+        write(in_precision(read(job.model.path), compute), job.destination)
         return Product()
-    if halved or options.within is None or not (job.feed and job.feed.path):
+    if halved or compute != "auto" or options.within is None or not (job.feed and job.feed.path):
         return Product(unchanged=True)
     trials = _Trials(job, options.within, read(job.model.path))
     if (kept := trials.float32_ops()) is None:
@@ -56,7 +58,7 @@ def quantize(job: Job[OpenVinoQuantizeOptions]) -> Product:
     """The `quantize` stage, after which the ops that stayed float are tried in bfloat16."""
     if "FakeQuantize" in job.model.ops:
         return Product(unchanged=True, facts={"kept_ranges": True})
-    draft, compute = job.scratch / "draft" / job.destination.name, job.options.compute
+    draft, compute = job.scratch / "draft" / job.destination.name, _possible(job)
     draft.parent.mkdir()
     product = stage.run(replace(job, destination=draft))  # type: ignore[arg-type]
     model = in_precision(read(draft), "float32")
@@ -65,6 +67,19 @@ def quantize(job: Job[OpenVinoQuantizeOptions]) -> Product:
         compute = "bfloat16" if trials.is_harmless() else "float32"
     write(in_precision(model, compute), job.destination)
     return product
+
+
+def _possible(job: Job[PrecisionOptions] | Job[OpenVinoQuantizeOptions]) -> Compute:
+    """Rules out bfloat16 where the model would be judged in float32, and so would always pass."""
+    compute, is_placed = job.options.compute, job.place and job.place.settings.options
+    if has_bfloat16() or (compute == "bfloat16" and is_placed):
+        return compute
+    if compute == "bfloat16":
+        raise InputError(
+            "this CPU has no bfloat16, so it cannot show what that loses. Remove `compute`, or "
+            "measure on a CPU that has it"
+        )
+    return "float32"
 
 
 class _Trials:

@@ -5,14 +5,11 @@ import pytest
 
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.openvino.convert import converted
-from gatecast_stages.openvino.model import core, write
+from gatecast_stages.openvino.model import has_bfloat16, write
 from gatecast_stages.openvino.runner import OpenVinoRunner
 from tests.support.stages import described
 
-needs_bfloat16 = pytest.mark.skipif(
-    "BF16" not in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"),
-    reason="this CPU has no bfloat16 instructions",
-)
+needs_bfloat16 = pytest.mark.skipif(not has_bfloat16(), reason="this CPU has no bfloat16")
 
 
 def as_openvino(source):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from gatecast_stages.errors import InputError
 from gatecast_stages.openvino import precision
 from gatecast_stages.openvino.graph import describe
 from tests.gatecast_stages.openvino.building import as_openvino, decibels, needs_bfloat16, opened
@@ -53,6 +54,16 @@ def test_float32_stays_without_samples_or_without_a_gain(tmp_path, speed):
     assert staged(source, "precision", None, within={})[1].unchanged
     speed[0] = 0.99
     assert staged(source, "precision", samples, within={})[1].unchanged
+
+
+def test_a_cpu_that_cannot_judge_bfloat16_never_gives_it(tmp_path, monkeypatch):
+    """It computes in float32 whatever it is told, so a lucky timing would be all the evidence."""
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: False)
+    source, samples = project(tmp_path)
+    assert staged(source, "precision", samples, within={})[1].unchanged
+    assert hint(quantized(source, samples)) == "f32"
+    with pytest.raises(InputError, match="this CPU has no bfloat16"):
+        staged(source, "precision", compute="bfloat16")
 
 
 def test_the_sensitive_ops_keep_float32(tmp_path):
