@@ -43,11 +43,6 @@ def frontier(parts: Sequence[Sequence[Option]], border: Border | None = None) ->
     return _unbeaten(plan for plans in by_last for plan in plans)
 
 
-def cheapest_within(plans: Sequence[Plan], error: float) -> Plan:
-    """Gives a frontier's cheapest plan that errs no more than this, or else its closest."""
-    return next((plan for plan in plans if plan.error <= error), plans[-1])
-
-
 def closest_within(plans: Sequence[Plan], cost: float) -> Plan:
     """Gives a frontier's closest plan that costs no more than this, or else its cheapest."""
     return next((plan for plan in reversed(plans) if plan.cost <= cost), plans[0])

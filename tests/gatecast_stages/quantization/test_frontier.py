@@ -3,12 +3,7 @@ from itertools import pairwise, product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatecast_stages.quantization.frontier import (
-    Option,
-    cheapest_within,
-    closest_within,
-    frontier,
-)
+from gatecast_stages.quantization.frontier import Option, closest_within, frontier
 
 AMOUNTS = st.integers(0, 20)
 PARTS = st.lists(st.lists(st.builds(Option, AMOUNTS, AMOUNTS), min_size=1, max_size=3), max_size=5)
@@ -25,7 +20,7 @@ def test_no_plan_beats_the_frontier(parts, toll, limit):
     every = [totals(choices) for choices in product(*(range(len(part)) for part in parts))]
     assert all(totals(plan.choices) == plan[:2] for plan in plans)
     if costs := [cost for cost, error in every if error <= limit]:
-        assert cheapest_within(plans, limit).cost == min(costs)
+        assert next(plan.cost for plan in plans if plan.error <= limit) == min(costs)
     if errors := [error for cost, error in every if cost <= limit]:
         assert closest_within(plans, limit).error == min(errors)
 
