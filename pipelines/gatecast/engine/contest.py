@@ -10,6 +10,7 @@ from gatecast.gate.budget import Budget
 from gatecast.gate.comparison import Comparison
 from gatecast.measuring.placement import place
 from gatecast.measuring.run_gate import run_gate
+from gatecast.planning.entrants import SOURCE
 from gatecast.steps import Chain, Step
 from gatecast.system.errors import HaltingError
 from gatecast.workers.workspace import Workspace
@@ -28,7 +29,7 @@ def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | No
     """Gives the winner's build. `published` names an entrant that only a clear gain may replace."""
     contest = _Contest(runner, chains[0].target, published)
     contest.build_all(_in_one_place(runner.workspace, chains))
-    first = contest.winner() or contest.nearest()
+    first = contest.undecided() or contest.winner() or contest.nearest()
     rest = (one for one in contest.standings if one is not first)
     ranked = [first, *sorted(rest, key=lambda one: (not one.passed, one.cost))]
     first.update(chosen=first.passed)
@@ -67,14 +68,24 @@ class _Contest:
             else:
                 self.standings.append(self._built(quick.chain) if quick.passed else quick)
 
+    def undecided(self) -> Standing | None:
+        """Finds an entrant that a noisy timing alone would cost its place: the published one, or a
+        source that is better than all that passed."""
+        leader = self._leader()
+        for one in (one for one in self.standings if one.figures.status == "inconclusive"):
+            ahead = leader and one.chain.entrant == SOURCE and one.cost < GAIN * leader.cost
+            if ahead or one.chain.entrant == self.published:
+                return one
+        return None
+
     def winner(self) -> Standing | None:
         """Times the finalists against each other. The plainest holds until another beats it."""
         if not (leader := self._leader()):
             return None
-        near = [one for one in self.standings if one.passed and one.is_near(leader)]
+        near = [one for one in self._eligible() if one.is_near(leader)]
         holder = next((one for one in near if one.chain.entrant == self.published), near[0])
         others = sorted((one for one in near if one is not holder), key=lambda one: one.time)
-        for challenger in others[:_CHALLENGERS]:
+        for challenger in sorted(others[:_CHALLENGERS], key=near.index):
             needed = CLEAR_GAIN if holder.chain.entrant == self.published else GAIN
             if (ratio := self._duel(holder, challenger, needed)) is not None:
                 challenger.retime(ratio * holder.time)
@@ -94,8 +105,18 @@ class _Contest:
         return self.standings[0]
 
     def _leader(self) -> Standing | None:
-        passed = (one for one in self.standings if one.passed)
-        return min(passed, key=lambda one: one.cost, default=None)
+        return min(self._eligible(), key=lambda one: one.cost, default=None)
+
+    def _eligible(self) -> list[Standing]:
+        """Lists those that passed. In the published one's place, a much larger model would be
+        stopped as a regression, and then nothing would be published."""
+        passed = [one for one in self.standings if one.passed]
+        kept = next((one for one in passed if one.chain.entrant == self.published), None)
+        regression = self.runner.source.plan.project.config.regression
+        if not kept or regression.mode in ("warn", "off"):
+            return passed
+        most = max(regression.max_growth, 1) * kept.built.model.size_bytes
+        return [one for one in passed if one.built.model.size_bytes <= most]
 
     def _built(self, chain: Chain, quick: bool = False) -> Standing:
         steps = _for_speed_alone(chain) if quick else chain.steps

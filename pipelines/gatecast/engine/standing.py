@@ -18,7 +18,7 @@ _NEAR_IN_SIZE = 1.03
 _NEAR_IN_LOSS = 0.05
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
     chain: Chain
     built: Built
@@ -31,6 +31,9 @@ class Standing:
         result, verify = built.result, _verified(built)
         timings = verify.report.timings if verify and verify.report else ()
         time = usual_time(timings, verify.step.gate) if verify and timings else math.inf
+        if timings and verify and verify.comparison and timings[0].one_place:
+            same = verify.comparison.baseline.digest == built.model.digest
+            time = 1.0 if same else time  # A model's ratio to itself is only noise.
         figures = Candidate(
             target=str(chain.entrant),
             status=result.status,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gatecast
+from gatecast.measuring import observer
 from gatecast.monitor import Monitor
 from gatecast.workflows.run import run_plan
 from tests.support.clock import time_models_at
@@ -95,6 +96,51 @@ def test_a_nightly_build_changes_its_winner_only_for_a_clear_gain(project, dense
         result = run_plan(plan, project.out, Monitor(), True, False, nightly=True)
         winners.append(passed(result).candidates[0].target)
     assert winners == ["source", "source", "onnx-dynamic", "onnx-dynamic"]
+
+
+def nightly(project, config, *overrides):
+    plan = gatecast.load(project.write("model.yaml", config), overrides)
+    return run_plan(plan, project.out, Monitor(), True, False, nightly=True)
+
+
+def noisy_for(monkeypatch, is_noisy):
+    """Makes the given timings inconclusive for some candidates."""
+    given = observer.time_pair
+
+    def time_pair(timers, budget, renew):
+        noisy = {"decision": "inconclusive"} if is_noisy(timers[1].__self__.model) else {}
+        return given(timers, budget, renew).model_copy(update=noisy)
+
+    monkeypatch.setattr(observer, "time_pair", time_pair)
+
+
+def test_a_published_winner_yields_neither_to_noise_nor_to_a_regression(
+    project, dense, monkeypatch
+):
+    quantized_takes(monkeypatch, 4)
+    passed(nightly(project, dense(BOTH)))
+    noisy_for(monkeypatch, lambda model: model.quantized)
+    assert (
+        nightly(project, dense(BOTH), "retries=0", "regression.mode=off").status == "inconclusive"
+    )
+    quantized_takes(monkeypatch, 11.4)  # The source is now clearly faster, and four times as large.
+    assert passed(nightly(project, dense(BOTH))).candidates[0].target == "onnx-dynamic"
+    allowed = nightly(project, dense(BOTH), "regression.max_growth=5")
+    assert passed(allowed).candidates[0].target == "source"
+
+
+def test_noise_in_the_timing_of_the_source_lets_no_slower_model_win(project, dense, monkeypatch):
+    quantized_takes(monkeypatch, 11)
+    noisy_for(monkeypatch, lambda model: not model.quantized)
+    (build,) = project.run(dense(BOTH)).builds
+    assert (build.status, build.artifact) == ("inconclusive", None)
+
+
+def test_a_float_model_is_not_passed_over_for_a_gain_within_noise(project, dense, monkeypatch):
+    ms = {("onnx", False): 10, ("openvino", False): 8.6, ("onnx", True): 8.5}
+    time_models_at(monkeypatch, lambda model: ms[model.format, model.quantized])
+    config = "model: dense.onnx\ntargets: [best: {among: [onnx, onnx-dynamic, openvino]}]"
+    assert passed(project.run(config)).candidates[0].target == "openvino"
 
 
 def test_one_target_is_built_under_two_names(project, dense):
