@@ -55,7 +55,10 @@ def measured(arguments, ours, folder):
     }
     (file := folder / "job.json").write_text(json.dumps(job), "utf-8")
     with (folder / "peer.log").open("w") as log:
-        command, environment = [Toolchain("genai").python, PEER, file], os.environ | telemetry.OFF
+        command, environment = (
+            [Toolchain("genai").python, "-P", PEER, file],
+            os.environ | telemetry.OFF,
+        )
         done = subprocess.run(command, stdout=log, stderr=log, env=environment)
     if done.returncode:
         raise SystemExit((folder / "peer.log").read_text()[-2000:])
