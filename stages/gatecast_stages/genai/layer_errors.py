@@ -44,8 +44,11 @@ def _charged_to_weights(graph: Graph, errors: list[LayerError]) -> list[LayerErr
     blamed: dict[str, str] = {}
     for op in (op for op in graph.ops if op.name in measured):
         error = measured[op.name]
-        feeders = [graph.producers[name].name for name in op.inputs if name in graph.producers]
-        known = [name for name in feeders if name in blamed]
+        feeders = [graph.producers[name] for name in op.inputs if name in graph.producers]
+        known = [feeder.name for feeder in feeders if feeder.name in blamed]
+        if not known and (table := next((f for f in feeders if f.type == "Gather"), None)):
+            # A quantized table's output may have another name, and so no figure of its own.
+            error = error.model_copy(update={"name": table.name, "type": table.type})
         if op.kind in WEIGHTED or not known:
             blamed[op.name], charged[op.name] = op.name, error
         else:
