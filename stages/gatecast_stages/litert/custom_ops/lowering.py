@@ -8,8 +8,8 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.litert.custom_ops import warps, windows
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.model import op_name
-from gatecast_stages.litert.rewrites import rewrite
-from gatecast_stages.litert.rewrites.tape import Tape
+from gatecast_stages.litert.rewrites import Producers, rewrite
+from gatecast_stages.litert.rewrites.tape import tape_at
 
 _LOWERINGS = {
     ("Convolution2DTransposeBias", 1): windows.transposed_convolution,
@@ -30,11 +30,11 @@ def lower_custom_ops(model: Flatbuffer) -> bool:
     return bool(changed)
 
 
-def _lowered(model: Flatbuffer, op: Operator, _: dict[int, Operator]) -> list[Operator] | None:
+def _lowered(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     key = (model.type_of(op), model.model.operatorCodes[op.opcodeIndex].version)
     if key not in _LOWERINGS or any(None in model.shape(t) for t in (*op.inputs, *op.outputs)):
         return None
-    tape = Tape(model, op_name(model, op))
+    tape = tape_at(model, op)
     try:
         results = _LOWERINGS[key](tape, op, _options(op))
         if list(map(tape.shape, results)) != list(map(tape.shape, op.outputs)):
@@ -47,9 +47,7 @@ def _lowered(model: Flatbuffer, op: Operator, _: dict[int, Operator]) -> list[Op
     return tape.replacing(op, *results)
 
 
-def _with_detection_shapes(
-    model: Flatbuffer, op: Operator, _: dict[int, Operator]
-) -> list[Operator] | None:
+def _with_detection_shapes(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     """LiteRT has the SSD head's kernel, so it stays. Older files omit the shapes of its outputs."""
     if model.type_of(op) != "TFLite_Detection_PostProcess" or model.shape(op.outputs[0]):
         return None

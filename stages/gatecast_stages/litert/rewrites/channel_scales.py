@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
-from gatecast_stages.litert.rewrites import apply
+from gatecast_stages.litert.rewrites import Producers, apply
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.stage import Job, Product
@@ -29,9 +29,7 @@ class Fold:
     def __init__(self) -> None:
         self._lines: dict[int, _Line] = {}
 
-    def __call__(
-        self, model: Flatbuffer, op: Operator, _: dict[int, Operator]
-    ) -> list[Operator] | None:
+    def __call__(self, model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
         if not (line := self._line(model, op)):
             return None
         (result,) = op.outputs

@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Producers, Readers, produced_by, values_of
-from gatecast_stages.litert.rewrites.tape import Tape
+from gatecast_stages.litert.rewrites.tape import tape_at
 
 _FEW_FILTERS = 8
 """With more, and with fixed sizes, XNNPACK's own transposed convolution is as fast."""
@@ -42,7 +42,7 @@ def as_sub_pixels(model: Flatbuffer, op: Operator, producers: Producers) -> list
     phases = phases.reshape(filters, rows, stride, columns, stride, depth)[:, ::-1, :, ::-1]
     phases = phases.transpose(2, 4, 0, 1, 3, 5).reshape(-1, rows, columns, depth)
     bias = np.resize(bias, len(phases)).astype(np.float32)
-    tape, same = Tape(model, model.name(op.outputs[0])), schema.Padding.SAME
+    tape, same = tape_at(model, op), schema.Padding.SAME
     options = schema.Conv2DOptionsT(same, 1, 1, old.fusedActivationFunction)
     y = tape.op("CONV_2D", [x, phases, bias], [*tape.shape(x)[:3], len(phases)], options)
     spread = schema.DepthToSpaceOptionsT(stride)
@@ -84,7 +84,7 @@ class ProjectFirst:
             return None
         if options.fusedActivationFunction and model.type_of(resize) == "RESIZE_BILINEAR":
             return None
-        tape, x = Tape(model, model.name(op.outputs[0])), resize.inputs[0]
+        tape, x = tape_at(model, op), resize.inputs[0]
         small, large = tape.shape(x), tape.shape(op.outputs[0])
         pointwise = tape.shape(op.inputs[1])[1:3] == [1, 1] == [options.strideH, options.strideW]
         if not pointwise or None in (*small[1:], *large[1:]):

@@ -11,7 +11,7 @@ from gatecast_stages.graph import WEIGHTED, Graph, Layer
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.layers import read_layer, write_layer
 from gatecast_stages.litert.model import graph_of, op_name
-from gatecast_stages.litert.rewrites import apply
+from gatecast_stages.litert.rewrites import Producers, apply
 from gatecast_stages.options import RewriteOptions
 from gatecast_stages.quantization.recovery.groups import group_around
 from gatecast_stages.stage import Job, Product
@@ -25,9 +25,7 @@ class Decompose:
         self._refused: set[str] = set()
         """The tensors of the groups that were found unable to take a factor."""
 
-    def __call__(
-        self, model: Flatbuffer, op: Operator, _: dict[int, Operator]
-    ) -> list[Operator] | None:
+    def __call__(self, model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
         if model.type_of(op) != "HARD_SWISH" or model.dtype(op.inputs[0]) != "float32":
             return None
         (x,), (y,) = op.inputs, op.outputs

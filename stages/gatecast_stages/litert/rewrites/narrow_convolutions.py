@@ -14,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Producers, produced_by, values_of
-from gatecast_stages.litert.rewrites.tape import Tape
+from gatecast_stages.litert.rewrites.tape import tape_at
 from gatecast_stages.runner import Array
 
 _TILE = 16
@@ -82,7 +82,7 @@ class FoldPixels:
         depthwise, rows = model.type_of(op) != "CONV_2D", model.shape(op.outputs[0])[1]
         if not (chosen := _quickest(row, weights, depthwise, rows or count)):
             return None
-        row, tape = chosen, Tape(model, model.name(op.outputs[0]))
+        row, tape = chosen, tape_at(model, op)
         groups = math.ceil(width / row.group)
         if row.group > 1:
             x = tape.pad(x, [(0, 0), (0, 0), (0, -width % row.group), (0, 0)])

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Producers
-from gatecast_stages.litert.rewrites.tape import Tape
+from gatecast_stages.litert.rewrites.tape import tape_at
 
 _WIDE = 5
 
@@ -55,7 +55,7 @@ def split_wide_pool(model: Flatbuffer, op: Operator, _: Producers) -> list[Opera
         return None
     if max(pool.strideH, pool.strideW) > 1 or min(pool.filterHeight, pool.filterWidth) < _WIDE:
         return None
-    tape, (x,) = Tape(model, model.name(op.outputs[0])), op.inputs
+    tape, (x,) = tape_at(model, op), op.inputs
     for side in ("filterWidth", "filterHeight"):
         setattr(line := copy.copy(pool), side, 1)
         x = tape.like(op.outputs[0], "MAX_POOL_2D", [x], tape.shape(x), line)

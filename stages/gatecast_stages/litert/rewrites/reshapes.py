@@ -4,13 +4,14 @@ Each op that it refuses cuts the graph in two. In a small model, that is most of
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Producers, produced_by, values_of
-from gatecast_stages.litert.rewrites.tape import Tape, ints
+from gatecast_stages.litert.rewrites.tape import ints, tape_at
 
 _MAX_RANK = 5
 _DELEGATED = ("float32", "int8")
@@ -28,7 +29,7 @@ def as_reshape(model: Flatbuffer, op: Operator, producers: Producers) -> list[Op
     before, after = model.shape(op.inputs[0]), model.shape(op.outputs[0])
     if None not in (*before, *after) and size_of(before) != size_of(after):
         return None  # An older file has no shapes for what a custom op gives.
-    tape = Tape(model, model.name(op.outputs[0]))
+    tape = tape_at(model, op)
     return tape.replacing(op, tape.reshape(op.inputs[0], *after))
 
 
@@ -36,7 +37,7 @@ def as_join(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | N
     """PACK -> a CONCATENATION along a new axis."""
     if model.type_of(op) != "PACK" or not is_plain(model, op.outputs[0]) or not op.builtinOptions:
         return None
-    tape, axis = Tape(model, model.name(op.outputs[0])), op.builtinOptions.axis
+    tape, axis = tape_at(model, op), op.builtinOptions.axis
     shape = tape.shape(op.outputs[0])
     shape[axis] = 1
     parts = [tape.reshape(x, *shape) for x in op.inputs]
@@ -51,7 +52,7 @@ def as_slices(model: Flatbuffer, op: Operator, producers: Producers) -> list[Ope
         return None
     if model.is_constant(op.inputs[0]) or not (boxes := _boxes(model, op, producers)):
         return None
-    tape, results = Tape(model, model.name(op.outputs[0])), []
+    tape, results = tape_at(model, op), []
     for box, output in zip(boxes, op.outputs, strict=True):
         results.append(tape.reshape(tape.cut(op.inputs[0], box), *model.shape(output)))
     return tape.replacing(op, *results)
@@ -93,7 +94,7 @@ def mask_open_ends(model: Flatbuffer, op: Operator, _: Producers) -> list[Operat
         return None
     options = schema.StridedSliceOptionsT(endMask=sum(1 << int(a) for a in np.where(sizes < 0)[0]))
     bounds = map(ints, (starts, starts + sizes.clip(0), np.ones_like(sizes)))
-    tape, x = Tape(model, model.name(op.outputs[0])), op.inputs[0]
+    tape, x = tape_at(model, op), op.inputs[0]
     y = tape.like(x, "STRIDED_SLICE", [x, *bounds], tape.shape(op.outputs[0]), options)
     return tape.replacing(op, y)
 
@@ -159,6 +160,6 @@ def is_plain(model: Flatbuffer, tensor: int) -> bool:
     return stated and model.dtype(tensor) in _DELEGATED
 
 
-def size_of(shape: tuple[int | None, ...]) -> int:
+def size_of(shape: Sequence[int | None]) -> int:
     """Counts the values, with 1 for a free size."""
     return math.prod(size or 1 for size in shape)

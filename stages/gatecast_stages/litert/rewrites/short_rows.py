@@ -4,13 +4,15 @@ The kernels that pad, join, cut or normalise start afresh for each row of the la
 of one or two values, that takes many times longer than transposing the whole tensor does.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
 from gatecast_stages.litert.rewrites import Producers, Readers, values_of
 from gatecast_stages.litert.rewrites.reshapes import is_plain, size_of
-from gatecast_stages.litert.rewrites.tape import Tape, ints
+from gatecast_stages.litert.rewrites.tape import ints, tape_at
 
 _MANY_ROWS = 1024
 _MOST_JOINED = 4
@@ -24,6 +26,11 @@ def _has_short_rows(model: Flatbuffer, tensor: int, longest: int) -> bool:
     return shape[-1] <= longest and size_of(shape[:-1]) >= _MANY_ROWS
 
 
+def _row_count(outer: Sequence[int | None]) -> int | None:
+    """Multiplies the sizes before the last axis, or gives None if one is free."""
+    return None if None in outer else size_of(outer)
+
+
 class FlattenPad:
     """PAD -> one with the last two axes as one, unless a convolution will take it in."""
 
@@ -35,7 +42,7 @@ class FlattenPad:
     ) -> list[Operator] | None:
         if model.type_of(op) != "PAD" or not _has_short_rows(model, op.inputs[0], 4):
             return None
-        tape, widths = Tape(model, model.name(op.outputs[0])), values_of(model, op.inputs[1], {})
+        tape, widths = tape_at(model, op), values_of(model, op.inputs[1], {})
         *outer, width, depth = tape.shape(op.inputs[0])
         readers = self._readers.of(model, op.outputs[0])
         if widths is None or widths[-1].any() or not width or any("CONV" in r for r in readers):
@@ -48,12 +55,12 @@ class FlattenPad:
 def join_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     if model.type_of(op) != "CONCATENATION" or not _has_short_rows(model, op.inputs[0], 2):
         return None
-    tape, options = Tape(model, model.name(op.outputs[0])), op.builtinOptions
+    tape, options = tape_at(model, op), op.builtinOptions
     shape, alike = tape.shape(op.inputs[0]), len(set(map(model.shape, op.inputs))) == 1
     last = options.axis in (-1, len(shape) - 1) and not options.fusedActivationFunction
     if not (alike and last and model.dtype(op.outputs[0]) == "float32"):
         return None
-    rows = None if None in shape else size_of(tuple(shape[:-1]))
+    rows = _row_count(shape[:-1])
     parts = [tape.reshape(x, 1, rows, shape[-1]) for x in op.inputs]
     while parts[1:]:
         parts[:_MOST_JOINED] = [tape.join(parts[:_MOST_JOINED], 0)]
@@ -64,14 +71,14 @@ def join_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[O
 def cut_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     if model.type_of(op) != "SLICE" or not _has_short_rows(model, op.inputs[0], 4):
         return None
-    tape, starts = Tape(model, model.name(op.outputs[0])), values_of(model, op.inputs[1], {})
+    tape, starts = tape_at(model, op), values_of(model, op.inputs[1], {})
     (*outer, width), (*kept, size) = tape.shape(op.inputs[0]), tape.shape(op.outputs[0])
     if starts is None or outer != kept or None in (*outer, size) or not 0 < size < width:
         return None
     part, rest = divmod(int(starts[-1]), size)
     if rest or width % size:
         return None
-    x = tape.reshape(op.inputs[0], size_of(tuple(outer)), width // size, size)
+    x = tape.reshape(op.inputs[0], size_of(outer), width // size, size)
     x = tape.cut(tape.transpose(x, [1, 0, 2]), {0: range(part, part + 1)})
     return tape.replacing(op, tape.reshape(x, *kept, size))
 
@@ -79,11 +86,11 @@ def cut_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Op
 def sum_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> list[Operator] | None:
     if model.type_of(op) != "SUM" or not _has_short_rows(model, x := op.inputs[0], 4):
         return None
-    tape, axes = Tape(model, model.name(op.outputs[0])), values_of(model, op.inputs[1], {})
+    tape, axes = tape_at(model, op), values_of(model, op.inputs[1], {})
     *outer, width = tape.shape(x)
     if axes is None or axes.ravel().tolist() not in ([-1], [len(outer)]):
         return None
-    rows = None if None in outer else size_of(tuple(outer))
+    rows = _row_count(outer)
     x = tape.transpose(tape.reshape(x, rows, width), [1, 0])
     total = tape.like(op.outputs[0], "SUM", [x, ints(0)], [rows], schema.ReducerOptionsT())
     return tape.replacing(op, tape.reshape(total, *tape.shape(op.outputs[0])))
@@ -110,9 +117,9 @@ def softmax_by_transposing(model: Flatbuffer, op: Operator, _: Producers) -> lis
         return None
     if model.dtype(op.inputs[0]) != "float32" or op.builtinOptions.beta != 1:
         return None
-    tape = Tape(model, model.name(op.outputs[0]))
+    tape = tape_at(model, op)
     *outer, classes = tape.shape(op.inputs[0])
-    rows = None if None in outer else size_of(tuple(outer))
+    rows = _row_count(outer)
     x = tape.transpose(tape.reshape(op.inputs[0], rows, classes), [1, 0])
     for reduction, then in (("REDUCE_MAX", "SUB"), ("SUM", "DIV")):
         whole = tape.op(reduction, [x, ints(0)], [1, rows], schema.ReducerOptionsT(keepDims=True))
@@ -125,9 +132,9 @@ def mirror_by_gathering(model: Flatbuffer, op: Operator, _: Producers) -> list[O
     """MIRROR_PAD -> the borders, gathered and joined on. Its kernel looks up every single value."""
     if model.type_of(op) != "MIRROR_PAD" or not is_plain(model, x := op.inputs[0]):
         return None
-    tape, widths = Tape(model, model.name(op.outputs[0])), values_of(model, op.inputs[1], {})
+    tape, widths = tape_at(model, op), values_of(model, op.inputs[1], {})
     shape = tape.shape(x)
-    if widths is None or size_of(tuple(shape)) < _MANY_ROWS:
+    if widths is None or size_of(shape) < _MANY_ROWS:
         return None
     axes = np.flatnonzero(widths.any(axis=1)).tolist()
     if not axes or any(shape[axis] is None for axis in axes):

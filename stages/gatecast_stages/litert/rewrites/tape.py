@@ -8,6 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from gatecast_stages.litert.flatbuffer import Flatbuffer, Operator
+from gatecast_stages.litert.model import op_name
 from gatecast_stages.runner import Array
 
 Value = int | Array
@@ -117,6 +118,11 @@ class Tape:
         return [
             self.model.add_constant(name, v) if isinstance(v, np.ndarray) else v for v in values
         ]
+
+
+def tape_at(model: Flatbuffer, op: Operator) -> Tape:
+    """Starts a tape whose tensors are named after the op that it will replace."""
+    return Tape(model, op_name(model, op))
 
 
 def _or_rest(shape: Sequence[int | None]) -> Array:
