@@ -13,6 +13,7 @@ from gatecast_stages.onnx.nodes import (
     input_of,
     optional_input,
     producer_of,
+    shaped_like,
 )
 from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array
@@ -42,8 +43,7 @@ def divide_input(model: ir.Model, x: ir.Value, layers: Sequence[ir.Node], scales
             set_constant(model, norm, index, array_of(norm, index) / scales)
         x.name = f"{x.name}/scaled"  # A diagnosis compares the tensors that have one name.
         return
-    scaled = Tape(model, layers[0])("Mul", x, (1 / scales).astype(np.float32))
-    scaled.type, scaled.shape = x.type, x.shape
+    scaled = shaped_like(Tape(model, layers[0])("Mul", x, (1 / scales).astype(np.float32)), x)
     for node in layers:
         node.replace_input_with(0, scaled)
 

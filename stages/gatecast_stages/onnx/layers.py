@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from gatecast_stages.graph import Layer, Rescale, Window
 from gatecast_stages.onnx.model import add_constant
-from gatecast_stages.onnx.nodes import constant_of, values_of
+from gatecast_stages.onnx.nodes import constant_of, shaped_like, values_of
 from gatecast_stages.onnx.tape import Tape
 
 
@@ -85,5 +85,4 @@ def add_rescale(model: ir.Model, node: ir.Node, rescale: Rescale) -> None:
             node.replace_input_with(position, value)
         return
     output = Tape(model, node)("Conv", *inputs, group=len(factors), named=rescale.name)
-    output.type, output.shape = source.type, source.shape
-    node.replace_input_with(index, output)
+    node.replace_input_with(index, shaped_like(output, source))

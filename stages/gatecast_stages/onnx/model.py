@@ -73,8 +73,13 @@ def read_for_editing(path: Path) -> ir.Model:
         ir.convenience.replace_all_uses_with(node.outputs, node.inputs)  # type: ignore[arg-type]
         model.graph.remove(node, safe=True)
     fix_names(model)
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer_shapes(model)
     return model
+
+
+def infer_shapes(model: ir.Model) -> None:
+    """Fills in the types and shapes that can be inferred, and passes over the rest."""
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
 
 def fix_names(model: ir.Model) -> None:

@@ -44,6 +44,16 @@ def number_of(value: ir.Value | None, absent: float = math.nan) -> float:
     return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else math.nan
 
 
+def integers_of(value: ir.Value | None) -> list[int] | None:
+    tensor = constant_of(value)
+    return None if tensor is None else [int(number) for number in tensor.numpy().ravel()]
+
+
+def axes_of(node: ir.Node) -> list[int]:
+    """The axes of a reduction, from its setting or its constant input. Empty if unknown."""
+    return list(node.attributes.get_ints("axes", ())) or integers_of(optional_input(node, 1)) or []
+
+
 def array_of(node: ir.Node, index: int) -> Array:
     """The values of an input that is known to be a constant."""
     tensor = constant_of(node.inputs[index])
@@ -72,6 +82,12 @@ def only_reader(value: ir.Value, types: Container[str], but_shapes: bool = False
     readers = data_readers(value) if but_shapes else value.consumers()
     alone = len(readers) == 1 and not value.is_graph_output()
     return readers[0] if alone and readers[0].op_type in types else None
+
+
+def shaped_like(value: ir.Value, other: ir.Value) -> ir.Value:
+    """Gives a value the type and the shape of another, and returns it."""
+    value.type, value.shape = other.type, other.shape
+    return value
 
 
 def replace_node(node: ir.Node, result: ir.Value) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.onnx.loading.classifiers import plain_outputs
@@ -15,6 +14,7 @@ from gatecast_stages.onnx.loading.versions import in_runtime_range
 from gatecast_stages.onnx.model import (
     fix_names,
     graph_of,
+    infer_shapes,
     model_of,
     read_proto,
     signature_of,
@@ -99,7 +99,7 @@ def _cut_before_selection(model: ir.Model) -> tuple[str, ...]:
     """Types are only inferred for a model that has such a cut, since that takes time."""
     if not cut_before_selection(graph_of(model)):
         return ()
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer_shapes(model)
     return cut_before_selection(graph_of(model))
 
 

@@ -5,16 +5,13 @@ from functools import partial
 import onnx_ir as ir
 
 from gatecast_stages.onnx.algebra import curves
-from gatecast_stages.onnx.algebra.edits import (
-    integers_of,
-    is_private,
-    name_after,
+from gatecast_stages.onnx.algebra.edits import is_private, name_after, single, substitute, tape_at
+from gatecast_stages.onnx.nodes import (
+    axes_of,
+    input_of,
+    rank_of,
     shaped_like,
-    single,
-    substitute,
-    tape_at,
 )
-from gatecast_stages.onnx.nodes import input_of, optional_input, rank_of
 
 HARD_SWISH_OPSET = 14
 _VALLEYS = (
@@ -71,7 +68,7 @@ def _pooled_axes(pool: ir.Node) -> list[int]:
     x = input_of(pool, 0)
     if not (rank := rank_of(x)) or not x.shape:
         return []
-    given = pool.attributes.get_ints("axes") or integers_of(optional_input(pool, 1)) or []
+    given = axes_of(pool)
     axes = [axis % rank for axis in given] if pool.op_type == "ReduceMax" else [*range(2, rank)]
     sizes = (x.shape[axis] for axis in axes)
     return axes if any(not isinstance(n, int) or n >= _WORTH_POOLING for n in sizes) else []

@@ -86,18 +86,8 @@ def floats_of(value: ir.Value | None) -> Array | None:
     return values_of(tensor) if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
 
 
-def integers_of(value: ir.Value | None) -> list[int] | None:
-    tensor = constant_of(value)
-    return None if tensor is None else [int(number) for number in tensor.numpy().ravel()]
-
-
 def single(array: Any) -> Array:
     return np.asarray(array, np.float32, order="C")
-
-
-def shaped_like(value: ir.Value, other: ir.Value) -> ir.Value:
-    value.type, value.shape = other.type, other.shape
-    return value
 
 
 def name_after(value: ir.Value, node: ir.Node) -> ir.Value:

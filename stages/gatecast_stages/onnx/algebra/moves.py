@@ -2,14 +2,8 @@
 
 import onnx_ir as ir
 
-from gatecast_stages.onnx.algebra.edits import (
-    integers_of,
-    private_maker,
-    shaped_like,
-    substitute,
-    tape_at,
-)
-from gatecast_stages.onnx.nodes import input_of, made_by, optional_input
+from gatecast_stages.onnx.algebra.edits import private_maker, substitute, tape_at
+from gatecast_stages.onnx.nodes import input_of, integers_of, made_by, optional_input, shaped_like
 
 TO_THE_END = 10**9
 """Exporters write this, or more, for a slice that has no end."""

@@ -15,12 +15,11 @@ from gatecast_stages.onnx.algebra.edits import (
     is_private,
     name_after,
     private_maker,
-    shaped_like,
     single,
     substitute,
     tape_at,
 )
-from gatecast_stages.onnx.nodes import input_of, rank_of
+from gatecast_stages.onnx.nodes import input_of, rank_of, shaped_like
 from gatecast_stages.runner import Array
 
 SCALING = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")

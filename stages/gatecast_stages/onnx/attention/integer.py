@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.graph import Recipe
-from gatecast_stages.onnx.nodes import input_of
+from gatecast_stages.onnx.nodes import input_of, shaped_like
 from gatecast_stages.onnx.tape import CONTRIB, Tape
 
 LONG = 512
@@ -24,8 +24,7 @@ def quantize_attention(model: ir.Model, recipe: Recipe) -> None:
     limit = np.float32(63 if recipe.options.guards_saturation else 127)
     for node in [n for n in model.graph if _suits(n) and n.name not in recipe.float_ops]:
         result = _attend(Tape(model, node, str(node.name)), node, limit)
-        result.type, result.shape = node.outputs[0].type, node.outputs[0].shape
-        ir.convenience.replace_all_uses_with(node.outputs[0], result)
+        ir.convenience.replace_all_uses_with(node.outputs[0], shaped_like(result, node.outputs[0]))
         model.graph.remove(node, safe=True)
 
 

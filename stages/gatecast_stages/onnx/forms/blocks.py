@@ -8,14 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.onnx.algebra.convolution import Convolution
-from gatecast_stages.onnx.algebra.edits import (
-    integers_of,
-    name_after,
-    single,
-    substitute,
-    tape_at,
+from gatecast_stages.onnx.algebra.edits import name_after, single, substitute, tape_at
+from gatecast_stages.onnx.nodes import (
+    axes_of,
+    input_of,
+    made_by,
+    producer_of,
 )
-from gatecast_stages.onnx.nodes import input_of, made_by, optional_input, producer_of
 
 _BLOCK, _ALIGNMENT = 16, 4
 _SQUEEZED = "gatecast/row"
@@ -65,8 +64,7 @@ def align_channels(model: ir.Model, node: ir.Node) -> bool:
 
 
 def may_sum_rows(node: ir.Node) -> bool:
-    given = node.op_type in ("ReduceSum", "ReduceMean") and _axes(node)
-    return given in ([1], [-2])
+    return node.op_type in ("ReduceSum", "ReduceMean") and axes_of(node) in ([1], [-2])
 
 
 def sum_as_product(model: ir.Model, node: ir.Node) -> bool:
@@ -83,7 +81,3 @@ def sum_as_product(model: ir.Model, node: ir.Node) -> bool:
     return substitute(
         model, node, y if node.attributes.get_int("keepdims", 1) else op.squeeze(y, 1)
     )
-
-
-def _axes(node: ir.Node) -> list[int] | None:
-    return list(node.attributes.get_ints("axes", ())) or integers_of(optional_input(node, 1))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from gatecast_stages.catalog import resolve
 from gatecast_stages.inference.encoding import encode
@@ -13,7 +12,7 @@ from gatecast_stages.onnx.algebra.edits import Rules, sweep, tidy
 from gatecast_stages.onnx.algebra.scales import SCALING
 from gatecast_stages.onnx.control_flow.bodies import bodies_of
 from gatecast_stages.onnx.forms import blocks, depthwise, phases
-from gatecast_stages.onnx.model import is_large, read, write
+from gatecast_stages.onnx.model import infer_shapes, is_large, read, write
 from gatecast_stages.onnx.optimize import optimized
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.options.timed import TimedOptions
@@ -64,7 +63,7 @@ def run(job: Job[TimedOptions]) -> Product:
     if not cued or is_large(model):
         return Product(unchanged=True)
     model = optimized(model) or model
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer_shapes(model)
     assert job.feed
     sample = Samples(job.feed).sized({}).load()
     inputs, ratios = encode(sample, job.model.signature.inputs), {}

@@ -9,17 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from gatecast_stages.onnx.algebra.curves import POINTS, agree, curve_up_to
-from gatecast_stages.onnx.algebra.edits import (
-    floats_of,
-    integers_of,
-    name_after,
-    shaped_like,
-    single,
-    substitute,
-    tape_at,
-)
+from gatecast_stages.onnx.algebra.edits import floats_of, name_after, single, substitute, tape_at
 from gatecast_stages.onnx.algebra.scales import SCALING, per_channel, scaling_up_to
-from gatecast_stages.onnx.nodes import input_of, made_by, number_of, optional_input
+from gatecast_stages.onnx.nodes import (
+    input_of,
+    integers_of,
+    made_by,
+    number_of,
+    optional_input,
+    shaped_like,
+)
 from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.runner import Array
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from gatecast_stages.onnx.model import graph_of
+from gatecast_stages.onnx.model import graph_of, infer_shapes
 from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.sources.cuts import fixed_value, plan_cut
 
@@ -16,7 +16,7 @@ def cut(model: ir.Model, options: LoadOptions) -> None:
     graph.sort()
     if not (asked := plan_cut(graph_of(model), options)):
         return
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer_shapes(model)
     values = {v.name: v for v in (*graph.inputs, *(v for node in graph for v in node.outputs))}
     for name in {*asked.inputs, *asked.fixed, *asked.outputs}:
         # Inference stops at an op of ONNX Runtime's own, nearly all of which give floats.

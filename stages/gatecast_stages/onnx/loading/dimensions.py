@@ -7,8 +7,8 @@ import re
 from collections import Counter
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
+from gatecast_stages.onnx.model import infer_shapes
 from gatecast_stages.sources.signature import free_dim_name
 
 _PLACEHOLDER = re.compile(r"[\W_]*|-\d+|none|null|unk(nown)?|dyn(amic)?", re.IGNORECASE)
@@ -43,7 +43,7 @@ def correct_outputs(model: ir.Model) -> None:
     blank = model.clone()
     for value in (value for node in blank.graph for value in node.outputs):
         value.shape = None
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(blank)
+    infer_shapes(blank)
     for value, inferred in zip(model.graph.outputs, blank.graph.outputs, strict=True):
         if value.shape is None or (found := _inferred_shape(inferred)) is None:
             continue

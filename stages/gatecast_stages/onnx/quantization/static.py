@@ -17,6 +17,7 @@ from gatecast_stages.onnx.nodes import (
     only_reader,
     optional_input,
     producer_of,
+    shaped_like,
 )
 from gatecast_stages.onnx.quantization.grids import Grid
 from gatecast_stages.onnx.quantization.rounded import Rounder
@@ -143,9 +144,8 @@ class _Writer:
 
     def _restore(self, like: ir.Value, integers: ir.Value, grid: Grid) -> ir.Value:
         restored = self._rounder.convert("DequantizeLinear", str(like.name), integers, grid)
-        restored.type, restored.shape = like.type, like.shape
         self._grids[restored] = grid
-        return restored
+        return shaped_like(restored, like)
 
     def _replace(self, value: ir.Value, grid: Grid) -> None:
         uses = value.uses()

@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 
-from gatecast_stages.onnx.nodes import constant_of, optional_input, rank_of
+from gatecast_stages.onnx.nodes import axes_of, rank_of
 from gatecast_stages.onnx.rewrites.rules import applying
 
 
@@ -15,11 +15,9 @@ class MeanAsPool(RewriteRuleClassBase):
 
     def check(self, context: Any, x: ir.Value, mean: Any, **_: Any) -> MatchResult:
         node, result = mean.producer(), MatchResult()
-        given = constant_of(optional_input(node, 1))
-        axes = node.attributes.get_ints("axes", ()) if given is None else given.numpy()
         if rank_of(x) != 4 or x.dtype != ir.DataType.FLOAT:
             return result.fail("the input is not a float tensor of rank 4")
-        if sorted(axis % 4 for axis in axes) != [2, 3]:
+        if sorted(axis % 4 for axis in axes_of(node)) != [2, 3]:
             return result.fail("the axes are not the spatial ones")
         return result
 
