@@ -10,10 +10,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.inference.encoding import decode
+from gatecast_stages.inference.opening import open_runner, own_place
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.options.samples import TrialOptions
 from gatecast_stages.options.scalings import SCALINGS
 from gatecast_stages.runner import Array
@@ -32,8 +31,7 @@ _TELLING = 0.8
 def run(job: Job[TrialOptions]) -> Product:
     assert job.feed
     signature = job.model.signature
-    settings = RuntimeSettings(signature=signature)
-    runner = resolve(format_named(job.model.format).runner)(job.model.path, settings)
+    runner = open_runner(own_place(job.model), job.model.path, signature)
     names = [name for name in SCALINGS if name != "imagenet" or 3 in signature.inputs[0].shape]
     scores: dict[str, list[Array]] = {name: [] for name in names}
     deadline = time.monotonic() + (job.options.seconds or np.inf)

@@ -11,6 +11,7 @@ from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import Editor, Graph
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.opening import open_editor
 from gatecast_stages.inference.parallel import map_with_runners
 from gatecast_stages.options.calibrate import CalibrateOptions
 from gatecast_stages.runner import Array, Runner
@@ -59,7 +60,7 @@ def samples_of(job: Job[CalibrateOptions]) -> Samples:
 
 
 def editor_of(model: Artifact, may_be_integer: bool = False) -> Editor:
-    editor: Editor = resolve(str(format_named(model.format).editor))(model.path)
+    editor = open_editor(model)
     if not (editor.graph.activations or (may_be_integer and editor.graph.quantized)):
         raise InputError("the model has no float32 activations to calibrate")
     return editor

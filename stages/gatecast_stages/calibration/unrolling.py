@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
+from gatecast_stages.inference.opening import open_runner, own_place
 from gatecast_stages.inference.player import Player
-from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.options import Options
 from gatecast_stages.samples import prepared
 from gatecast_stages.samples.fitting import fit
@@ -16,8 +15,7 @@ from gatecast_stages.stage import Job
 def run(job: Job[Options]) -> None:
     feed, signature = job.feed, job.model.signature
     assert feed
-    settings = RuntimeSettings(signature=signature)
-    runner = resolve(format_named(job.model.format).runner)(job.model.path, settings)
+    runner = open_runner(own_place(job.model), job.model.path, signature)
     samples, player = Samples(feed), Player(runner, signature, feed)
     total = len(samples)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from gatecast_stages.artifact import Artifact
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Graph
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.opening import open_editor, open_runner, own_place
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.messages.measurements import LayerError, Place, RuntimeSettings
+from gatecast_stages.messages.measurements import LayerError, Place
 from gatecast_stages.quantization.recovery.activation_limits import useful_interval
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
@@ -28,10 +28,8 @@ def measure(
     place: Place | None = None,
 ) -> list[LayerError]:
     """Gives the error of each layer whose output the candidate still has under the same name."""
-    format, models = format_named(baseline.format), (baseline, candidate)
-    editor = resolve(str(format.editor))(baseline.path)
-    place = place or Place(runner=format.runner, settings=RuntimeSettings())
-    runners = [resolve(place.runner)(model.path, place.settings) for model in models]
+    models, editor = (baseline, candidate), open_editor(baseline)
+    runners = [open_runner(place or own_place(baseline), model.path) for model in models]
 
     def tensors(sample: list[Array]) -> Iterator[Mapping[str, Array]]:
         for runner, model in zip(runners, models, strict=True):

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Editor, Op, Recipe
 from gatecast_stages.inference.encoding import encode
-from gatecast_stages.messages.measurements import RuntimeSettings
+from gatecast_stages.inference.opening import open_runner, own_place
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization.recovery.sifting import sifted
 from gatecast_stages.samples.stream import Entry, Samples
@@ -52,7 +51,7 @@ def _failure(
     def attempt(path: Path) -> None:
         options = recipe.options.model_copy(update={"io": "float"})
         editor.quantize(replace(recipe, options=options), path)
-        runner = resolve(format_named(job.model.format).runner)(path, RuntimeSettings())
+        runner = open_runner(own_place(job.model), path)
         for number, entry in enumerate(entries):
             reached.value = number
             runner.run(encode(entry.load(), job.model.signature.inputs))

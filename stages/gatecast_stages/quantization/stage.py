@@ -9,10 +9,10 @@ from pydantic import JsonValue
 
 from gatecast_stages.artifact import Encoding, Signature, TensorSpec
 from gatecast_stages.calibration.statistics import Statistics
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError, StageError
-from gatecast_stages.graph import WEIGHTED, Editor, Graph, Op, Quantized, Recipe
+from gatecast_stages.graph import WEIGHTED, Graph, Op, Quantized, Recipe
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.opening import open_editor
 from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.quantization import exclusions
 from gatecast_stages.quantization.activations import ranges_for
@@ -32,7 +32,7 @@ def run(job: Job[QuantizeOptions]) -> Product:
     stored = {weights.dtype for weights in job.model.weights or () if weights.role != "other"}
     if options.mode == "float16" and stored == {"float16"} and not options.activations:
         return Product(unchanged=True)
-    editor: Editor = resolve(str(format_named(job.model.format).editor))(job.model.path)
+    editor = open_editor(job.model)
     graph, whole = editor.graph, editor.graph.joined(editor.inner)
     float_ops = exclusions.asked_for(whole, options) | exclusions.already_quantized(whole)
     if graph.quantized and not _has_float_weights(graph):

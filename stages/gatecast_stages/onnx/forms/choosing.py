@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from gatecast_stages.catalog import resolve
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.opening import open_runner
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.algebra.edits import Rules, sweep, tidy
 from gatecast_stages.onnx.algebra.scales import SCALING
@@ -80,10 +80,7 @@ def run(job: Job[TimedOptions]) -> Product:
 
 def _opened(job: Job[TimedOptions], model: ir.Model, name: str) -> Runner:
     write(model, path := job.scratch / f"{name}.onnx")
-    if not job.place:
-        return OnnxRunner(path, RuntimeSettings())
-    runner: Runner = resolve(job.place.runner)(path, job.place.settings)
-    return runner
+    return open_runner(job.place, path) if job.place else OnnxRunner(path, RuntimeSettings())
 
 
 def _seconds(runners: Sequence[Runner], inputs: Sequence[Array]) -> list[float]:

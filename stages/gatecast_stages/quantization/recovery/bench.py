@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatecast_stages.artifact import Signature
-from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.graph import Quantized
 from gatecast_stages.inference.encoding import encode
-from gatecast_stages.messages.measurements import Layer, Place, RuntimeSettings
+from gatecast_stages.inference.opening import open_runner, own_place
+from gatecast_stages.messages.measurements import Layer, Place
 from gatecast_stages.options.quantize import QuantizeOptions, Remedies
 from gatecast_stages.quantization.recovery.blocks import Block
 from gatecast_stages.quantization.recovery.judge import Judge
@@ -46,7 +46,7 @@ class ModelBench:
         """`noise` predicts each op's. Without a judge, every model counts as right."""
         self._job, self._blocks, self._write, self._signature_of = job, blocks, write, signature_of
         self._judge, self._noise = judge, noise
-        self._own = Place(runner=format_named(job.model.format).runner, settings=RuntimeSettings())
+        self._own = own_place(job.model)
         self._place = job.place if job.place and job.place.settings.options else self._own
         self._made: dict[Remedies, _Made] = {}
         self._broken: dict[Remedies, Exception] = {}
@@ -125,7 +125,7 @@ class ModelBench:
         """Keeps one candidate loaded at a time."""
         if not self._opened or self._opened[:2] != (remedies, place):
             self._opened, made = None, self._model(remedies)
-            self._opened = remedies, place, _open(place, made.path, made.ends)
+            self._opened = remedies, place, open_runner(place, made.path, made.ends)
         return self._opened[2]
 
     def _timed(self, runner: Runner, inputs: list[Array]) -> float:
@@ -154,21 +154,16 @@ class ModelBench:
         """The model that the gate compares with."""
         model, folder = self._job.model, self._job.sides.get("baseline")
         return (
-            _open(self._place, folder / model.path.name, model.signature) if folder else self._float
+            open_runner(self._place, folder / model.path.name, model.signature)
+            if folder
+            else self._float
         )
 
     @cached_property
     def _float(self) -> Runner:
         if self._judge and self._place is self._own:
             return self._judge.float_runner
-        return _open(self._place, self._job.model.path, self._job.model.signature)
-
-
-def _open(place: Place, path: Path, ends: Signature) -> Runner:
-    runner: Runner = resolve(place.runner)(
-        path, place.settings.model_copy(update={"signature": ends})
-    )
-    return runner
+        return open_runner(self._place, self._job.model.path, self._job.model.signature)
 
 
 def _by_block(layers: Sequence[Layer], blocks: Sequence[Block]) -> list[float]:
