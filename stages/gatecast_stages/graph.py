@@ -57,6 +57,16 @@ class Op:
     folded: bool = False
     """Whether it is a layer that the runtime folds into the next, with no precision of its own."""
 
+    @property
+    def converts(self) -> bool:
+        """Whether it quantizes or dequantizes."""
+        return self.kind in ("quantize", "dequantize")
+
+    @property
+    def rearranges(self) -> bool:
+        """Whether it only pads, reshapes or transposes its input."""
+        return self.kind in ("pad", "reshape", "transpose")
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -91,13 +101,23 @@ class Graph:
 
         def rounds(op: Op) -> bool:
             halves = any(self.tensors[name].dtype == "float16" for name in op.inputs[:2])
-            if halves:
-                return op.kind in (*WEIGHTED, "quantize")
-            return op.kind in ("quantize", "dequantize")
+            return op.kind in (*WEIGHTED, "quantize") if halves else op.converts
 
         weights = (t for t in self.tensors.values() if t.constant and len(t.shape or ()) > 1)
         integers = any(weight.dtype in ("int4", "int8", "uint8") for weight in weights)
         return integers or any(map(rounds, self.ops))
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The inputs, and the tensors of any type that are computed from them."""
+        found = set(self.inputs)
+        for op in self.ops:
+            found.update(op.outputs if found.intersection(op.inputs) else ())
+        return found
+
+    def touching(self, tensors: set[str]) -> set[str]:
+        """Names the ops that read or give one of these tensors."""
+        return {op.name for op in self.ops if not tensors.isdisjoint((*op.inputs, *op.outputs))}
 
     def joined(self, other: "Graph") -> "Graph":
         """This graph with another's ops after its own, for a search by name or type."""

@@ -34,7 +34,7 @@ _INTEGERS = ("int8", "uint8", "int16")
 
 def refusals(graph: Graph) -> dict[str, dict[str, int]]:
     """Count the ops that each place refuses. Integer-only devices come up for integer models."""
-    working = [op for op in graph.ops if op.kind not in ("quantize", "dequantize")]
+    working = [op for op in graph.ops if not op.converts]
     static = any(graph.tensors[name].dtype in _INTEGERS for op in working for name in op.outputs)
     found = {
         FLEX: [op for op in graph.ops if op.type.startswith("Flex")],

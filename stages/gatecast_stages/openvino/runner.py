@@ -74,11 +74,8 @@ class OpenVinoRunner(Runner):
         """The name of every activation, and a request that gives them all."""
         model = self._model.clone()
         graph = graph_of(model, {})
-        varying = set(graph.inputs)
-        for op in (op for op in graph.ops if varying.intersection(op.inputs)):
-            varying.update(op.outputs)
         values = {name_of(v): v for node in nodes_of(model).values() for v in node.outputs()}
-        names = [name for name in graph.activations if name in varying]
+        names = [name for name in graph.activations if name in graph.varying]
         traced = ov.Model([values[name] for name in names], model.get_parameters())
         return names, self._compile(traced).create_infer_request()
 

@@ -77,7 +77,7 @@ def inputs_as_given(graph: Graph) -> set[str]:
     """The inputs, and the tensors that only rearrange or pad them."""
     found = set(graph.inputs)
     for op in graph.ops:
-        if op.kind in ("pad", "reshape", "transpose") and op.inputs[0] in found:
+        if op.rearranges and op.inputs[0] in found:
             found.update(op.outputs)
     return found
 

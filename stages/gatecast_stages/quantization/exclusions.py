@@ -62,19 +62,16 @@ def joined_to(graph: Graph, anchors: Sequence[Op], names: set[str]) -> set[str]:
 
 def without_range(graph: Graph, ranged: Container[str]) -> set[str]:
     """The ops that touch a tensor with infinities in it, such as an attention mask."""
-    unusable = {name for name in graph.activations if name not in ranged}
-    return {op.name for op in graph.ops if unusable.intersection((*op.inputs, *op.outputs))}
+    return graph.touching({name for name in graph.activations if name not in ranged})
 
 
 def already_quantized(graph: Graph) -> set[str]:
     """The ops that quantization-aware training gave ranges, which have to be kept."""
-    conversions = [op for op in graph.ops if op.kind in ("quantize", "dequantize")]
-    ranged = {name for op in conversions for name in (*op.inputs, *op.outputs)}
-    return {op.name for op in graph.ops if ranged.intersection((*op.inputs, *op.outputs))}
+    conversions = [op for op in graph.ops if op.converts]
+    return graph.touching({name for op in conversions for name in (*op.inputs, *op.outputs)})
 
 
 def must_be_integer(graph: Graph, options: QuantizeOptions) -> set[str]:
     """The ops that `integer_only` or `io` does not allow to stay in float."""
     ends = {*graph.inputs, *graph.outputs} if options.io != "float" else set()
-    at_ends = (op for op in graph.ops if ends.intersection((*op.inputs, *op.outputs)))
-    return {op.name for op in (graph.ops if options.integer_only else at_ends)}
+    return {op.name for op in graph.ops} if options.integer_only else graph.touching(ends)

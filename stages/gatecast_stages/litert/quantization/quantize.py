@@ -26,7 +26,7 @@ def quantize(original: Flatbuffer, recipe: Recipe, destination: Path) -> Quantiz
         fit_to_delegate(quantized)
     quantized.write(destination)
     floats = set(graph.activations)
-    arithmetic = (op for op in graph.ops if op.kind not in ("quantize", "dequantize"))
+    arithmetic = (op for op in graph.ops if not op.converts)
     left = tuple(op for op in arithmetic if floats.intersection((*op.inputs, *op.outputs)))
     layers = (op for op in left if op.type in DYNAMIC and recipe.dynamic_ops)
     dynamic = tuple(op for op in layers if graph.tensors[op.inputs[1]].dtype == "int8")

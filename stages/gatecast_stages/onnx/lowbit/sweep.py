@@ -75,9 +75,7 @@ class Sweep:
     def __init__(self, model: ir.Model, matrices: Sequence[Matrix], end: str | None = None) -> None:
         """The last stop is at the tensor `end`, if one is given."""
         self._model, self._graph = model, graph_of(model)
-        self._varying = set(self._graph.inputs)
-        for op in self._graph.ops:
-            self._varying.update(op.outputs if self._varying.intersection(op.inputs) else ())
+        self._varying = self._graph.varying
         readers = {node: Reader(node, m) for m in matrices for node in (*m.layers, *m.lookups)}
         self._stops: dict[str, list[Reader]] = {}
         for reader in (readers[node] for node in model.graph if node in readers):

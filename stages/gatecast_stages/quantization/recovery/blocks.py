@@ -83,7 +83,7 @@ def _owners(graph: Graph) -> dict[str, int]:
         after = {owners[one.name] for name in op.outputs for one in graph.consumers[name]}
         if after <= {last} and op.kind != "relu":
             owners[op.name] = last
-        elif (op.folded or op.kind in ("pad", "reshape", "transpose")) and len(after) == 1:
+        elif (op.folded or op.rearranges) and len(after) == 1:
             owners[op.name] = after.pop()
     return owners
 

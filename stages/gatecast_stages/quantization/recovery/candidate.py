@@ -159,7 +159,7 @@ class Maker:
                 continue
             if network.channels[name].extent == (0, 0):
                 continue
-            if op.kind in ("pad", "reshape", "transpose"):
+            if op.rearranges:
                 moved += [] if _pads_past_its_input(network, op) else [op]
             elif is_gate(graph, name) and op.name not in network.layers:
                 ranges[name] = network.channels[name].extent

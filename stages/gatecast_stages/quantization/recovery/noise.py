@@ -68,6 +68,6 @@ def weight_noise(network: Network, op: Op, peaks: Array, variance: Array) -> flo
 def is_rounded(graph: Graph, name: str) -> bool:
     """Whether a tensor is rounded to a range of its own, and not an inherited or a fixed one."""
     producer, readers = graph.producers.get(name), graph.consumers[name]
-    if producer and producer.kind in ("pad", "reshape", "transpose", "sigmoid"):
+    if producer and (producer.rearranges or producer.kind == "sigmoid"):
         return False
     return len(readers) != 1 or not (readers[0].kind == "relu" or readers[0].type == "Clip")
