@@ -6,6 +6,8 @@ import numpy as np
 
 from gatecast_stages.runner import Array
 
+PIXEL_SCALES = ((0, 1), (-1, 1), (0, 255))
+"""The usual values of black and white."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gatecast_stages.messages.examples import Panel
-from gatecast_stages.metrics.kinds.arithmetic import energy, is_smooth, share
+from gatecast_stages.metrics.kinds.arithmetic import PIXEL_SCALES, energy, is_smooth, share
 from gatecast_stages.metrics.kinds.drawing import difference, pictured, planes
 from gatecast_stages.metrics.kinds.labels import Labels
 from gatecast_stages.metrics.kinds.maps import LEAST_SIDE, Map, is_two_toned
@@ -14,7 +14,6 @@ from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
 
-_SCALES = ((0, 1), (-1, 1), (0, 255))
 _OVERSHOOT = 0.2
 """Of the span. A model that clips nothing goes a little past black and white."""
 _DIMMEST = 0.3
@@ -49,7 +48,9 @@ class Picture(Measure):
         one, other = planes(expected[0]), planes(found[0])
         if one is None or other is None:
             return super().show(expected, found, scene)
-        black = next((a for a, b in _SCALES if b - a == self._span), self.outputs[0].extremes[0])
+        black = next(
+            (a for a, b in PIXEL_SCALES if b - a == self._span), self.outputs[0].extremes[0]
+        )
         pictures = (pictured(scene.in_rgb((side - black) / self._span)) for side in (one, other))
         return [*pictures, difference(one, other)]
 
@@ -69,7 +70,7 @@ def _holds_probabilities(output: Output) -> bool:
 def _span(output: Output) -> float | None:
     """Gives the distance from black to white, if nearly all values lie on a usual scale."""
     darkest, lightest = np.quantile(output.pooled, (0.01, 0.99))
-    for black, white in _SCALES:
+    for black, white in PIXEL_SCALES:
         span = white - black
         low, high = (darkest - black) / span, (lightest - black) / span
         if low > -_OVERSHOOT and _DIMMEST < high < 1 + _OVERSHOOT:

@@ -8,14 +8,13 @@ import numpy as np
 
 from gatecast_stages.messages.examples import Box, Legend, Panel
 from gatecast_stages.messages.feed import Feed
-from gatecast_stages.metrics.kinds.arithmetic import as_corners
+from gatecast_stages.metrics.kinds.arithmetic import PIXEL_SCALES, as_corners
 from gatecast_stages.metrics.kinds.drawing import curves, pictured, planes, stretched, written
 from gatecast_stages.metrics.kinds.output import is_picture
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.vocabulary import Vocabulary
 
 MOST_BOXES, _MOST_LISTED = 30, 8
-_SCALES = ((0, 1), (-1, 1), (0, 255))
 _LARGEST_FRACTION = 2
 """A box may reach past the picture's edge. Larger coordinates count pixels."""
 
@@ -37,7 +36,7 @@ class Scene:
         steps = self.feed.image
         pixels = np.nan_to_num(pixels) * np.ravel(steps.std) + np.ravel(steps.mean)
         low, high = pixels.min() + 1e-3, pixels.max() - 1e-3
-        usual = ((pixels - a) / (b - a) for a, b in _SCALES if a <= low and high <= b)
+        usual = ((pixels - a) / (b - a) for a, b in PIXEL_SCALES if a <= low and high <= b)
         return self.in_rgb(next(usual, stretched([pixels])[0]))
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gatecast_stages.errors import InputError
+from gatecast_stages.metrics.kinds.arithmetic import PIXEL_SCALES
 from gatecast_stages.metrics.labelled.frames import Frames, same_proportions
 from gatecast_stages.metrics.labelled.reader import (
     Case,
@@ -19,8 +20,6 @@ from gatecast_stages.metrics.labelled.reader import (
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.images import in_mode, opened
 
-_SCALES = ((0, 1), (-1, 1), (0, 255))
-"""The usual values of black and white."""
 _MOST_DB = 100
 
 
@@ -31,7 +30,9 @@ class Pictures(Reader):
         self._bgr = feed.image.channels == "bgr" and not evidence.verify.decode
         self.outputs = [evidence.only_output("a picture", lambda a: self._fits(a, case))]
         pairs = [self._aligned(*sample) for sample in evidence.first[:16]]
-        fits = {s: [_decibels(_scaled(found, s), true) for found, true in pairs] for s in _SCALES}
+        fits = {
+            s: [_decibels(_scaled(found, s), true) for found, true in pairs] for s in PIXEL_SCALES
+        }
         if not (scale := clearest(fits)):
             raise UnscorableError(
                 "the first pictures do not show which values are black and white. "
