@@ -1,7 +1,7 @@
 """ONNX, on ONNX Runtime."""
 
 from gatecast_stages.onnx.runtimes import RUNTIMES
-from gatecast_stages.options import BranchOptions, OptimizeOptions, RewriteOptions
+from gatecast_stages.options import OptimizeOptions, RewriteOptions, SampledOptions
 from gatecast_stages.options.timed import TimedOptions
 from gatecast_stages.quantization.declarations import graph_stages, graph_targets
 from gatecast_stages.stage import Format, Lock, Source, Stage, Usage
@@ -60,7 +60,7 @@ DECLARATIONS = (
     *graph_stages(FORMAT, quantizer=f"{_HERE}.quantization.quantize"),
     *graph_targets(FORMAT),
     *(
-        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", BranchOptions, n)
+        Stage("rewrite", "onnx", "onnx", "runtimes", f"{_HERE}.{m}:run", SampledOptions, n)
         for n, m in _BRANCH_REWRITES.items()
     ),
     *(

@@ -36,8 +36,8 @@ class RewriteOptions(Options):
     """Apply one exact graph rewrite. Repairs insert this stage."""
 
 
-class BranchOptions(RewriteOptions):
-    """Apply a rewrite that goes by the branches which the calibration samples take."""
+class SampledOptions(RewriteOptions):
+    """Apply a rewrite that goes by what the calibration samples show."""
 
     @property
     def reads_data(self) -> bool:

@@ -1,11 +1,7 @@
 """The options of a rewrite that measures its own choices."""
 
-from gatecast_stages.options import RewriteOptions
+from gatecast_stages.options import SampledOptions
 
 
-class TimedOptions(RewriteOptions):
+class TimedOptions(SampledOptions):
     """Apply the exact rewrites that make a sample run faster in the gate's runtime."""
-
-    @property
-    def reads_data(self) -> bool:
-        return True

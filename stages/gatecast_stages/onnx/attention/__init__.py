@@ -1,15 +1,7 @@
 """Makes attention models fast on ONNX Runtime."""
 
-from gatecast_stages.options import RewriteOptions
+from gatecast_stages.options import RewriteOptions, SampledOptions
 from gatecast_stages.stage import Stage
-
-
-class SmoothingOptions(RewriteOptions):
-    """Apply one exact graph rewrite. Repairs insert this stage."""
-
-    @property
-    def reads_data(self) -> bool:
-        return True
 
 
 def _rewrite(name: str, module: str, options: type[RewriteOptions]) -> Stage:
@@ -19,5 +11,5 @@ def _rewrite(name: str, module: str, options: type[RewriteOptions]) -> Stage:
 DECLARATIONS = (
     _rewrite("fuse-attention", "fusing", RewriteOptions),
     _rewrite("drop-unread-tokens", "unread", RewriteOptions),
-    _rewrite("smooth-activations", "smoothing", SmoothingOptions),
+    _rewrite("smooth-activations", "smoothing", SampledOptions),
 )

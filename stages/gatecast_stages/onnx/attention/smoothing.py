@@ -14,12 +14,12 @@ import onnx_ir as ir
 
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.messages.measurements import RuntimeSettings
-from gatecast_stages.onnx.attention import SmoothingOptions
 from gatecast_stages.onnx.input_scales import divide_input, scales_for_free, set_constant
 from gatecast_stages.onnx.model import write
 from gatecast_stages.onnx.nodes import array_of, constant_of, input_of
 from gatecast_stages.onnx.rewriting import rewrite
 from gatecast_stages.onnx.runner import OnnxRunner
+from gatecast_stages.options import SampledOptions
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
@@ -40,15 +40,15 @@ class Channels:
     """Each channel's mean square."""
 
 
-def run(job: Job[SmoothingOptions]) -> Product:
+def run(job: Job[SampledOptions]) -> Product:
     return rewrite(job, partial(_smooth_all, job))
 
 
-def _smooth_all(job: Job[SmoothingOptions], model: ir.Model) -> int:
+def _smooth_all(job: Job[SampledOptions], model: ir.Model) -> int:
     return smooth(model, _inputs(job), job.scratch / job.destination.name)
 
 
-def _inputs(job: Job[SmoothingOptions]) -> Iterator[Sequence[Array]]:
+def _inputs(job: Job[SampledOptions]) -> Iterator[Sequence[Array]]:
     assert job.feed
     sizes = dict.fromkeys(job.model.signature.free_dims, 32) | {"batch": 1}
     sizes |= next(iter(job.feed.survey.sizes), {})

@@ -17,7 +17,7 @@ from gatecast_stages.onnx.nodes import constant_of, input_of
 from gatecast_stages.onnx.optimize import slimmed
 from gatecast_stages.onnx.proto import with_opset
 from gatecast_stages.onnx.tape import Tape
-from gatecast_stages.options import BranchOptions
+from gatecast_stages.options import SampledOptions
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.sources.data_sizes import reached_by
 from gatecast_stages.stage import Job, Product
@@ -27,7 +27,7 @@ _GUARD = "this call needs a branch that the build left out"
 """The name of the op that fails, which a runtime's error shows."""
 
 
-def run(job: Job[BranchOptions]) -> Product:
+def run(job: Job[SampledOptions]) -> Product:
     model = with_opset(read_for_editing(job.model.path), _AXES_AS_INPUT_OPSET)
     inputs, count = job.model.signature.inputs, len(model.graph.outputs)
     data = {spec.name for spec in inputs if "float" in spec.dtype or set(spec.shape) - {1}}
@@ -81,7 +81,7 @@ def _size(value: ir.Value) -> float:
     return math.prod(dim if isinstance(dim, int) else 64 for dim in dims)
 
 
-def _warning(job: Job[BranchOptions], data: set[str]) -> str:
+def _warning(job: Job[SampledOptions], data: set[str]) -> str:
     assert job.feed
     sample = zip(job.feed.inputs, next(iter(Samples(job.feed))).load(), strict=True)
     shown = (

@@ -10,13 +10,13 @@ import onnx_ir as ir
 from gatecast_stages.onnx.control_flow.opening import branch_of, open_branch
 from gatecast_stages.onnx.control_flow.usual import usual_conditions
 from gatecast_stages.onnx.rewriting import rewrite
-from gatecast_stages.options import BranchOptions
+from gatecast_stages.options import SampledOptions
 from gatecast_stages.stage import Job, Product
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 
 
-def run(job: Job[BranchOptions]) -> Product:
+def run(job: Job[SampledOptions]) -> Product:
     def edit(model: ir.Model) -> int:
         found = usual_conditions(job, model, partial(_with_layers, model))
         return len([open_branch(node, branch_of(condition)) for node, condition in found])
