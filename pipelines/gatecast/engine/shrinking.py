@@ -14,7 +14,7 @@ from gatecast.planning.load import load
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.errors import GatecastError, InputError
 
-_PARTS = "gatecast_stages.onnx.rewrites.parts"
+_PARTS = "gatecast_stages.onnx.parts"
 _SECONDS = 60
 """After this long, the smallest part so far is taken."""
 

@@ -10,6 +10,7 @@ from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.onnx.loading.classifiers import plain_outputs
 from gatecast_stages.onnx.loading.cutting import cut
 from gatecast_stages.onnx.loading.dimensions import correct_outputs, tidy_dimensions
+from gatecast_stages.onnx.loading.training import set_eval_mode
 from gatecast_stages.onnx.loading.versions import in_runtime_range
 from gatecast_stages.onnx.model import (
     fix_names,
@@ -20,7 +21,6 @@ from gatecast_stages.onnx.model import (
     signature_of,
     write,
 )
-from gatecast_stages.onnx.training import set_eval_mode
 from gatecast_stages.options.load import InputOverride, LoadOptions
 from gatecast_stages.sources.containment import belongs_to
 from gatecast_stages.sources.data_sizes import cut_before_selection
