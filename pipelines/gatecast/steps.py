@@ -69,6 +69,9 @@ class Step:
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=changes))
 
+    def with_gate(self, **changes: Any) -> Self:
+        return replace(self, gate=self.gate.model_copy(update=changes))
+
     def with_more(self, option: str, *values: str) -> Self:
         """Adds values to an option that is a list."""
         return self.with_options(**{option: (*getattr(self.options, option, ()), *values)})

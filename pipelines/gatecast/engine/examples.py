@@ -13,7 +13,6 @@ from gatecast.measuring.run_gate import subject_of
 from gatecast.system.quiet_lock import working
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.messages.examples import Example, Examples, Legend, Panel, Shown
-from gatecast_stages.samples.truth.alphabet import read_alphabet
 
 _PROMPTS = 3
 
@@ -44,7 +43,7 @@ def _gathered(
     comparison: Comparison, source: LoadedSource, workspace: Workspace, target: str
 ) -> Examples:
     settings, recording = comparison.budget.settings, comparison.recording
-    model = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    model = comparison.as_expected
     log = workspace.log("examples", target)
     before, after = (subject_of(workspace, one, settings, log) for one in (source.model, model))
     for side in (before, after):
@@ -60,11 +59,10 @@ def _gathered(
 
 
 def _legend(comparison: Comparison, source: LoadedSource) -> Legend:
-    project, verify = source.plan.project, comparison.budget.verify
-    alphabet = project.config.data.alphabet
+    verify = comparison.budget.verify
     return Legend(
         class_names=source.feeds.class_names,
-        alphabet=read_alphabet(project.path(alphabet)) if alphabet else (),
+        alphabet=source.feeds.alphabet,
         tokenizer=source.feeds.tokenizer,
         box_order=verify.box_order if verify else None,
     )

@@ -84,7 +84,7 @@ def _with_dimensions_fixed(
         spec.name: InputOverride.model_validate({"shape": spec.shape_at(dims), "dtype": spec.dtype})
         for spec in signature.inputs
     }
-    fixed = tuple(replace(s, gate=s.gate.model_copy(update={"dims": {}})) for s in steps)
+    fixed = tuple(step.with_gate(dims={}) for step in steps)
     change = "with " + ", ".join(f"{name} fixed at {size}" for name, size in dims.items())
     plan = runner.source.plan
     own_inputs = plan.project.config.inputs

@@ -91,8 +91,7 @@ class Feeds:
             return feed.model_copy(update={"streams": True, "state": state, "presumed": True})
         if not (feed.state and feed.path and self._plan.calibration):
             return feed
-        toolchain = format_named(self._source.format).toolchain
-        record = self._prepare(_UNROLL, toolchain, Options(), feed, self._source)
+        record = self._run_source(_UNROLL, Options(), feed)
         return self._stored(feed, record, set(), self._plan.calibration)
 
     @cached_property
@@ -110,7 +109,7 @@ class Feeds:
         A model can be right on every single call, and wrong once its errors pile up.
         """
         plan, signature = self._plan, self._source.signature
-        lossy = self._source.quantized or any(s.mode for c in plan.chains for s in c.steps)
+        lossy = self._source.quantized or any(s.mode for s in plan.steps)
         recorded = plan.calibration and plan.calibration.kind in ("arrays", "generator")
         said = self.streams or "state" in plan.project.config.model_fields_set
         if said or not (lossy and recorded and signature.outputs[1:]):
@@ -169,6 +168,11 @@ class Feeds:
         return self._source.path.with_name(PROCESSOR) if self._traits.processor == "text" else None
 
     @property
+    def alphabet(self) -> tuple[str, ...]:
+        named = self._data.alphabet
+        return read_alphabet(self._plan.project.path(named)) if named else ()
+
+    @property
     def lacks_scaling(self) -> bool:
         """Whether the model may take float pictures, and nobody has said how they are scaled."""
         return not (self._traits.image or self._data.scaling) and self._takes_float_pictures
@@ -213,9 +217,7 @@ class Feeds:
         for listing, written in sets:
             if listing and listing.kind == "images":
                 with suppress(GatecastError):  # The stages will report bad data or a bad model.
-                    toolchain = format_named(self._source.format).toolchain
-                    feed = self._feed(listing, written)
-                    record = self._prepare(_TRY_SCALINGS, toolchain, options, feed, self._source)
+                    record = self._run_source(_TRY_SCALINGS, options, self._feed(listing, written))
                     if isinstance(likely := record.product.facts["likely"], list):
                         return [str(name) for name in likely]
         return []
@@ -265,9 +267,8 @@ class Feeds:
                 raise InputError(
                     f"{path} holds {listing.kind}, but the model takes {workload.takes}"
                 )
-            format = format_named(self._source.format)
-            prepare = str(format.prepare)
-            record = self._prepare(prepare, format.toolchain, Options(), feed, self._source)
+            prepare = str(format_named(self._source.format).prepare)
+            record = self._run_source(prepare, Options(), feed)
             return self._stored(feed, record, set(), listing)
         if listing.kind == "audio" and (audio := self._data.audio):
             record = self._prepare(_WAVEFORMS, WAVEFORM_TOOLCHAIN, audio, feed)
@@ -286,9 +287,9 @@ class Feeds:
 
     def _with_truth(self, feed: Feed, truth: Truth) -> Feed:
         """Hands the workers labels that are no classes, in a file of the run's."""
-        named = self._data.alphabet
-        alphabet = read_alphabet(self._plan.project.path(named)) if named else ()
-        truth = truth.model_copy(update={"class_names": self.class_names, "alphabet": alphabet})
+        truth = truth.model_copy(
+            update={"class_names": self.class_names, "alphabet": self.alphabet}
+        )
         files = truth.values if truth.kind == "pictures" else []
         self._workspace.watch(files)
         with reading(self._data.evaluation):
@@ -321,6 +322,11 @@ class Feeds:
         options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
         model = None if processor else self._source
         return self._prepare(_PROCESS, processing_toolchain(self._plan), options, feed, model)
+
+    def _run_source(self, run: str, options: Options, feed: Feed) -> StageRecord:
+        """Prepares data by a function that runs the source, in its format's toolchain."""
+        toolchain = format_named(self._source.format).toolchain
+        return self._prepare(run, toolchain, options, feed, self._source)
 
     def _prepare(
         self,

@@ -24,8 +24,7 @@ def open_workspace(
 ) -> Workspace:
     """Opens a workspace in which the config's own packages reach all of the user's code."""
     project, source = plan.project, plan.load.stage.toolchain
-    steps = (step for chain in plan.chains for step in chain.steps)
-    names = {step.stage.toolchain for step in steps if step.options.code_fields}
+    names = {step.stage.toolchain for step in plan.steps if step.options.code_fields}
     names |= {source, *(part.load.stage.toolchain for part in plan.parts)}
     own = {name: Toolchain(name, project.config.requirements) for name in names}
     if project.config.interpreter:
@@ -52,8 +51,7 @@ def toolchains_for(plan: Plan) -> list[Toolchain]:
 
 def web_toolchains(plan: Plan) -> list[Toolchain]:
     """Lists the toolchain of the web runtimes, if a gate needs it."""
-    steps = (step for chain in plan.chains for step in chain.steps)
-    return [WebToolchain()] if any("browser" in step.gate.runtime for step in steps) else []
+    return [WebToolchain()] if any("browser" in step.gate.runtime for step in plan.steps) else []
 
 
 def processing_toolchain(plan: Plan) -> str:

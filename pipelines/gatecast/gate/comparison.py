@@ -57,6 +57,11 @@ class Comparison:
         return self.baseline.endings or self.candidate.endings
 
     @property
+    def as_expected(self) -> Artifact:
+        """The candidate with the expected signature, whose encodings its file does not hold."""
+        return self.candidate.model_copy(update={"signature": self.expected})
+
+    @property
     def recording(self) -> Recording:
         few = self.budget.settings.samples if self.budget.lossy else FLOAT_SAMPLES
         feed, among = self.feeds(self.sizes[0])[0], None if self.budget.lossy else _FLOAT_CHOICE

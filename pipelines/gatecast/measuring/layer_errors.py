@@ -50,8 +50,7 @@ def _measured(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[
     measure = format.layer_errors or LAYER_ERRORS
     modules = tuple(filter(None, (measure, format.runner, format.editor)))
     toolchain, feed = workspace.toolchain(format.toolchain), comparison.recording.feed
-    baseline = comparison.baseline
-    candidate = comparison.candidate.model_copy(update={"signature": comparison.expected})
+    baseline, candidate = comparison.baseline, comparison.as_expected
     clean_db = CLEAN_AFTER_QUANTIZING_DB if comparison.budget.lossy else settings.min_sqnr_db + 30
     models = (baseline.identity, candidate.identity)
     where = place(workspace, format.name, settings.runtime)

@@ -86,9 +86,8 @@ def _write(workspace: Workspace, failure: Failure, log: Path) -> Path:
     comparison = failure.comparison
     models = {"before": failure.before}
     if comparison:
-        after, expected = comparison.candidate, comparison.expected
-        changed = signature.difference(expected, after.signature)
-        models["after"] = after if changed else after.model_copy(update={"signature": expected})
+        changed = signature.difference(comparison.expected, comparison.candidate.signature)
+        models["after"] = comparison.candidate if changed else comparison.as_expected
     data = comparison.feed.identity if comparison and failure.wanted == "with-data" else None
     key = digest_of([m.identity for m in models.values()], failure.cause, dict(failure.stage), data)
     folder = home() / "reproducers" / key[:16]

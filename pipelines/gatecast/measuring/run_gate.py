@@ -32,8 +32,7 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
     """Gives the report, and whether it came from the store."""
     if changed := signature.difference(comparison.expected, comparison.candidate.signature):
         return GateReport(failures={"signature": changed}), False
-    expected = comparison.candidate.model_copy(update={"signature": comparison.expected})
-    models = filter(None, (comparison.baseline, expected, comparison.reference))
+    models = filter(None, (comparison.baseline, comparison.as_expected, comparison.reference))
     subjects = [subject_of(workspace, model, comparison.budget.settings, log) for model in models]
     baseline, candidate, *_ = subjects
     builders = builders_of((comparison.reference or baseline.model).format)

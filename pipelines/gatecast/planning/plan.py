@@ -49,6 +49,11 @@ class Plan:
         return {name: list(same) for name, same in groupby(self.chains, lambda c: c.target)}
 
     @property
+    def steps(self) -> list[Step]:
+        """The steps of all chains."""
+        return [step for chain in self.chains for step in chain.steps]
+
+    @property
     def parts(self) -> list["Plan"]:
         """One plan for each way in which the targets load the model."""
         loads = {(c.load or self.load).stage: c.load or self.load for c in self.chains}

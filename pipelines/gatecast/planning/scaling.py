@@ -20,7 +20,7 @@ def rests_on_scaling(plan: Plan, quantized_source: bool = False) -> str | None:
 
     A float conversion is right on any input, so a guess does it no harm.
     """
-    steps = [step for chain in plan.chains for step in chain.steps]
+    steps = plan.steps
     if any(map(_builds_it_in, steps)):
         return "the scaling that is built into the model"
     pictures = plan.calibration and plan.calibration.kind == "images"

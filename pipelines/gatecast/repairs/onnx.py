@@ -1,7 +1,5 @@
 """Keeps an ONNX model on ONNX Runtime's fast kernels."""
 
-from dataclasses import replace
-
 from gatecast.repairs.repair import (
     Repair,
     editing_step,
@@ -22,9 +20,7 @@ def _unsigning(steps: Steps, index: int) -> Steps:
     the float ops that it replaces. So the outputs are checked at `quantize`, against the model from
     before the rewrite, and not as a float edit's."""
     return tuple(
-        replace(step, gate=step.gate.model_copy(update={"outputs": "off"}))
-        if step.id == _UNSIGN and step.serves
-        else step
+        step.with_gate(outputs="off") if step.id == _UNSIGN and step.serves else step
         for step in inserting_rewrite(_UNSIGN)(steps, index)
     )
 

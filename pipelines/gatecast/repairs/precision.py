@@ -1,7 +1,5 @@
 """Tries a float model in bfloat16, for a runtime that can compute in it."""
 
-from dataclasses import replace
-
 from gatecast.repairs.repair import Repair, editing_step
 from gatecast.steps import Step
 from gatecast_stages.options.outputs import OutputBudgets
@@ -17,9 +15,9 @@ def _may_choose(step: Step) -> bool:
 
 
 def _trying_bfloat16(step: Step) -> Step:
-    gate = step.gate.model_copy(update={"max_ratio": min(step.gate.max_ratio or 1, _FASTER)})
-    budgets = OutputBudgets.model_validate(gate.output_budgets)
-    return replace(step, gate=gate).with_options(within=budgets)
+    budgets = OutputBudgets.model_validate(step.gate.output_budgets)
+    step = step.with_gate(max_ratio=min(step.gate.max_ratio or 1, _FASTER))
+    return step.with_options(within=budgets)
 
 
 REPAIRS = (

@@ -1,1 +1,1 @@
-"""One module for each thing that a user asks for: `run`, `compare` and `init`."""
+"""One module for each thing that a user asks for: `run`, `check`, `compare` and `init`."""
