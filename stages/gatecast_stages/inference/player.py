@@ -1,6 +1,7 @@
 """Runs a model over samples, and feeds it its own state where they are consecutive frames."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,15 @@ class Player:
         if self._feed.streams:
             return map(self.call, entries)
         return map_with_runners(self._call, self._runner, entries)
+
+    def record(self, entries: Iterable[Entry], max_bytes: int) -> list[tuple[Entry, list[Array]]]:
+        """Gives each entry, held in memory, with its outputs. It stops once past these bytes."""
+        cases, held = [], 0
+        for call in self.play(entries):
+            cases.append((replace(call.entry, load=call.sample.copy), call.outputs))
+            if (held := held + sum(a.nbytes for a in (*call.sample, *call.outputs))) > max_bytes:
+                break
+        return cases
 
     def call(self, entry: Entry) -> Call:
         if self._feed.state_inside and not entry.follows:

@@ -43,6 +43,11 @@ def are_enough(first: Sequence[Sample]) -> bool:
     return len(first) >= _FIRST_SAMPLES or (len(first) > 1 and size >= _FIRST_BYTES)
 
 
+def first_of(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Gives as many of the samples' outputs as the kinds are worked out from."""
+    return samples[: next((n for n in range(len(samples)) if are_enough(samples[:n])), None)]
+
+
 @dataclass(frozen=True)
 class Standard:
     """All that decides how outputs are judged."""

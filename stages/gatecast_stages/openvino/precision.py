@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
-from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.graph import WEIGHTED
 from gatecast_stages.inference.encoding import encode
+from gatecast_stages.inference.opening import open_runner
 from gatecast_stages.inference.player import Player
 from gatecast_stages.messages.measurements import RuntimeSettings
-from gatecast_stages.metrics.judges import Judge, Judging, Standard, are_enough
+from gatecast_stages.metrics.judges import Judge, Judging, Standard, first_of
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.openvino.graph import graph_of
 from gatecast_stages.openvino.model import PRECISION, Model, has_bfloat16, in_precision, read, write
@@ -150,8 +150,7 @@ class _Trials:
         """Gives the same model in the runtime that the gate will time it in."""
         if not ((place := self._job.place) and place.settings.options):
             return runner
-        placed: Runner = resolve(place.runner)(runner.path, place.settings)
-        return placed
+        return open_runner(place, runner.path)
 
     def _noise(self, runner: Runner) -> float:
         """The worst output's noise, where 1 is the gate's budget."""
@@ -167,11 +166,6 @@ class _Trials:
     def _expected(self) -> tuple[list[tuple[Entry, list[Array]]], list[Judge]]:
         """The samples with the input model's outputs, and the judges that those call for."""
         runner = self._open(in_precision(read(self._job.model.path), "float32"))
-        cases, held = [], 0
-        for call in Player(runner, self._job.model.signature, self._feed).play(self._entries):
-            cases.append((replace(call.entry, load=call.sample.copy), call.outputs))
-            if (held := held + sum(a.nbytes for a in (*call.sample, *call.outputs))) > _MAX_BYTES:
-                break
-        outputs = [expected for _, expected in cases]
-        enough = next((n for n in range(len(outputs)) if are_enough(outputs[:n])), None)
-        return cases, self._standard.judges(outputs[:enough])
+        player = Player(runner, self._job.model.signature, self._feed)
+        cases = player.record(self._entries, _MAX_BYTES)
+        return cases, self._standard.judges(first_of([expected for _, expected in cases]))

@@ -1,7 +1,6 @@
 """Measures candidates against the float model, on samples that the gate never sees."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -113,12 +112,7 @@ class Judge:
             entries = (Entry(sample.copy) for sample in self._samples)
             return list(zip(entries, self._expected, strict=True))
         frames = Samples(feed).frames_for_search(len(self._entries))
-        calls, cases, held = Player(self.float_runner, self._ends, feed).play(frames), [], 0
-        for call in calls:
-            cases.append((replace(call.entry, load=call.sample.copy), call.outputs))
-            if (held := held + sum(a.nbytes for a in (*call.sample, *call.outputs))) > MAX_BYTES:
-                break
-        return cases
+        return Player(self.float_runner, self._ends, feed).record(frames, MAX_BYTES)
 
     @cached_property
     def float_runner(self) -> Runner:
@@ -134,6 +128,4 @@ class Judge:
 
     @cached_property
     def _judges(self) -> list[judges.Judge]:
-        samples = [expected for _, expected in self._cases]
-        count = next((n for n in range(len(samples)) if judges.are_enough(samples[:n])), None)
-        return self._standard.judges(samples[:count])
+        return self._standard.judges(judges.first_of([expected for _, expected in self._cases]))
