@@ -7,6 +7,7 @@ import numpy as np
 
 from gatecast_stages.messages.verification import OutputFidelity
 from gatecast_stages.metrics.channels import ChannelSums, channel_sums
+from gatecast_stages.metrics.kinds import arithmetic
 from gatecast_stages.runner import Array
 
 MAX_SQNR_DB = 200.0
@@ -39,19 +40,19 @@ class Tally:
         narrow = expected.size >= _LARGE and expected.dtype == found.dtype == np.float32
         one, other = (a if narrow else a.astype(float) for a in (expected, found))
         with np.errstate(over="ignore", invalid="ignore"):
-            signal, energy = _energy(one), _energy(other)
+            signal, energy = arithmetic.energy(one), arithmetic.energy(other)
         if not math.isfinite(signal + energy):
             usable = np.isfinite(one) & np.isfinite(other)
             self.finite &= np.array_equal(one[~usable], other[~usable], equal_nan=True)
             one, other = (np.where(usable, a, 0).astype(float) for a in (one, other))
-            signal, energy = _energy(one), _energy(other)
+            signal, energy = arithmetic.energy(one), arithmetic.energy(other)
         if self.by_channel and expected.dtype.kind == "f" and expected.size:
             known = channel_sums(one.shape) if self.channels is None else self.channels
             self.channels = [sums for sums in known if sums.fits(one)]  # A free axis has none.
             for sums in self.channels:
                 sums.add(one, other)
         error = np.asarray(one - other)
-        noise, norms = _energy(error), math.sqrt(signal) * math.sqrt(energy)
+        noise, norms = arithmetic.energy(error), math.sqrt(signal) * math.sqrt(energy)
         likeness = min((signal + energy - noise) / (2 * norms), 1) if norms and noise else not noise
         self.samples += 1
         self.cosines += likeness
@@ -87,7 +88,3 @@ class Tally:
         slope = np.array([1 / self.signal, -1 / self.noise])
         variance = slope @ self.moments[:2, :2] @ slope * self.samples / (self.samples - 1)
         return 10 / math.log(10) * math.sqrt(max(variance, 0))
-
-
-def _energy(array: Array) -> float:
-    return float(np.vdot(array, array))

@@ -77,3 +77,18 @@ def overlap(one: Array, other: Array) -> Array:
 
     shared = area(np.maximum(*lows), np.minimum(*highs))
     return np.asarray(shared / (sum(map(area, lows, highs)) - shared))
+
+
+def suppressed(rows: Array, corners: bool, same_object: float, most: int) -> Array:
+    """Leaves the best box of each object, as the program that uses the model would.
+
+    Each row holds a box, its score and its class, and the best row comes first. Two boxes of one
+    class show the same object if they overlap by `same_object` or more.
+    """
+    kept: list[Array] = []
+    while len(rows) and len(kept) < most:
+        kept.append(rows[0])
+        boxes = as_corners(rows[:, :4], corners)
+        apart = (overlap(boxes[:1], boxes[1:]) < same_object) | (rows[1:, 5] != rows[0, 5])
+        rows = rows[1:][apart]
+    return np.reshape(kept, (-1, 6))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gatecast_stages.messages.examples import Panel
-from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap, ramp, share
+from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap, ramp, share, suppressed
 from gatecast_stages.metrics.kinds.boxes import sure_score
 from gatecast_stages.metrics.kinds.heads import Arrays, Level, Part, follows, levels_of
 from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
@@ -121,14 +121,7 @@ class Detection(Measure):
 
 
 def _suppressed(rows: Array, corners: bool) -> Array:
-    """Leaves the best box of each object, as the program that uses the model would."""
-    rows, kept = rows[np.argsort(-rows[:, 4])], list[Array]()
-    while len(rows) and len(kept) < MOST_BOXES:
-        kept.append(rows[0])
-        boxes = as_corners(rows[:, :4], corners)
-        apart = (overlap(boxes[:1], boxes[1:]) < _SAME_OBJECT) | (rows[1:, 5] != rows[0, 5])
-        rows = rows[1:][apart]
-    return np.reshape(kept, (-1, 6))
+    return suppressed(rows[np.argsort(-rows[:, 4])], corners, _SAME_OBJECT, MOST_BOXES)
 
 
 def _anchors(level: Level, part: Part) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.metrics import Objects, Truth
-from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap
+from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap, suppressed
 from gatecast_stages.metrics.kinds.boxes import Boxes
 from gatecast_stages.metrics.kinds.detection import Detection
 from gatecast_stages.metrics.labelled.frames import Frames, same_proportions
@@ -81,7 +81,8 @@ class Detections(Reader):
     def row(self, outputs: Outputs, case: Case) -> Any:
         wanted, found = self._wanted(case), self._placed(self._table(outputs), self._form, case)
         wanted[:, 4] = [self._indices[int(category)] for category in wanted[:, 4]]
-        found = _suppressed(found) if isinstance(self._measure, Detection) else found
+        if isinstance(self._measure, Detection):
+            found = suppressed(found, corners=True, same_object=_SUPPRESSED, most=_MOST_BOXES)
         return wanted, found[:_MOST_BOXES].astype(np.float32)
 
     def bar(self, rows: Sequence[Any]) -> float:
@@ -168,12 +169,3 @@ def _numbering(truth: Truth, pairs: Sequence[tuple[int, int]]) -> dict[int, int]
             "is. Name the model's in `data.classes`, or renumber them in `verify.decode`"
         )
     return dict(zip(used, chosen, strict=True))
-
-
-def _suppressed(table: Array) -> Array:
-    kept: list[Array] = []
-    while len(table) and len(kept) < _MOST_BOXES:
-        best, table = table[0], table[1:]
-        kept.append(best)
-        table = table[(table[:, 5] != best[5]) | (overlap(best[:4], table[:, :4]) < _SUPPRESSED)]
-    return np.reshape(kept, (-1, 6))

@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from gatecast_stages.graph import Graph, Layer, Op, Window
+from gatecast_stages.metrics.kinds.arithmetic import energy
 from gatecast_stages.quantization.activations import inputs_as_given
 from gatecast_stages.runner import Array
 
@@ -60,14 +61,14 @@ class Backward:
                     # Behind an op of unknown slope, relative errors are taken to pass unchanged.
                     own = 1.0 if name in self.graph.outputs else share
                     fresh = random.standard_normal(value.shape, np.float32)
-                    fresh *= math.sqrt(own / (_energy(value) + TINY))
+                    fresh *= math.sqrt(own / (energy(value) + TINY))
                     gradient = fresh if gradient is None else gradient + fresh
                 unmasked = gradient
                 if op.kind != "sigmoid" and op.type not in _SQUASHING:
                     gradient = _unclamped(op, value, gradient)
                 yield name, gradient, unmasked
                 if op.name in self.taps:
-                    share = _energy(gradient) / value.size * _energy(value)
+                    share = energy(gradient) / value.size * energy(value)
                     if op.inputs[0] in self._given:
                         continue
                 for source, part in self._through(op, gradient, value, values):
@@ -121,10 +122,6 @@ def _by_tap(layer: Layer) -> list[Array]:
 def _joins_channels(parts: Sequence[Array], whole: Array) -> bool:
     alike = all(part.shape[:-1] == whole.shape[:-1] for part in parts)
     return alike and sum(part.shape[-1] for part in parts) == whole.shape[-1]
-
-
-def _energy(value: Array) -> float:
-    return float(np.vdot(value, value))
 
 
 def _felt(gradient: Array) -> Array:
