@@ -166,10 +166,7 @@ def _for_speed_alone(chain: Chain) -> tuple[Step, ...]:
     """Gives the steps of a quick try, which is never published. From `quantize` on, outputs are
     not compared, so that no time goes into recovering accuracy."""
     first = next(n for n, step in enumerate(chain.steps) if step.stage.quantizes)
-    quick = (
-        replace(step, gate=step.gate.model_copy(update={"outputs": "off"}))
-        for step in chain.steps[first:]
-    )
+    quick = (step.with_gate(outputs="off") for step in chain.steps[first:])
     return (*chain.steps[:first], *quick)
 
 

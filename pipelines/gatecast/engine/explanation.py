@@ -11,7 +11,7 @@ from gatecast.engine.outcome import Outcome
 from gatecast.engine.shrinking import smallest_part
 from gatecast.engine.source import load_source
 from gatecast.gate.profiles import family, short_name
-from gatecast.gate.report import Counterfactual, GateReport
+from gatecast.gate.report import SPEED_CHECKS, Counterfactual, GateReport
 from gatecast.measuring.layer_errors import responsible, with_layer_errors
 from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.repairs.repair import works_on_graph
@@ -20,7 +20,7 @@ from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.messages.feed import Survey
 from gatecast_stages.options.load import InputOverride
 
-_SPEED = {"latency", "cold_start"}
+_SPEED = set(SPEED_CHECKS)
 _START = {"cold_start"}
 
 

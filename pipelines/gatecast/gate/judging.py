@@ -4,7 +4,7 @@ from gatecast.gate import diagnosis
 from gatecast.gate.budget import Budget
 from gatecast.gate.comparison import Observations
 from gatecast.gate.outputs import judge_outputs, output_warnings
-from gatecast.gate.report import Check, GateReport, Timing
+from gatecast.gate.report import SPEED_CHECKS, Check, GateReport, Timing
 
 _MEASURES = {
     "latency": "its latency is",
@@ -12,7 +12,6 @@ _MEASURES = {
     "size": "its size is",
     "memory": "its peak memory is",
 }
-_FOLLOW_THE_LATENCY_MODE = ("latency", "cold_start")
 _OTHER_MACHINE = "only one of the two models runs on the device, so their ratio is not judged"
 
 
@@ -34,7 +33,7 @@ def judge(seen: Observations, budget: Budget) -> GateReport:
         evidence = diagnosis.of_graphs(seen.before, seen.after)
         found["cold_start"] += "".join(f". {f[0].upper()}{f[1:]}" for f in evidence.findings[:1])
     if budget.latency != "enforce" and not seen.hung:
-        excused = [found.pop(name) for name in _FOLLOW_THE_LATENCY_MODE if name in found]
+        excused = [found.pop(name) for name in SPEED_CHECKS if name in found]
         warnings += excused if budget.latency == "warn" else ()
     if seen.fidelity:
         found |= judge_outputs(seen.fidelity, budget)

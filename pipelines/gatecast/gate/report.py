@@ -1,5 +1,6 @@
 """What a gate found."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +11,8 @@ from gatecast_stages.messages.measurements import Execution, Generation, LayerEr
 from gatecast_stages.messages.verification import Fidelity
 
 Decision = Literal["pass", "fail", "inconclusive"]
+SPEED_CHECKS = ("latency", "cold_start")
+"""The checks that `gate.latency` enforces, warns about or turns off."""
 
 
 class Timing(Frozen):
@@ -39,6 +42,10 @@ class Timing(Frozen):
         size = ", ".join(f"{name} {value}" for name, value in self.dims.items())
         threads = f" with {self.threads} threads" if self.threads > 1 else ""
         return f" at {size}{threads}" if size else threads
+
+
+def worst_of(timings: Iterable[Timing]) -> Timing:
+    return max(timings, key=lambda timing: timing.ratio)
 
 
 class Check(Frozen):
@@ -134,7 +141,7 @@ class GateReport(Frozen):
 
     @property
     def worst(self) -> Timing | None:
-        return max(self.timings, key=lambda timing: timing.ratio, default=None)
+        return worst_of(self.timings) if self.timings else None
 
     @property
     def cause(self) -> str | None:

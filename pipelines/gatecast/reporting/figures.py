@@ -7,7 +7,7 @@ from markupsafe import Markup
 from rich.filesize import decimal
 
 from gatecast.gate.profiles import short_name
-from gatecast.gate.report import Diagnosis, Pair
+from gatecast.gate.report import Diagnosis, Pair, worst_of
 from gatecast.reporting.charts import (
     WIDE,
     WIDTH,
@@ -162,7 +162,7 @@ def _tone(stage: StageResult, *checks: str) -> Tone:
 
 
 def _ratio(stage: StageResult) -> Row:
-    worst = max(stage.timings, key=lambda timing: timing.ratio)
+    worst = worst_of(stage.timings)
     tone: Tone = "plain" if worst.decision == "pass" else "bad"
     text = f"{worst.ratio:.2f}, budget {worst.max_ratio:.2f}"
     return Row(stage.id, worst.ratio, text, tone, worst.interval, worst.max_ratio)
@@ -179,7 +179,7 @@ def _latencies(stages: Sequence[StageResult]) -> list[Row]:
         if (ms := s.latency_ms)
     ]
     if timings := next((stage.timings for stage in stages if stage.timings), None):
-        ms = max(timings, key=lambda timing: timing.ratio).baseline_ms
+        ms = worst_of(timings).baseline_ms
         rows.insert(0, Row("source", ms, f"{ms:.3g} ms", "muted"))
     return rows
 

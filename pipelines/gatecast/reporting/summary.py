@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 
 from gatecast.gate.profiles import short_name
-from gatecast.gate.report import Cost, Diagnosis, Pair
+from gatecast.gate.report import Cost, Diagnosis, Pair, worst_of
 from gatecast.result import STATUS_OF, BuildResult, StageResult
 from gatecast_stages.messages.metrics import metric_named
 from gatecast_stages.messages.verification import OutputFidelity
@@ -32,7 +32,7 @@ def cells(stage: StageResult) -> tuple[str, ...]:
     if "ms_per_sample" in stage.facts:
         latency = f"{_duration(stage.facts['ms_per_sample'])} each"
     elif stage.timings:
-        latency += max(stage.timings, key=lambda timing: timing.ratio).condition
+        latency += worst_of(stage.timings).condition
     reasons = ", ".join(_FAILURES.get(check, check) for check in stage.failed_checks)
     verdict = f"fail: {reasons}" if reasons and stage.verdict == "fail" else stage.verdict
     verdict += " (cached)" if stage.cached or stage.timing_cached else ""
@@ -48,7 +48,7 @@ def outcome(build: BuildResult) -> str | None:
         return None
     parts, takes = [], ""
     if row.timings:
-        worst = max(row.timings, key=lambda timing: timing.ratio)
+        worst = worst_of(row.timings)
         if worst.one_place:
             parts.append(speed(worst.ratio) + worst.condition)
         else:
