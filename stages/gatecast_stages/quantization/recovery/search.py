@@ -167,11 +167,8 @@ class Search:
             remedies = self._planned(base, plan, forecast.float16)
             one = self._try(self._label(plan), remedies, rough=True)
             one = self._confirm(one) if one.figures.loss < _FAR_OFF and one is self._best() else one
-            if (
-                one is not (best := self._best())
-                and self._rank(best)[0] < 2
-                and best.figures.loss <= 1
-            ):
+            best = self._best()
+            if one is not best and self._rank(best)[0] < 2 and best.figures.loss <= 1:
                 return
             forecast.learn_time(plan, one.figures.ratio)
             if forecast.float16 and one.figures.loss > 1 and self._halving_harms(base):
@@ -191,10 +188,8 @@ class Search:
         if not (plan := min(fresh, key=lambda plan: self._rank(fresh[plan]), default=None)):
             return None
         best = self._best()
-        promising = self._rank(fresh[plan]) < (
-            self._rank(best)[0],
-            _WORTHWHILE * self._rank(best)[1],
-        )
+        rank = self._rank(best)
+        promising = self._rank(fresh[plan]) < (rank[0], _WORTHWHILE * rank[1])
         # A search that has found nothing right goes on even when its time is up.
         return plan if promising and (self.has_time(1) or best.figures.loss > 2) else None
 
@@ -308,9 +303,9 @@ class Search:
 
     def _is_settled(self) -> bool:
         """Whether the best candidate is close and fast enough. With no limit, any speed is."""
-        while (
-            best := self._best()
-        ).figures.loss <= _SETTLED and self.preference.goal != "accuracy":
+        if self.preference.goal == "accuracy":
+            return False
+        while (best := self._best()).figures.loss <= _SETTLED:
             limit = self.preference.budget.max_ratio
             if limit and best.figures.ratio > min(_SETTLED, limit):
                 break
