@@ -51,14 +51,10 @@ def compare(
         before, after = (load_source(plan, workspace) for plan in plans)
         settings = plans[0].project.config.gate
         comparison = _comparison(workspace, before, after.model)
-        if comparison.budget.lossy and settings.outputs != "off" and before.plan.has_pictures:
+        judges_loss = comparison.budget.lossy and settings.outputs != "off"
+        if judges_loss and before.plan.has_pictures:
             before.feeds.require_scaling(VERDICT)
-        if (
-            after.model.workload
-            and comparison.budget.lossy
-            and settings.outputs != "off"
-            and not data
-        ):
+        if judges_loss and after.model.workload and not data:
             raise InputError(
                 f"only real {after.model.workload.takes} can show what a quantized model that "
                 "generates has lost. Add --data, or --outputs off to compare speed alone"
