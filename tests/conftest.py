@@ -1,8 +1,10 @@
 """Each test has a store of its own. Toolchains are shared with the user's, and built once."""
 
 import os
+import sys
 import tempfile
 
+import absl.logging
 import pytest
 from hypothesis import settings
 
@@ -12,6 +14,8 @@ from tests.support.project import Project
 
 os.environ.update(telemetry.OFF)
 os.environ.pop("PREFECT_API_URL", None)
+# Prefect closes all log handlers on import, and absl's would close the stream that pytest captures.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

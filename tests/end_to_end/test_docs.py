@@ -91,6 +91,8 @@ def test_a_page_s_commands_run_in_order_on_tiny_models(stocked, page):
     for line in runnable(page):
         arguments = commands.arguments_of(line)
         untimed = ["--set", "gate.latency=off"] if arguments[0] in ("run", "compare") else []
+        if "best" in arguments:  # Without timings, only size can rank the entrants.
+            untimed += ["--set", "goal=size", "--set", "targets.best.among=onnx"]
         done = stocked.cli(*arguments, *untimed)
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         if redirection := re.search(r" > (\S+)", line):

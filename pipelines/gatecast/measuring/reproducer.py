@@ -171,7 +171,8 @@ def _without(folders: list[Path], document: str) -> str:
 
 def _described(role: str, model: Artifact) -> dict[str, object]:
     interface = model.signature.model_dump(mode="json")
-    return {"format": model.format, "path": f"{role}/{model.path.name}", **interface}
+    path = f"{role}/{model.path.name}"
+    return {"format": model.format, "path": path, "settings": model.settings, **interface}
 
 
 def _requirements(toolchains: list[Toolchain]) -> str:

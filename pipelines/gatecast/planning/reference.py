@@ -41,10 +41,14 @@ def reference() -> str:
 
 
 def _stage_options() -> Iterator[str]:
-    """Yields a section for each kind of stage, with the options of its default stage."""
+    """Yields a section for each kind of stage, with the options of all stages of that kind."""
     stages = sorted(all_stages(), key=lambda stage: (stage.kind, stage.via is not None))
-    for kind, (stage, *_) in groupby(stages, key=lambda stage: stage.kind):
+    for kind, (stage, *others) in groupby(stages, key=lambda stage: stage.kind):
         schema = stage.options.model_json_schema()
+        for other in (other.options.model_json_schema() for other in others):
+            for part in ("properties", "$defs"):
+                own = schema.get(part, {})
+                schema[part] = own | {k: v for k, v in other.get(part, {}).items() if k not in own}
         yield f"### `{kind}`"
         yield schema.get("description", "").partition("\n")[0]
         yield from _tables(schema, level=4) if schema["properties"] else ()

@@ -38,7 +38,14 @@ def cells(stage: StageResult) -> tuple[str, ...]:
     verdict += " (cached)" if stage.cached or stage.timing_cached else ""
     share = "" if stage.quantized_share is None else f", {stage.quantized_share:.0%} quantized"
     size = _size(stage.size_bytes) + share
-    return stage.id, latency, speed(stage.ratio), size, _fidelity(stage), verdict
+    return (
+        stage.id,
+        latency,
+        "" if stage.facts.get("unchanged") else speed(stage.ratio),
+        size,
+        _fidelity(stage),
+        verdict,
+    )
 
 
 def outcome(build: BuildResult) -> str | None:

@@ -7,6 +7,7 @@ not run a PyTorch model, which needs its own code.
 import json
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -74,7 +75,21 @@ def open_saved_model(model: Json, case: Json) -> Run:
     return run
 
 
-OPENERS = {"onnx": open_onnx, "litert": open_litert, "saved-model": open_saved_model}
+def open_openvino(model: Json, case: Json) -> Run:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It reports by default.
+    import openvino
+
+    settings = {**model["settings"], "INFERENCE_NUM_THREADS": case["threads"]}
+    compiled = openvino.Core().compile_model(HERE / model["path"], "CPU", settings)
+    return lambda inputs: list(compiled(inputs).values())
+
+
+OPENERS = {
+    "onnx": open_onnx,
+    "litert": open_litert,
+    "saved-model": open_saved_model,
+    "openvino": open_openvino,
+}
 
 
 def shape_of(spec: Json, case: Json) -> list[int]:
@@ -104,7 +119,7 @@ def main() -> None:
     calls, outputs = {}, {}
     for role, model in case["models"].items():
         if model["format"] not in OPENERS:
-            print(f"{role}: not run, since a {model['format']} model needs its own code")
+            print(f"{role}: not run, since this script cannot load a {model['format']} model")
             continue
         inputs, start = inputs_for(role, case), time.perf_counter()
         run = OPENERS[model["format"]](model, case)
