@@ -27,6 +27,7 @@ from gatecast_stages.openvino.model import (
 )
 from gatecast_stages.options import Options
 from gatecast_stages.options.load import LoadOptions
+from gatecast_stages.sources.containment import belongs_to
 from gatecast_stages.sources.signature import given_shape, with_overrides
 from gatecast_stages.stage import Job, Product
 
@@ -62,7 +63,9 @@ def converted(path: Path, signature: Signature) -> Model:
 
 def load(job: Job[LoadOptions]) -> Product:
     path, overrides = Path(job.options.model), job.options.free_inputs
-    job.reads.add(path.with_suffix(".bin"))
+    job.reads.add(weights := path.with_suffix(".bin"))
+    if weights.exists() and not belongs_to(path, weights):
+        raise InputError(f"{weights} is a link out of the model's folder. Copy the weights there")
     model = read(path)
     if model.get_variables():
         raise InputError(f"{path.name} keeps a state inside. Save it with that as an input")

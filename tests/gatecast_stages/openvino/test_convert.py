@@ -110,6 +110,14 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, damage):
         read(path)
 
 
+def test_weights_are_not_taken_from_outside_the_models_folder(project):
+    (folder := project.folder / "net").mkdir()
+    weights = as_openvino(onnx_classifier(folder / "a.onnx")).with_suffix(".bin")
+    weights.symlink_to(weights.rename(project.folder / "private.bin"))
+    result = project.run("{model: net/a.xml, targets: [openvino]}")
+    assert result.exit_status == 2 and "a link out of" in result.builds[0].message
+
+
 def test_a_file_with_float16_weights_is_float(tmp_path):
     model = read(as_openvino(onnx_classifier(tmp_path / "a.onnx")))
     ov.save_model(model, path := tmp_path / "halves.xml", compress_to_fp16=True)
