@@ -57,10 +57,11 @@ def foreseen_verify(source: LoadedSource) -> Comparison | None:
 def _stands_in(source: LoadedSource, earlier: Steps) -> bool:
     """Whether the source's outputs, which `verify` needs anyway, can serve as the baseline's.
 
-    They can after float stages without code of the user's, each held to the full standard.
+    They can after float stages without code of the user's, each held to the full standard. The
+    scores of a model that generates are too large to keep, so its source would only take memory.
     """
-    standard = GateSettings().min_sqnr_db
-    return not (source.model.quantized or source.plan.evaluation) and all(
+    standard, model = GateSettings().min_sqnr_db, source.model
+    return not (model.quantized or model.workload or source.plan.evaluation) and all(
         not (step.mode or step.options.code_fields)
         and step.gate.outputs != "off"
         and step.gate.min_sqnr_db >= standard

@@ -76,8 +76,10 @@ class _Failure:
                 yield self._best("To build the fastest model in a format that it does reach")
             return
         format, name = str(steps[-1].stage.gives or steps[-1].stage.takes), self._written[0]
-        plain = name.partition("-")[0]
-        if plain in targets and plain != format and targets[plain].format == format:
+        plain, wider = name.partition("-")[0], name.replace("-int4", "-int8")
+        if wrong and wider != name and wider in targets:
+            yield NextStep(reason="To build it with 8 bits", target=wider)
+        elif plain in targets and plain != format and targets[plain].format == format:
             yield NextStep(reason="To build it in float", target=plain)
         elif self.last.step.gate.latency == "off":
             yield NextStep(reason="To build it in float", target=format)

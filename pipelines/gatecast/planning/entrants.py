@@ -11,7 +11,7 @@ from gatecast.config.items import Item
 from gatecast.config.project import Project
 from gatecast.planning.drafts import Draft, from_target, stages_of
 from gatecast.planning.routes import routes
-from gatecast.steps import BEST, all_targets
+from gatecast.steps import BEST, all_stages, all_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
@@ -50,7 +50,7 @@ def entrants(
     if goal == "latency" and gate.latency == "off":
         message = "best cannot find the fastest model with latency: off. Use warn, or goal: size"
         raise document.error(item.keys, message)
-    names = options.among or _formats_for(gate)
+    names = options.among or _formats_for(gate, format)
     sized = goal == "size" or bool(gate.max_size_mb)
     targets = [t for name in names for t in _meant(project, item, name, names, format, sized)]
     if not targets:
@@ -69,9 +69,11 @@ def entrants(
         yield target.name, goal, drafts
 
 
-def _formats_for(gate: GateSettings) -> tuple[str, ...]:
+def _formats_for(gate: GateSettings, source: str) -> tuple[str, ...]:
     """Lists the formats that compete unasked. A runtime that the config names narrows them."""
     formats = [format.name for format in declared(Format) if format.competes]
+    if source in all_targets() and all(next(routes(source, f), None) is None for f in formats):
+        return (source,)
     return tuple([name for name in formats if gate.runtime.for_format(name)] or formats)
 
 
@@ -93,4 +95,11 @@ def _meant(
     unwanted = {*(() if sized else _ONLY_SMALLER)}
     unwanted |= set() if project.config.data.calibration else {"static"}
     kept = (t for t in family if unwanted.isdisjoint(s.options.get("mode") for s in stages_of(t)))
-    return [known[name], *kept] if next(routes(source, name), None) is not None else []
+    possible = (t for t in kept if project.config.data.calibration or not _needs_calibration(t))
+    return [known[name], *possible] if next(routes(source, name), None) is not None else []
+
+
+def _needs_calibration(target: Target) -> bool:
+    kinds = {item.name for item in stages_of(target)}
+    own = (s for s in all_stages() if s.takes == target.format and s.kind in kinds)
+    return any(stage.options.calibration_remedy for stage in own)

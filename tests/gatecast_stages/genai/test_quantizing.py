@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import gatecast
+from gatecast.measuring.model_process import Subject
 from tests.gatecast_stages.genai.test_generating import usage
 from tests.support.project import passed, stages
 
@@ -73,6 +74,24 @@ def test_both_of_whispers_graphs_are_quantized(project, target):
 def test_what_cannot_be_quantized_is_bad_input(project, model, target, words):
     result = project.run(f"model: {model}\n{TEXT}targets: [{target}]")
     assert result.exit_status == 2 and words in result.builds[0].message
+
+
+def test_a_rejected_int4_leads_to_int8(project):
+    config = f"model: outliers-fp32\n{TEXT}targets: [genai-int4: {{gate: {{tolerance: 0.001}}}}]"
+    (build,) = project.run(config).builds
+    assert build.status == "rejected" and build.next_step.flags == ["--target", "genai-int8"]
+    assert passed(project.run(targets=["genai-int8"])).target == "genai-int8"
+
+
+def test_the_gate_after_quantize_does_not_load_the_source_as_a_third_model(project, monkeypatch):
+    spawned, spawn = [], Subject.spawn
+    monkeypatch.setattr(Subject, "spawn", lambda one: (spawned.append(one), spawn(one))[1])
+    config = "model: llama\ndata: {calibration: prose.txt}\ngate: {latency: off}\n"
+    passed(project.run(f"{config}targets: [genai-int8]"))
+    assert not any(
+        one.model.format == "transformers" and "quantize" in one._log.name for one in spawned
+    )
+    assert any("quantize" in one._log.name for one in spawned)
 
 
 def test_the_plan_is_refused_without_text_or_with_an_option_of_int4(project):
