@@ -17,6 +17,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from gatecast_stages.artifact import Signature, TensorSpec, Traits, Workload
+from gatecast_stages.errors import InputError, reason_of
+from gatecast_stages.genai.tokens import STEPPED
 from gatecast_stages.genai.usage import MULTILINGUAL
 from gatecast_stages.messages.measurements import Generation, Pace, RuntimeSettings
 from gatecast_stages.meters import timed
@@ -31,8 +33,6 @@ PROMPTS = (
 )
 TRAITS = Traits(classifier=False, kinds={"logits": "tokens", "text": "tokens"})
 _CONTEXTS, _SPEECH_CONTEXTS = (32, 256), (4, 128)
-_STEPPED = 4
-"""The last tokens of a sample go in one at a time, so that a faulty cache changes the scores."""
 _SHOWN_TOKENS = 32
 _SAMPLES = 24
 """Each has up to 128 tokens. On 3,000 tokens, a mean divergence is within a few per cent."""
@@ -80,6 +80,19 @@ def tokens_of(*ids: int | Sequence[int] | None) -> frozenset[int]:
     return frozenset(int(token) for some in ids if some is not None for token in np.ravel(some))
 
 
+def read_tokenizer(folder: Path) -> Tokenizer:
+    """Reads `tokenizer.json`, without the padding and cutting that training may have left in it."""
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # The library raises no narrower class.
+        raise InputError(
+            f"tokenizer.json cannot be read: {reason_of(error)}. Save the tokenizer again"
+        ) from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
 class Generating(Runner):
     """Runs, times and samples a model, given a runtime's way to read tokens into a cache."""
 
@@ -101,11 +114,11 @@ class Generating(Runner):
 
     @cached_property
     def words(self) -> Tokenizer:
-        return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        return read_tokenizer(self.folder)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         clip, tokens = _parts(inputs)
-        read, first = self.begin(clip, len(tokens)), max(1, len(tokens) - _STEPPED)
+        read, first = self.begin(clip, len(tokens)), max(1, len(tokens) - STEPPED)
         rows = [read(tokens[:first], True), *(read([token], True) for token in tokens[first:])]
         scores = np.concatenate(rows)[None]
         if clip is None:

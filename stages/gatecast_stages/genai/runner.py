@@ -52,4 +52,5 @@ class GenaiRunner(Generating):
         tokenizer = og.Tokenizer(self._model)
         if (self.path / "chat_template.jinja").exists():
             text = tokenizer.apply_chat_template(json.dumps([{"role": "user", "content": text}]))
-        return list(tokenizer.encode(text).tolist())
+            return list(tokenizer.encode(text).tolist())
+        return list(self.words.encode(text).ids)

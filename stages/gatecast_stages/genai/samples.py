@@ -7,6 +7,7 @@ import numpy as np
 from gatecast_stages.catalog import format_named, resolve
 from gatecast_stages.errors import InputError
 from gatecast_stages.genai.generating import Generating
+from gatecast_stages.genai.tokens import LONGEST
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.meters import CORES
 from gatecast_stages.options import Options
@@ -16,7 +17,7 @@ from gatecast_stages.samples.listing import Row, list_data
 from gatecast_stages.samples.waveforms import read_wav
 from gatecast_stages.stage import Job
 
-_SHORTEST, _LONGEST, _ENOUGH = 32, 128, 16
+_SHORTEST, _ENOUGH = 32, 16
 """Text is cut into the longest runs of which there are enough for the gate and for calibration."""
 
 
@@ -37,7 +38,7 @@ def _runs(model: Generating, rows: Sequence[Row]) -> Iterator[list[Array]]:
     tokens = np.concatenate([np.array(ids, np.int64) for ids in encoded])
     marked = model.words.encode(lines[0])
     start = np.array(marked.ids[:1] if marked.special_tokens_mask[:1] == [1] else [], np.int64)
-    length = int(np.clip(len(tokens) // _ENOUGH, _SHORTEST, _LONGEST))
+    length = int(np.clip(len(tokens) // _ENOUGH, _SHORTEST, LONGEST))
     length = min(length, len(tokens), model.architecture.context - len(start))
     for first in range(0, len(tokens) - length + 1, length) if length > 1 else ():
         yield [np.concatenate([start, tokens[first : first + length]])[None]]

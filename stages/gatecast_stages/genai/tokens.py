@@ -12,6 +12,10 @@ from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.runner import Array
 
+STEPPED = 4
+"""The last tokens of a sample go in one at a time, so that a faulty cache changes the scores."""
+LONGEST = 128
+"""A sample of text has at most so many tokens after its first. The gate's long context has more."""
 _CHANGED = "of the confident tokens changed"
 
 
@@ -28,6 +32,10 @@ class Tokens(Measure):
     figures: Mapping[str, Figure] = {
         "of divergence": Figure(0.06, power=2, unit="nats"),
         _CHANGED: Figure(0.03, power=0),
+        # Few tokens show a faulty cache or a fault that comes with length, so a mean over all would
+        # hide those. A mean over few is noisy, hence four times the budget.
+        "of divergence on the last tokens, which read the cache": Figure(0.24, 0, "nats"),
+        f"of divergence past {LONGEST} tokens": Figure(0.24, 0, "nats"),
     }
 
     @classmethod
@@ -36,17 +44,18 @@ class Tokens(Measure):
             yield cls(*outputs)
 
     def count(self, expected: Sample, found: Sample) -> Array:
-        divergence = changed = confident = 0.0
+        divergences, changed, confident = list[float](), 0.0, 0.0
         for one, other in zip(expected[0][0], found[0][0], strict=True):  # A row fits the cache.
             mine, theirs = log_softmax(one), log_softmax(other)
             chances, best = np.exp(mine), mine.argmax()
-            divergence += max(0, float(chances @ (mine - theirs)))
+            divergences.append(max(0, float(chances @ (mine - theirs))))
             top, chances[best], same = chances[best], 0, best == theirs.argmax()
             sure = top - chances.max() > CONFIDENT_MARGIN
             changed, confident = changed + (sure and not same), confident + sure
         # Each sample counts alike, or the gate's long and repetitive context would outweigh them.
-        count = expected[0].shape[1]
-        return np.array([divergence / count, 1, changed / count, confident / count])
+        count, late = len(divergences), divergences[LONGEST + 1 :]
+        whole = [np.mean(divergences), 1, changed / count, confident / count]
+        return np.array([*whole, np.mean(divergences[-STEPPED:]), 1, sum(late), len(late)])
 
     def budgeted(self, budgets: OutputBudgets) -> Mapping[str, Figure]:
         if budgets.min_agreement is None:
@@ -55,7 +64,7 @@ class Tokens(Measure):
         return {**self.figures, _CHANGED: changed}
 
     def facts(self, rows: Array) -> dict[str, object]:
-        divergence, changed = self.measured(rows)
+        divergence, changed, *_ = self.measured(rows)
         return {"divergence": divergence, "agreement": 1 - changed}
 
     def for_floats(self) -> Measure:

@@ -5,7 +5,7 @@ from gatecast_stages.stage import Usage
 _SCRIPT = '''\
 {% set speech = model.workload.takes == "audio" %}
 {% if speech %}
-"""Transcribes up to 30 seconds of speech: python usage.py FILE.wav [LANGUAGE]"""
+"""Transcribes up to 30 s of speech at 16 kHz or more: python usage.py FILE.wav [LANGUAGE]"""
 {% else %}
 """Answers a prompt, or continues it if there is no chat template: python usage.py TEXT"""
 {% endif %}
@@ -34,10 +34,16 @@ processor = model.create_multimodal_processor()
 generator = og.Generator(model, params)
 generator.set_inputs(processor([prompt], audios=og.Audios.open(sys.argv[1])))
 {% else %}
-prompt = sys.argv[1]
 if (folder / "chat_template.jinja").exists():
-    prompt = tokenizer.apply_chat_template(json.dumps([{"role": "user", "content": prompt}]))
-tokens = tokenizer.encode(prompt)
+    prompt = tokenizer.apply_chat_template(json.dumps([{"role": "user", "content": sys.argv[1]}]))
+    tokens = tokenizer.encode(prompt)
+else:
+    # The runtime leaves out the token that the model's texts start with, if they have one.
+    marks = json.loads((folder / "tokenizer.json").read_bytes()).get("post_processor") or {}
+    steps = [step for step in marks.get("processors", [marks]) if step.get("single")]
+    first = steps[0]["single"][0].get("SpecialToken") if steps else None
+    start = steps[0]["special_tokens"][first["id"]]["ids"] if first else []
+    tokens = [*start, *tokenizer.encode(sys.argv[1])]
 params.set_search_options(
     max_length=min(len(tokens) + 256, int(params.get_search_options()["max_length"]))
 )

@@ -101,7 +101,7 @@ def test_compare_passes_no_quantized_model_without_enough_text(project):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("model: gpt2", "GPT2LMHeadModel, which onnxruntime-genai 0.18.0 cannot build"),
+        ("model: gpt2", "GPT2LMHeadModel, which the genai targets cannot build"),
         ("model: llama\ninputs: {input_ids: {shape: [1, 8]}}", "Remove `inputs`"),
         ("model: llama\ndata: {calibration: speech}", "holds audio, but the model takes text"),
         ("model: whisper\ndata: {calibration: prose.txt}", "holds text, but the model takes audio"),
@@ -117,6 +117,9 @@ def test_what_cannot_be_built_is_bad_input(project, config, words):
     [
         ({"session_options": {"custom_ops_library": "ops.so"}}, "could run code"),
         ({"filename": "../outliers-int4/model.onnx"}, "has no file model.onnx"),
+        ({"session_options": {"provider_options": [{"cuda": {}}]}}, "built for the CPU"),
+        ({"session_options": {"enable_profiling": "profile"}}, "Remove `enable_profiling`"),
+        ({"head_size": "wide"}, "refuses genai_config.json: .*head_size"),
         ({"filename": None}, "does not describe a language model"),
     ],
 )
@@ -127,6 +130,71 @@ def test_a_folder_is_screened_before_the_runtime_sees_it(project, decoder, words
     file.write_text(json.dumps(config))
     with pytest.raises(gatecast.InputError, match=words):
         compare(file.parent, file.parent, UNTIMED)
+
+
+def edit(file, **keys):
+    file.write_text(json.dumps(json.loads(file.read_text()) | keys))
+
+
+def test_a_folder_is_read_as_older_tools_and_windows_save_it(project):
+    folder = project.folder / "outliers-fp32"
+    config, template = folder / "genai_config.json", folder / "chat_template.jinja"
+    twice = '"session_options": {"custom_ops_library": "none.so"}, "session_options"'
+    config.write_text(config.read_text().replace('"session_options"', twice), "utf-16")
+    edit(folder / "tokenizer_config.json", chat_template=(wanted := template.read_text()))
+    template.unlink()
+    build = passed(project.run("{model: outliers-fp32, targets: [genai], gate: {latency: off}}"))
+    assert (build.artifact / template.name).read_text() == wanted
+    assert "library" not in (build.artifact / config.name).read_text()
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_damaged_tokenizer_is_bad_input(project, name):
+    folder = project.write(f"outliers-fp32/{name}", '{"cut').parent
+    with pytest.raises(gatecast.InputError, match=f"{name} (cannot be read|is missing or damaged)"):
+        compare(folder, folder, UNTIMED)
+
+
+def test_padding_that_training_left_in_a_tokenizer_does_not_dilute_the_text(project):
+    folder, text = project.folder / "outliers-fp32", project.folder / "prose.txt"
+    plain = compare(folder, folder, UNTIMED, text).fidelity["scores"]
+    padding = {"strategy": {"Fixed": 128}, "direction": "Right", "pad_id": 0, "pad_type_id": 0}
+    edit(folder / "tokenizer.json", padding=padding | {"pad_token": "<|endoftext|>"})
+    assert compare(folder, folder, UNTIMED, text).fidelity["scores"] == plain
+
+
+def test_a_base_model_keeps_its_first_token_and_its_generation_settings(project):
+    folder, end = project.folder / "llama", "<|endoftext|>"
+    (folder / "chat_template.jinja").unlink()
+    single = [{"SpecialToken": {"id": end, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    marks = {"type": "TemplateProcessing", "single": single, "pair": single}
+    marks["special_tokens"] = {end: {"id": end, "ids": [0], "tokens": [end]}}
+    edit(folder / "tokenizer.json", post_processor=marks)
+    edit(folder / "generation_config.json", repetition_penalty=1.25)
+    config = "{model: llama, targets: [genai: {package: {}}], gate: {latency: off}}"
+    build = passed(project.run(config))
+    search = json.loads((build.artifact / "genai_config.json").read_text())["search"]
+    assert search["repetition_penalty"] == 1.25
+    assert all(before == after for before, after in stages(build)["verify"].generations)
+    usage(build, "")  # The runtime refuses a prompt without any token.
+
+
+@pytest.mark.long
+def test_a_chat_template_that_the_runtime_fills_in_otherwise_stops_the_export(project):
+    project.write("llama/chat_template.jinja", "{{ messages[0]['content'] }} {{ 7 / 2 }}")
+    (build,) = project.run("{model: llama, targets: [genai], gate: {latency: off}}").builds
+    assert build.stopped_at == "export" and "fills in the chat template as" in build.message
+
+
+def test_best_tries_the_targets_that_a_folder_and_its_data_allow(project):
+    def entrants(model, **options):
+        text = json.dumps({"model": model, "targets": ["best"], **options})
+        return [chain.entrant for chain in gatecast.load(project.write("a.yaml", text)).chains]
+
+    assert entrants("outliers-fp32") == ["source", "genai"]
+    assert entrants("llama", targets=[{"best": {"among": "genai"}}]) == ["genai"]
+    with_text = entrants("outliers-fp32", data={"calibration": "prose.txt"})
+    assert sorted(with_text) == ["genai", "genai-int4", "genai-int8", "source"]
 
 
 def test_a_folder_brings_no_other_file_along(project):
