@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/python configs/demo/photographs.py .demo/photographs
 	$(BIN)/gatecast run configs/resnet18.yaml --target onnx-int8 --target best
 	$(BIN)/gatecast run configs/efficientnet-b0.yaml
-	$(BIN)/gatecast run configs/minilm.yaml
+	$(BIN)/gatecast run configs/minilm.yaml --target onnx-dynamic
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10

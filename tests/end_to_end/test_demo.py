@@ -12,6 +12,8 @@ from tests.support.project import passed, stages
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 MAKEFILE = CONFIGS.with_name("Makefile").read_text()
+DEMO = re.findall(r"gatecast run configs/(.+)\.yaml(?: --target (\S+))?", MAKEFILE)
+"""Each model, with the first target that its line names."""
 
 
 @pytest.fixture
@@ -19,19 +21,19 @@ def run(project):
     runpy.run_path(CONFIGS / "demo" / "photographs.py")["main"](
         project.folder / ".demo/photographs"
     )
-    (project.folder / "configs").mkdir()
+    shutil.copytree(CONFIGS / "data", project.folder / "configs/data")
 
-    def run(name, *overrides):
+    def run(name, *overrides, targets=None):
         config = shutil.copy(CONFIGS / f"{name}.yaml", project.folder / "configs")
-        return gatecast.run(config, project.out, overrides=overrides)
+        return gatecast.run(config, project.out, overrides=overrides, targets=targets)
 
     return run
 
 
-@pytest.mark.parametrize("name", re.findall(r"gatecast run configs/(.+)\.yaml", MAKEFILE))
-def test_each_model_of_the_demo_is_built(run, name):
+@pytest.mark.parametrize(("name", "target"), DEMO)
+def test_each_model_of_the_demo_is_built(run, name, target):
     """A busy machine may time it differently, so here the speed only warns."""
-    result = run(name, "gate.latency=warn")
+    result = run(name, "gate.latency=warn", targets=[target] if target else None)
     if result.builds[0].stopped_at == "load" and "resnet18" not in name:
         pytest.skip(f"the hub did not serve it: {result.builds[0].message}")
     assert stages(passed(result))["quantize"].quantized_share > 0.5

@@ -1,7 +1,7 @@
 """Puts the model in before/ through the tool that case.json names, by its plain public call.
 
-It applies none of gatecast's preparation, ranges or repairs, so a crash that it repeats is the
-tool's own. Only conversions and LiteRT's dynamic quantization have such a tool.
+It applies none of the build's preparation, ranges or repairs, so a crash that it repeats is
+the tool's own. Only conversions and LiteRT's dynamic quantization have such a tool.
 """
 
 import json

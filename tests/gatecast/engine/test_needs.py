@@ -27,7 +27,8 @@ def test_onnx_and_litert_need_tensorflow_only_to_change_format_and_never_pytorch
         toolchains = needed(project, f"{start}targets: [{name}]")
         if target.format == source:
             assert [toolchain.name for toolchain in toolchains] == ["runtimes"], name
-        assert frameworks(toolchains) == ({"tensorflow"} if target.format != source else set())
+        direct = target.format in (source, "openvino")  # OpenVINO reads both formats itself.
+        assert frameworks(toolchains) == (set() if direct else {"tensorflow"}), name
 
 
 def test_text_is_tokenized_without_pytorch(project):

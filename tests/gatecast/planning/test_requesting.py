@@ -31,7 +31,7 @@ def test_a_model_is_built_without_a_config(project):
     assert stages(passed(result))["quantize"].cached
 
     refused = project.cli("run", "tiny.onnx", *flags, "--set", "gate.max_size_mb=0.001")
-    assert refused.returncode == 3 and "gatecast init MODEL" in refused.stderr
+    assert refused.returncode == 3 and "onnx-int8.gate.max_size_mb=" in refused.stdout
     assert refused.stdout.isascii() and " \n" not in refused.stdout
 
 

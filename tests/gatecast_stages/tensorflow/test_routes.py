@@ -37,7 +37,8 @@ def test_the_manual_lists_the_planners_routes():
         (start.name, goal): ", ".join(s.via for s in next(routes(start.name, goal))) or "none"
         for start in declared(Format)
         for goal in {target.format for target in all_targets().values()}
-        if not start.prepare and next(routes(start.name, goal), None) is not None
+        if not start.prepare and next(routes(start.name, "onnx"), None) is not None
+        if next(routes(start.name, goal), None) is not None
     }
 
 
