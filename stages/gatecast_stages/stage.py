@@ -96,11 +96,14 @@ class Stage:
     preload: tuple[str, ...] = ()
     """Slow imports that `run` makes only when called, so that a worker can make them early."""
     lossy: bool = False
-    """Whether its gate allows what quantization loses. Every `quantize` is lossy."""
+    """Whether its gate allows what quantization loses. Every `quantize` is lossy. With the
+    option `mode: static`, it has that mode's latency budget and needs `calibrate` before it."""
     calibrates_itself: bool = False
-    """Whether its static mode needs no `calibrate` before it."""
+    """Whether its static mode needs no `calibrate` before it. Its options' `reads_data` gets it the
+    samples, as `job.feed`."""
     from_source: str | None = None
-    """The format of the source from which it starts again, passing over the stages between."""
+    """The format of the source from which it starts again, passing over the stages between. That
+    source's folder is `job.sides["source"]`."""
     needs_float: bool = False
     """Whether it cannot follow a lossy stage."""
     changes_function: bool = False

@@ -42,15 +42,18 @@ _ByRate = BeforeValidator(
 class Data(Frozen):
     calibration: str | None = None
     """A folder, a manifest, a text file, `.npy`, `.npz`, or `python:file.py:function`. A folder's
-    hidden files are left out."""
+    hidden files are left out. A manifest's `text` column may also be called `sentence`,
+    `sentence1`, `question`, `premise` or `query`, and `text_pair` may be `sentence2`, `context`,
+    `hypothesis`, `passage`, `document` or `doc`. JSON has the same names as keys."""
     evaluation: str | None = None
     """The same, with optional labels. Only `verify` reads it. A column of labels is called `label`,
     `class`, `target`, `gt`, `category` or the like. Beside a column of files, the only other one
-    counts too."""
+    counts too. An `.npz` file's labels are indices or one-hot rows."""
     truth: str | None = None
     """Its pictures' labels: a COCO JSON file, or a folder of YOLO files, masks or targets. Pictures
     count as masks if they have at most 64 colours, or two tones. Their names may end in `_mask`,
-    `_gt` or the like."""
+    `_gt` or the like. A YOLO line has a class, and a centre and a size in fractions. A picture
+    without a YOLO file shows no object."""
     alphabet: str | None = None
     """A file with the symbols that a CTC model scores, to compare its text with transcripts. It has
     one on each line, perhaps with its index after it, or is a `vocab.json`. A symbol such as

@@ -30,7 +30,9 @@ class OutputBudgets(Frozen):
         Annotated[KindOptions, BeforeValidator(_named, json_schema_input_type=str | KindOptions)],
     ] = Field(default_factory=dict)
     """The kind of each output that is named. Default: worked out from the model and its values. For
-    `boxes` and `detection`, name all the outputs that go together."""
+    `boxes` and `detection`, name all the outputs that go together. In place of a kind's name, give
+    `kind` with the `axis` of its classes, the `threshold` at which your program cuts its score, or
+    a `tolerance` of its own."""
     tolerance: PositiveFloat = 1
     """After quantization: how many times its kind's default budget an output may lose."""
     min_agreement: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -27,9 +27,12 @@ class Setup:
     packages: tuple[str, ...] | None = None
     """If given, the toolchain has no lock, and holds these beside a worker's own few needs."""
     location: str | None = None
-    """Names the other machine that does the timing. Only models at one location have a ratio."""
+    """Names the other machine that does the timing. Only models at one location have a ratio.
+    Models there stay loaded between rounds, and their timing waits for all of this user's other
+    gatecast work."""
     fingerprint: Callable[[], str] | None = None
-    """Says what else the timings depend on. Without it, another machine's are never kept."""
+    """Says what else the timings depend on. It is called before each gate, whose timings are stored
+    under its answer. Without it, another machine's are never kept."""
 
     def installing(
         self, package: str, version: str | None, *more: str, numpy_2_since: tuple[int, ...] = ()
@@ -51,7 +54,8 @@ class Runtime:
     name: str
     formats: tuple[str, ...]
     value: Any
-    """The type of its value. Each `Path` in that is a file, relative to the config."""
+    """The type of its value. Each `Path` in that is a file, relative to the config. A change to
+    that file measures again."""
     description: str
     apply: Callable[[Setup, Any], Setup] = lambda setup, _: setup
     """From the setup so far and the value to a new setup. It runs in the orchestrator."""
