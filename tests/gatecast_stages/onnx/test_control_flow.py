@@ -127,3 +127,22 @@ def test_a_model_with_a_branch_reaches_both_int8_targets(project):
     np.testing.assert_allclose(infer(folded, X, RATES[0]), infer(path, X, RATES[0]), atol=0.1)
     with pytest.raises(RuntimeError, match="index out of bounds"):
         infer(folded, X, RATES[1])
+
+
+@pytest.mark.parametrize("moved", ["Transpose(a)", "Unsqueeze(a, zero)", "Reshape(a, flat)"])
+def test_a_branch_may_read_what_a_float_op_has_moved_after_an_integer_one(tmp_path, moved):
+    """ONNX Runtime aborts where it carries a rounding forward into a branch."""
+    numbers = ", ".join(f"{n:.4f}" for n in RANDOM.standard_normal(1024) / 6)
+    branch = "{0} () => (float r) {{ r = {1}<keepdims = 0>(t) }}"
+    text = f"""<ir_version: 8, opset_import: ["": 16]> g (float[4,32] x) => (float y) {{
+        w = Constant<value = float[32,32] {{{numbers}}}>() k = Constant<value_float = 0.0>()
+        zero = Constant<value_ints = [0]>() flat = Constant<value_ints = [-1]>()
+        m = MatMul(x, w) a = Add(m, x) t = {moved}
+        s = ReduceSum<keepdims = 0>(x) c = Greater(s, k)
+        y = If<then_branch = {branch.format("a", "ReduceMean")},
+               else_branch = {branch.format("b", "ReduceL2")}>(c) }}"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
+    np.savez(samples := tmp_path / "s.npz", x=SAMPLES)
+    result = quantized(path, samples, mode="static", exclude=[moved.partition("(")[0]])
+    for x in (X, -X):
+        np.testing.assert_allclose(infer(result, x), infer(path, x), rtol=0.05, atol=0.02)

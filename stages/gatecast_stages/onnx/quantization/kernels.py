@@ -4,7 +4,8 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from gatecast_stages.onnx.nodes import made_by, only_reader
+from gatecast_stages.onnx.nodes import constant_of, made_by, only_reader, shaped_like
+from gatecast_stages.onnx.quantization.static import PASSING
 from gatecast_stages.onnx.tape import CONTRIB, Tape
 
 
@@ -65,3 +66,29 @@ def hold_in_float(model: ir.Model, names: Container[str]) -> None:
         quantized = only_reader(clamp.outputs[0] if clamp else result, ["QuantizeLinear"])
         if quantized and made_by(source, "DequantizeLinear"):
             node.replace_input_with(0, Tape(model, node)("Sum", source, named=f"{node.name}/held"))
+
+
+def shield_branches(model: ir.Model) -> None:
+    """Puts Max(x, x) between a dequantized tensor and the branches or loops that read it.
+
+    ONNX Runtime carries a rounding forward through ops that only move values. It aborts the process
+    where that reaches a reader in another graph. It neither crosses nor removes this op.
+    """
+    for node in list(model.graph.all_nodes()):
+        for value in node.outputs:
+            inner = [use for use in value.uses() if use.node.graph is not node.graph]
+            if inner and node.graph is not None and _is_dequantized(value):
+                shield = ir.node("Max", [value, value], name=f"{value.name}/shield")
+                shield.outputs[0].name = shield.name
+                node.graph.insert_after(node, shield)
+                for reader, index in inner:
+                    reader.replace_input_with(index, shaped_like(shield.outputs[0], value))
+
+
+def _is_dequantized(value: ir.Value | None) -> bool:
+    """Whether it is a rounded activation that has at most been moved since."""
+    while value and (node := value.producer()):
+        if node.op_type == "DequantizeLinear":
+            return constant_of(node.inputs[0]) is None
+        value = node.inputs[0] if node.op_type in (*PASSING, "Identity") else None
+    return False

@@ -21,7 +21,12 @@ from gatecast_stages.onnx.quantization.dynamic import (
 )
 from gatecast_stages.onnx.quantization.integer_elu import shorten_elus
 from gatecast_stages.onnx.quantization.integer_io import set_integer_io
-from gatecast_stages.onnx.quantization.kernels import fuse_silu, hold_in_float, suit_pool
+from gatecast_stages.onnx.quantization.kernels import (
+    fuse_silu,
+    hold_in_float,
+    shield_branches,
+    suit_pool,
+)
 from gatecast_stages.onnx.quantization.static import (
     INTEGER_OPS,
     PASSING,
@@ -67,6 +72,8 @@ def quantize(original: ir.Model, graph: Graph, recipe: Recipe, destination: Path
     passes.RemoveUnusedNodesPass()(model)
     drop_unused_weights(model)
     tie(model)
+    if options.mode == "static":
+        shield_branches(model)
     close_branches(model)
     fix_names(model)
     write(model, destination)
