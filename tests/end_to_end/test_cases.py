@@ -67,7 +67,7 @@ def test_elu_is_named(project):
     budgets = ("targets=[onnx-int8: {quantize: {gate: {latency: enforce}}}]", "gate.max_ratio=0.4")
     build = clone.catch("reidentification", UNTIMED, "gate.outputs=off", *budgets)
     assert (build.stopped_at, build.decisive.diagnosis.suspect) == ("quantize", "Elu")
-    assert "14 Elu ops run in float" in build.message
+    assert "13 Elu ops run in float" in build.message
 
 
 def test_a_list_file_calibrates_a_model_of_integers(clone):

@@ -24,6 +24,15 @@ def static_model(original: Flatbuffer, recipe: Recipe) -> Flatbuffer:
     writer = _Writer(model, recipe, _shared_ranges(graph, recipe, integers))
     for op in model.ops:
         (writer.add_integer if op_name(model, op) in integers else writer.add_float)(op)
+    for position, name in enumerate(graph.outputs if recipe.options.io != "float" else ()):
+        producer = graph.producers.get(name)
+        if (
+            producer
+            and not producer.converts
+            and producer.name not in integers
+            and name in recipe.ranges
+        ):
+            writer.round_output(position)
     model.subgraph.operators = writer.ops
     return model
 
@@ -69,6 +78,15 @@ class _Writer:
             elif name in self._recipe.halved_ops:
                 op.inputs[1] = self._halved(weights)
         self.ops.append(op)
+
+    def round_output(self, position: int) -> None:
+        """Rounds an output that is to be integer, where its op computes in float."""
+        model = self._model
+        tensor = model.subgraph.outputs[position]
+        if model.dtype(tensor) == "float32":
+            rounded, name = self._on_grid(tensor, self._grid(tensor)), model.name(tensor)
+            widened = model.add_tensor(f"{name}/rounded", model.shape(tensor))
+            model.subgraph.outputs[position] = self._convert("DEQUANTIZE", rounded, widened)
 
     def add_integer(self, op: Operator) -> None:
         model, type = self._model, self._model.type_of(op)
