@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from gatecast.config.items import items_of
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.source import LoadedSource
-from gatecast.gate.report import GateReport
+from gatecast.gate.report import SPEED_CHECKS, GateReport
 from gatecast.result import NextStep
 from gatecast.steps import BEST, Chain, all_targets
 from gatecast.system.errors import MachineError
@@ -19,7 +19,7 @@ from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import InputError
 from gatecast_stages.options.precision import PrecisionOptions
 
-_SLOW = {"latency", "cold_start"}
+_SLOW = set(SPEED_CHECKS)
 _LIMITS = {"size": "max_size_mb", "memory": "max_memory_mb"}
 _HEADROOM = 1.1
 """A raised budget leaves room for a figure that moves between runs."""
