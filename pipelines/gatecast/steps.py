@@ -58,6 +58,17 @@ class Step:
         return self.stage.lossy and getattr(self.options, "needs_samples", True)
 
     @property
+    def needs_calibration(self) -> str | None:
+        """For a step that cannot work without calibration data: why, and what to give it."""
+        if self.stage.calibrates or self.mode == "static":
+            return (
+                "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
+                "`--data FOLDER`, or quantize dynamically, which needs none"
+            )
+        remedy = self.options.calibration_remedy
+        return remedy and f"only real samples can show what {self.kind} loses. {remedy}"
+
+    @property
     def verifies(self) -> bool:
         return isinstance(self.options, VerifyOptions)
 
@@ -91,6 +102,8 @@ class Chain:
     """What decides between those."""
     load: Step | None = None
     """How its source is loaded, if not as the plan's is."""
+    among: tuple[str, ...] = ()
+    """The formats and targets that its `best` asks for by name."""
 
 
 BEST = Target(

@@ -177,6 +177,8 @@ class Target:
     """Written as the entries of a config's `stages` are."""
     optional: tuple[str, ...] = ()
     """The stages that run only where the config sets one of their options."""
+    with_8_bits: str | None = None
+    """For a target with fewer bits: the one to advise where its outputs are wrong."""
 
 
 class Product(Frozen):

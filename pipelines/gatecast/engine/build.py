@@ -31,6 +31,11 @@ class Built:
         """Each model that a gate has loaded, which says in what runtime and where."""
         return [start for o in self.outcomes if o.report for start in o.report.starts]
 
+    @property
+    def verified(self) -> Outcome | None:
+        """The last `verify` that came to a report."""
+        return next((o for o in reversed(self.outcomes) if o.step.verifies and o.report), None)
+
 
 @dataclass(frozen=True)
 class _Run:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from gatecast.engine.build import Built, build
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.standing import Standing, usual_time
-from gatecast.gate.budget import Budget
+from gatecast.gate.budget import WORTHWHILE, Budget
 from gatecast.gate.comparison import Comparison
 from gatecast.measuring.placement import place
 from gatecast.measuring.run_gate import run_gate
@@ -15,8 +15,6 @@ from gatecast.steps import Chain, Step
 from gatecast.system.errors import HaltingError
 from gatecast.workers.workspace import Workspace
 
-GAIN = 0.97
-"""A model has to be this much faster than a plainer one to replace it."""
 CLEAR_GAIN = 0.90
 """What it takes to replace the published winner, since its users may have to change runtime."""
 _HOPE = 1.05
@@ -73,7 +71,7 @@ class _Contest:
         source that is better than all that passed."""
         leader = self._leader()
         for one in (one for one in self.standings if one.figures.status == "inconclusive"):
-            ahead = leader and one.chain.entrant == SOURCE and one.cost < GAIN * leader.cost
+            ahead = leader and one.chain.entrant == SOURCE and one.cost < WORTHWHILE * leader.cost
             if ahead or one.chain.entrant == self.published:
                 return one
         return None
@@ -86,7 +84,7 @@ class _Contest:
         holder = next((one for one in near if one.chain.entrant == self.published), near[0])
         others = sorted((one for one in near if one is not holder), key=lambda one: one.time)
         for challenger in sorted(others[:_CHALLENGERS], key=near.index):
-            needed = CLEAR_GAIN if holder.chain.entrant == self.published else GAIN
+            needed = CLEAR_GAIN if holder.chain.entrant == self.published else WORTHWHILE
             if (ratio := self._duel(holder, challenger, needed)) is not None:
                 challenger.retime(ratio * holder.time)
                 holder = challenger if ratio <= needed else holder
@@ -128,8 +126,8 @@ class _Contest:
     def _duel(self, holder: Standing, challenger: Standing, needed: float) -> float | None:
         """Gives the challenger's latency over the holder's, if they differ and can be timed."""
         old, new = holder.built.model, challenger.built.model
-        verify = next(o for o in reversed(challenger.built.outcomes) if o.step.verifies)
-        if old.identity == new.identity or not (verify.report and verify.report.timings):
+        verify = challenger.built.verified
+        if old.identity == new.identity or not (verify and verify.report and verify.report.timings):
             return None
         gate = verify.step.gate.without_absolute_budgets()
         usual = {name: (size,) for name, size in verify.report.timings[0].dims.items()}

@@ -1,17 +1,13 @@
 """Joins a config's data with the source model's inputs and preprocessing."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
-from gatecast.engine.run_stage import StageRecord, Work, run_stage, stored
+from gatecast.engine.preparing import Preparer
 from gatecast.engine.state import keeps_state, likely_state, state_places
-from gatecast.engine.toolchains import WAVEFORM_TOOLCHAIN, processing_toolchain
 from gatecast.measuring.surveying import survey_of
-from gatecast.planning.data import GENERATOR
 from gatecast.planning.plan import Plan
 from gatecast.planning.scaling import (
     VERDICT,
@@ -21,33 +17,22 @@ from gatecast.planning.scaling import (
     unstated_scaling,
 )
 from gatecast.steps import Chain, Step
-from gatecast.system.hashing import digest_files, digest_of
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import PROCESSOR, Artifact, ImageSteps, PictureProcessor, Traits
-from gatecast_stages.catalog import format_named
-from gatecast_stages.errors import GatecastError, InputError, reading
+from gatecast_stages.errors import GatecastError
 from gatecast_stages.messages.feed import Feed, Survey
-from gatecast_stages.messages.metrics import Truth
 from gatecast_stages.options import Options
 from gatecast_stages.options.package import Labelled, MetadataOptions
 from gatecast_stages.options.precision import PrecisionOptions
-from gatecast_stages.options.samples import GeneratorOptions, ProcessOptions, TrialOptions
+from gatecast_stages.options.samples import TrialOptions
 from gatecast_stages.samples.class_names import class_count, read_class_names
-from gatecast_stages.samples.labels import check_count, class_indices
+from gatecast_stages.samples.labels import check_count
 from gatecast_stages.samples.listing import Listing
 from gatecast_stages.samples.truth.alphabet import read_alphabet
-from gatecast_stages.stage import Stage
 
-_GENERATE = "gatecast_stages.samples.generator:run"
 _TRY_SCALINGS = "gatecast_stages.calibration.likely_scaling:run"
 _HINT_SECONDS = 4
 _UNROLL = "gatecast_stages.calibration.unrolling:run"
-_WAVEFORMS = "gatecast_stages.samples.waveforms:run"
-_PROCESS = "gatecast_stages.pytorch.processing:run"
-
-
-def _files_of(listing: Listing) -> list[str]:
-    return [row.path for row in (listing.rows[:1] if listing.kind == "text" else listing.rows)]
 
 
 def _labels_the_output(chain: Chain) -> bool:
@@ -63,6 +48,9 @@ class Feeds:
         self._plan, self._source, self._traits = plan, source, traits
         self._data = plan.project.config.data
         self.class_names = self._read_class_names() if self._data.classes else traits.classes
+        self._preparer = Preparer(
+            plan, workspace, source, traits, self.class_names, self.picture_processor
+        )
         self.require_scaling(rests_on_scaling(plan, source.quantized))
 
     def read_by(self, step: Step) -> Feed | None:
@@ -91,8 +79,8 @@ class Feeds:
             return feed.model_copy(update={"streams": True, "state": state, "presumed": True})
         if not (feed.state and feed.path and self._plan.calibration):
             return feed
-        record = self._run_source(_UNROLL, Options(), feed)
-        return self._stored(feed, record, set(), self._plan.calibration)
+        record = self._preparer.run_source(_UNROLL, Options(), feed)
+        return self._preparer.stored(feed, record, set(), self._plan.calibration)
 
     @cached_property
     def state(self) -> dict[int, int]:
@@ -125,11 +113,11 @@ class Feeds:
     def _evaluation(self) -> Feed | None:
         if not (listing := self._plan.evaluation):
             return None
-        if self._source.workload:
-            feed = self._feed(listing, self._data.evaluation, labelled=bool(listing.truth))
-            return self._with_truth(feed, listing.truth) if listing.truth else feed
         if listing.truth:
-            return self._with_truth(self._feed(listing, self._data.evaluation), listing.truth)
+            feed = self._feed(listing, self._data.evaluation, labelled=bool(self._source.workload))
+            return self._preparer.with_truth(feed, listing.truth, self.alphabet)
+        if self._source.workload:
+            return self._feed(listing, self._data.evaluation)
         # Folders are only classes to a model that may have some.
         labelled = not (listing.by_folder and self._traits.classifier is False)
         return self._feed(listing, self._data.evaluation, labelled)
@@ -217,7 +205,9 @@ class Feeds:
         for listing, written in sets:
             if listing and listing.kind == "images":
                 with suppress(GatecastError):  # The stages will report bad data or a bad model.
-                    record = self._run_source(_TRY_SCALINGS, options, self._feed(listing, written))
+                    record = self._preparer.run_source(
+                        _TRY_SCALINGS, options, self._feed(listing, written)
+                    )
                     if isinstance(likely := record.product.facts["likely"], list):
                         return [str(name) for name in likely]
         return []
@@ -239,121 +229,4 @@ class Feeds:
         feed = Feed(inputs=inputs, image=self.image, streams=self.streams, state=self.state)
         if not listing or not written:
             return feed
-        feed = feed.model_copy(update={"labelled": labelled})
-        if listing.kind == "generator":
-            call = written.removeprefix(GENERATOR).strip()
-            options = GeneratorOptions(
-                call=call,
-                inputs=inputs,
-                labelled=labelled,
-                streams=feed.streams,
-                state=tuple(feed.state_names),
-            )
-            record = self._prepare(_GENERATE, self._plan.load.stage.toolchain, options)
-            names = record.product.facts["labels"]
-            assert isinstance(names, list)
-            return self._stored(feed, record, {str(name) for name in names}, listing)
-        labels = [row.label for row in listing.rows if labelled and row.label is not None]
-        path, paths = self._plan.project.path(written), _files_of(listing)
-        # Each folder of pictures is a stream of its own.
-        cuts = [a != b for a, b in pairwise(map(os.path.dirname, paths))] if feed.streams else ()
-        folders = set(map(os.path.dirname, paths)) if listing.by_folder else ()
-        self._workspace.watch([str(path), *paths, *folders])
-        with reading(path):
-            contents = digest_files(paths)
-        feed = feed.model_copy(update={"path": path, "digest": digest_of(contents, labels, *cuts)})
-        if (workload := self._source.workload) and listing.kind != "arrays":
-            if listing.kind != workload.takes:
-                raise InputError(
-                    f"{path} holds {listing.kind}, but the model takes {workload.takes}"
-                )
-            prepare = str(format_named(self._source.format).prepare)
-            record = self._run_source(prepare, Options(), feed)
-            return self._stored(feed, record, set(), listing)
-        if listing.kind == "audio" and (audio := self._data.audio):
-            record = self._prepare(_WAVEFORMS, WAVEFORM_TOOLCHAIN, audio, feed)
-            return self._stored(feed, record, set(labels), listing)
-        if listing.kind == "images" and (pictures := self.picture_processor):
-            config = self._plan.project.config
-            trust = config.trusts(config.architecture or config.model)
-            own = ProcessOptions(kind="images", processor=None, trust=trust, pictures=pictures)
-            record = self._prepare(
-                _PROCESS, self._plan.load.stage.toolchain, own, feed, self._source
-            )
-            return self._stored(feed, record, set(labels), listing)
-        if listing.kind in ("text", "audio"):
-            return self._stored(feed, self._process(feed, listing), set(labels), listing)
-        return feed.model_copy(update={"classes": self._classes(set(labels), listing)})
-
-    def _with_truth(self, feed: Feed, truth: Truth) -> Feed:
-        """Hands the workers labels that are no classes, in a file of the run's."""
-        truth = truth.model_copy(
-            update={"class_names": self.class_names, "alphabet": self.alphabet}
-        )
-        files = truth.values if truth.kind == "pictures" else []
-        self._workspace.watch(files)
-        with reading(self._data.evaluation):
-            written = truth.model_dump_json(exclude={"samples", *(["values"] if files else [])})
-            digest = digest_of(feed.digest, written, digest_files(files))
-        path = self._workspace.scratch / "truth.json"
-        path.write_text(truth.model_dump_json(), "utf-8")
-        return feed.model_copy(update={"truth": path, "digest": digest})
-
-    def _process(self, feed: Feed, listing: Listing) -> StageRecord:
-        assert listing.kind in ("text", "audio")
-        processor = self._data.processor
-        if not processor and self._traits.processor != listing.kind:
-            found, tool = {
-                "text": ("names no pictures, so it is taken for text", "tokenizer"),
-                "audio": ("holds audio", "feature extractor"),
-            }[listing.kind]
-            raw = (
-                ". If the model takes a waveform, add `audio: RATE` there instead, with the sample "
-                "rate in Hz that it was trained at"
-            )
-            raise InputError(
-                f"{feed.path} {found}, but the model brings no {tool}. "
-                "To name one, add `processor: hf:REPO` or `processor: FOLDER` under `data`"
-                + (raw if listing.kind == "audio" else "")
-            )
-        config = self._plan.project.config
-        trust = config.trusts(processor or config.model)
-        processor = processor and processor.replace("\\", "/")
-        options = ProcessOptions(kind=listing.kind, processor=processor, trust=trust)
-        model = None if processor else self._source
-        return self._prepare(_PROCESS, processing_toolchain(self._plan), options, feed, model)
-
-    def _run_source(self, run: str, options: Options, feed: Feed) -> StageRecord:
-        """Prepares data by a function that runs the source, in its format's toolchain."""
-        toolchain = format_named(self._source.format).toolchain
-        return self._prepare(run, toolchain, options, feed, self._source)
-
-    def _prepare(
-        self,
-        run: str,
-        toolchain: str,
-        options: Options,
-        feed: Feed | None = None,
-        model: Artifact | None = None,
-    ) -> StageRecord:
-        """Turns data into arrays once, so that no other toolchain needs what that takes."""
-        stage = Stage("samples", "", None, toolchain, run, type(options))
-        work = Work(Step("data", stage, options, self._plan.load.gate), model, feed)
-        workspace, log = self._workspace, self._workspace.logs / "data.log"
-        return (stored(workspace, work) or run_stage(workspace, work, log, {})).record
-
-    def _stored(self, feed: Feed, record: StageRecord, labels: set[str], listing: Listing) -> Feed:
-        digest = str(record.digest)
-        place = {"path": self._workspace.store.folder(digest), "digest": digest, "prepared": True}
-        return feed.model_copy(update={**place, "classes": self._classes(labels, listing)})
-
-    def _classes(self, labels: set[str], listing: Listing) -> dict[str, int]:
-        if not labels:
-            return {}
-        scores = self._source.signature.outputs[0].shape[1:]
-        count = scores[0] if len(scores) == 1 and isinstance(scores[0], int) else None
-        names, count = self.class_names, None if self._traits.classifier is False else count
-        try:
-            return class_indices(sorted(labels), names, count, listing.by_folder)
-        except InputError as error:
-            raise self._plan.project.document.error(("data", "evaluation"), str(error)) from None
+        return self._preparer.filled(feed, listing, written, labelled)

@@ -76,8 +76,8 @@ class _Failure:
                 yield self._best("To build the fastest model in a format that it does reach")
             return
         format, name = str(steps[-1].stage.gives or steps[-1].stage.takes), self._written[0]
-        plain, wider = name.partition("-")[0], name.replace("-int4", "-int8")
-        if wrong and wider != name and wider in targets:
+        plain, wider = name.partition("-")[0], name in targets and targets[name].with_8_bits
+        if wrong and wider and wider in targets:
             yield NextStep(reason="To build it with 8 bits", target=wider)
         elif plain in targets and plain != format and targets[plain].format == format:
             yield NextStep(reason="To build it in float", target=plain)

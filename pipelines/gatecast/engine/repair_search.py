@@ -8,6 +8,7 @@ from functools import reduce
 
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
+from gatecast.gate.budget import WORTHWHILE
 from gatecast.repairs import all_repairs
 from gatecast.repairs.measured import CLOSE_ENOUGH, next_points, unchosen
 from gatecast.repairs.repair import Evidence, Repair
@@ -15,8 +16,6 @@ from gatecast.steps import Step, Steps, position
 from gatecast.system.errors import HaltingError
 from gatecast_stages.errors import InputError
 
-WORTHWHILE = 0.97
-"""Between two attempts that pass, a repair has to gain more than timing noise can."""
 WORTHWHILE_DB = 0.5
 _BEYOND_REPAIR = (InputError, HaltingError)
 

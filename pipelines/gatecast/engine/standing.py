@@ -28,7 +28,7 @@ class Standing:
 
     @classmethod
     def of(cls, chain: Chain, built: Built) -> "Standing":
-        result, verify = built.result, _verified(built)
+        result, verify = built.result, built.verified
         timings = verify.report.timings if verify and verify.report else ()
         time = usual_time(timings, verify.step.gate) if verify and timings else math.inf
         if timings and verify and verify.comparison and timings[0].one_place:
@@ -77,10 +77,6 @@ def usual_time(timings: Sequence[Timing], gate: GateSettings) -> float:
     the config does not name, only the first counts, since it is the one that the samples have."""
     counted = (t for t in timings if gate.dims or t.dims == timings[0].dims)
     return statistics.geometric_mean(t.ratio if t.one_place else t.candidate_ms for t in counted)
-
-
-def _verified(built: Built) -> Outcome | None:
-    return next((o for o in reversed(built.outcomes) if o.step.verifies and o.report), None)
 
 
 def _loss(verify: Outcome) -> float | None:

@@ -20,6 +20,8 @@ SMALLER = 1.15
 """The other quantization modes are often chosen for size. A runtime may allow less."""
 COLD_START = 10
 COLD_START_FLOOR_SECONDS = 5.0
+WORTHWHILE = 0.97
+"""To replace a plainer model that passes, another has to gain more than timing noise can."""
 _UNMEASURED = {"repair": True, "repairs": None, "repair_seconds": 1, "reproducer": "on"}
 
 

@@ -11,7 +11,7 @@ from gatecast.config.items import Item
 from gatecast.config.project import Project
 from gatecast.planning.drafts import Draft, from_target, stages_of
 from gatecast.planning.routes import routes
-from gatecast.steps import BEST, all_stages, all_targets
+from gatecast.steps import BEST, all_targets
 from gatecast_stages.catalog import declared
 from gatecast_stages.errors import suggest
 from gatecast_stages.frozen import Frozen
@@ -41,8 +41,8 @@ class BestOptions(Frozen):
 
 def entrants(
     project: Project, item: Item, format: str, gate: GateSettings
-) -> Iterator[tuple[str, str, list[Draft]]]:
-    """Yields each entrant's name, the goal and its stages. The source comes first."""
+) -> Iterator[tuple[str, str, tuple[str, ...], list[Draft]]]:
+    """Yields each entrant's name, the goal, `among` and its stages. The source comes first."""
     document = project.document
     own = {key: value for key, value in item.options.items() if key in BestOptions.model_fields}
     options = document.validate(BestOptions, own, item.keys)
@@ -66,7 +66,7 @@ def entrants(
         drafts = from_target(document, shared, target, format, project.stage_overrides)
         for draft in (draft for draft in drafts if "goal" in draft.stage.options.model_fields):
             draft.layers.append(({"goal": goal}, item.keys))
-        yield target.name, goal, drafts
+        yield target.name, goal, options.among or (), drafts
 
 
 def _formats_for(gate: GateSettings, source: str) -> tuple[str, ...]:
@@ -82,8 +82,8 @@ def _meant(
 ) -> list[Target]:
     """Gives the targets that one name in `among` stands for.
 
-    A format's name stands for all of its targets that can be built, unless the list also names
-    one of those. It then stands for the float target alone.
+    A format's name stands for all of its targets, unless the list also names one of those.
+    It then stands for the float target alone.
     """
     known = {key: target for key, target in all_targets().items() if target is not BEST}
     if name not in known:
@@ -92,14 +92,9 @@ def _meant(
     family = [target for key, target in known.items() if key.startswith(f"{name}-")]
     if known[name].format != name or any(target.name in names for target in family):
         return [known[name]]
-    unwanted = {*(() if sized else _ONLY_SMALLER)}
-    unwanted |= set() if project.config.data.calibration else {"static"}
-    kept = (t for t in family if unwanted.isdisjoint(s.options.get("mode") for s in stages_of(t)))
-    possible = (t for t in kept if project.config.data.calibration or not _needs_calibration(t))
-    return [known[name], *possible] if next(routes(source, name), None) is not None else []
+    kept = (target for target in family if sized or not _is_only_smaller(target))
+    return [known[name], *kept] if next(routes(source, name), None) is not None else []
 
 
-def _needs_calibration(target: Target) -> bool:
-    kinds = {item.name for item in stages_of(target)}
-    own = (s for s in all_stages() if s.takes == target.format and s.kind in kinds)
-    return any(stage.options.calibration_remedy for stage in own)
+def _is_only_smaller(target: Target) -> bool:
+    return any(stage.options.get("mode") in _ONLY_SMALLER for stage in stages_of(target))

@@ -120,10 +120,23 @@ def _chains(project: Project, item: Item, format: str, flow: GateSettings) -> li
         raise document.error((*item.keys, "as"), message)
     gate = flow.overlaid(_gate(document, item.options, item.keys))
     if target is BEST:
-        found = entrants(project, item, format, gate)
-        return [Chain(item.label, _steps(project, d, gate), name, goal) for name, goal, d in found]
+        return _entrants(project, item, format, gate)
     drafts = from_target(document, item, target, format, project.stage_overrides)
     return [Chain(item.label, _steps(project, drafts, gate))]
+
+
+def _entrants(project: Project, item: Item, format: str, gate: GateSettings) -> list[Chain]:
+    """One that lacks its samples is left out, unless `among` names it. It is then refused."""
+
+    def has_its_data(drafts: list[Draft]) -> bool:
+        needs = (_step(project, draft, gate).needs_calibration for draft in drafts)
+        return bool(project.config.data.calibration) or not any(needs)
+
+    return [
+        Chain(item.label, _steps(project, drafts, gate), name, goal, among=among)
+        for name, goal, among, drafts in entrants(project, item, format, gate)
+        if name in among or has_its_data(drafts)
+    ]
 
 
 def _gate(document: Document, holder: dict[str, Any], keys: Keys) -> GateSettings:
@@ -176,13 +189,8 @@ def _refusal(project: Project, step: Step, earlier: list[Step]) -> str | None:
             return f"{other.kind} ends a chain. Put this stage before it"
         if stage.gives and (lost := other.stage.embeds):
             return f"{step.kind} would lose the embedded {lost}. Put it before {other.kind}"
-    if not project.config.data.calibration and (stage.calibrates or step.mode == "static"):
-        return (
-            "static quantization needs samples. Add `data: {calibration: FOLDER}` or "
-            "`--data FOLDER`, or quantize dynamically, which needs none"
-        )
-    if not project.config.data.calibration and options.calibration_remedy:
-        return f"only real samples can show what {step.kind} loses. {options.calibration_remedy}"
+    if not project.config.data.calibration and step.needs_calibration:
+        return step.needs_calibration
     has_data = project.config.data.calibration or project.config.data.evaluation
     if step.needs_samples and step.gate.outputs != "off" and not has_data:
         return (

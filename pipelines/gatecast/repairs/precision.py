@@ -1,11 +1,10 @@
 """Tries a float model in bfloat16, for a runtime that can compute in it."""
 
+from gatecast.gate.budget import WORTHWHILE
 from gatecast.repairs.repair import Repair, editing_step
 from gatecast.steps import Step
 from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.options.precision import PrecisionOptions
-
-_FASTER = 0.97
 
 
 def _may_choose(step: Step) -> bool:
@@ -16,7 +15,7 @@ def _may_choose(step: Step) -> bool:
 
 def _trying_bfloat16(step: Step) -> Step:
     budgets = OutputBudgets.model_validate(step.gate.output_budgets)
-    step = step.with_gate(max_ratio=min(step.gate.max_ratio or 1, _FASTER))
+    step = step.with_gate(max_ratio=min(step.gate.max_ratio or 1, WORTHWHILE))
     return step.with_options(within=budgets)
 
 

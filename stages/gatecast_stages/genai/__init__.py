@@ -78,6 +78,7 @@ DECLARATIONS = (
             "genai",
             ({"quantize": {"weights": weights}}, *_LAST),
             _OPTIONAL,
+            with_8_bits="genai-int8" if weights == "int4" else None,
         )
         for weights, result in _QUANTIZED.items()
     ),
