@@ -6,7 +6,6 @@ IMAGES is a folder of at least 128 photographs. WORK keeps Olive's environment.
 """
 
 import argparse
-import json
 import os
 import shutil
 import statistics
@@ -18,29 +17,27 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.nightly import flow_seconds
 from benchmarks.olive_peer import Olive
+from benchmarks.wide_models import ANY_SPEED, SAMPLES, exported, tiny
 from benchmarks.wide_runs import HEADINGS, Bench, median, row, show_total
+from benchmarks.wide_targets import everywhere, larger
 from gatecast.system import telemetry
-from gatecast_stages.artifact import ImageSteps, Signature
+from gatecast_stages.artifact import ImageSteps
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.samples.listing import list_data
 from gatecast_stages.samples.stream import Samples
 from tests.gatecast.orchestration.site import serving
-from tests.support.models import LiteRtBuilder, OnnxBuilder, litert_classifier, onnx_classifier
+from tests.support.models import LiteRtBuilder, OnnxBuilder
 from tests.support.project import Project
 
-SAMPLES = 128
 AGAINST_OLIVE = "timm:resnet18.a1_in1k"
 USUAL = "timm:mobilenetv2_100.ra_in1k"
 LARGE = "timm:resnet50.a1_in1k"
 """Thirteen times the usual model's arithmetic, and seven times its weights."""
-UNSEEN = "timm:regnety_002.pycls_in1k"
+OTHER = "timm:regnety_002.pycls_in1k"
 MODES = ("", "-int8", "-dynamic", "-weight-only", "-float16")
 MANY_PICTURES = 20_000
 BLOCKS = 25
-_ANY_SPEED = {"latency": "warn"}
-"""A tiny model gains nothing from int8, and a rejection would cut its flow short."""
 _TORCH_MODEL = """
 import torch
 from torch import nn
@@ -50,13 +47,6 @@ def build():
     layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     return nn.Sequential(*layers, nn.Linear(32, 10))
 """
-
-
-def tiny(bench, format, *targets):
-    build = onnx_classifier if format == "onnx" else litert_classifier
-    model = build(bench.folder / f"tiny.{format.replace('litert', 'tflite')}", side=32)
-    data = {"calibration": bench.photographs(SAMPLES), "image": "0..1"}
-    return {"model": model, "data": data, "targets": targets, "gate": _ANY_SPEED}
 
 
 def commands(bench, _):
@@ -101,26 +91,17 @@ def interfaces(bench, _):
     config = tiny(bench, "onnx", *(f"onnx{mode}" for mode in MODES))
     bench.write(**config)
 
-    def both(what, **how):
-        bench.empty_the_store()
-        bench.again(**how).show(f"five targets, {what}")
-        bench.again(**how).show(f"five targets, {what}, cached")
-
-    both("command line")
-    both("Python API", from_python=True)
-    bench.empty_the_store()
+    bench.twice("five targets, command line")
+    bench.twice("five targets, Python API", from_python=True)
     with serving(Project(bench.folder), "model.yaml") as site:
-        for state in ("", ", cached"):
-            show_total(
-                f"five targets, Prefect deployment{state}", flow_seconds(site, "convert/model")
-            )
-        both("command line reporting to Prefect", PREFECT_API_URL=site.url)
+        bench.twice_deployed("five targets", site)
+        bench.twice("five targets, command line reporting to Prefect", PREFECT_API_URL=site.url)
 
 
 def sizes(bench, _):
     bench.run(**tiny(bench, "onnx", "onnx-int8")).show("tiny, `onnx-int8`")
     data = {"calibration": bench.photographs(SAMPLES)}
-    for name, model in (("usual", USUAL), ("ten times larger", LARGE), ("never tuned on", UNSEEN)):
+    for name, model in (("usual", USUAL), ("ten times larger", LARGE), ("another family", OTHER)):
         run = bench.run(model=model, data=data, targets=["onnx-int8"])
         run.show(f"{name}: `{model}`, `onnx-int8`")
 
@@ -139,7 +120,7 @@ def data(bench, _):
 
 def ops(bench, _):
     """With pinned repairs and any accuracy allowed, so that both sizes take the same steps."""
-    loose = {**_ANY_SPEED, "min_cosine": 0, "min_agreement": 0}
+    loose = {**ANY_SPEED, "min_cosine": 0, "min_agreement": 0}
     searches = {"no search": [], "with the search": ["recover-accuracy"]}
     for format, (search, repairs) in product(("onnx", "litert"), searches.items()):
         runs, gate = [], {**loose, "repairs": repairs}
@@ -185,16 +166,6 @@ def olive(bench, options):
         show_total(f"ResNet-18 from {name}, Olive", seconds)
 
 
-def exported(bench, model):
-    """A hub model's ONNX file, with its preprocessing and its signature."""
-    given = {"calibration": bench.photographs(SAMPLES)}
-    run = bench.run(model=model, data=given, targets=["onnx"], gate={"latency": "off"})
-    published = Path(run.result["builds"][0]["artifact"])
-    manifest = json.loads((bench.folder / published).with_name("manifest.json").read_text())
-    file = shutil.copyfile(bench.folder / published, bench.folder / "exported.onnx")
-    return file, manifest["image"], Signature(**manifest["model"]["signature"])
-
-
 def _deep(bench, format, blocks, width=16):
     """Each block is a convolution, a ReLU, a small factor and a sum, so values stay in range."""
     factor = np.array([1 / blocks], np.float32)
@@ -217,7 +188,19 @@ def _growth(runs):
     )
 
 
-PARTS = (commands, install, features, interfaces, sizes, data, ops, cached, olive)
+PARTS = (
+    commands,
+    install,
+    features,
+    interfaces,
+    everywhere,
+    larger,
+    sizes,
+    data,
+    ops,
+    cached,
+    olive,
+)
 
 
 def main():

@@ -5,19 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from benchmarks.large import memory_of
+from benchmarks.nightly import flow_seconds
 from gatecast.system.home import home
 from gatecast.system.ledger import Times
 
 GATECAST = (sys.executable, "-m", "gatecast")
 _FROM_PYTHON = "import gatecast, sys; print(gatecast.run(sys.argv[1]).model_dump_json())"
+_STATES = ("", ", cached")
 HEADINGS = ("what", "total", "install", "imports", "stages", "gates", "overhead", "note")
 
 
@@ -51,21 +51,26 @@ class Run:
 
 
 class Bench:
-    """A project folder. Each run gets a store of its own, unless it is to find the last one's."""
+    """A project folder. A run starts with an empty store, unless it is to find the last one's."""
 
     def __init__(self, folder, pictures):
         self.folder, self.pictures = folder, pictures
         self._toolchains = home() / "toolchains"
         self._toolchains.mkdir(parents=True, exist_ok=True)
-        self._home = None
+        os.environ["GATECAST_HOME"] = str(folder / "home")
+        home().mkdir()
+        self.empty_the_store()
 
     def empty_the_store(self, installed=True):
-        for old in filter(None, (self._home, self.folder / "artifacts")):
+        """Leaves only the data of a Prefect server, which may be running."""
+        if (link := home() / "toolchains").is_symlink():
+            link.unlink()
+        for old in {*home().iterdir(), self.folder / "artifacts"} - {home() / "prefect"}:
+            if old.is_file():
+                old.unlink()
             shutil.rmtree(old, ignore_errors=True)
-        self._home = Path(tempfile.mkdtemp(dir=self.folder))
-        os.environ["GATECAST_HOME"] = str(self._home)
         if installed:
-            (self._home / "toolchains").symlink_to(self._toolchains)
+            link.symlink_to(self._toolchains)
 
     def write(self, **config):
         (path := self.folder / "model.yaml").write_text(json.dumps(config, default=str))
@@ -97,6 +102,18 @@ class Bench:
         result = json.loads(out.read_text())
         assert result["status"] != "error", log.read_text() + out.read_text()
         return Run(seconds, result, peak)
+
+    def twice(self, what, **how):
+        """Shows the last config with an empty store, and then cached."""
+        self.empty_the_store()
+        for state in _STATES:
+            self.again(**how).show(f"{what}{state}")
+
+    def twice_deployed(self, what, site):
+        """The same as a deployment, which reads its config anew for each run."""
+        self.empty_the_store()
+        for state in _STATES:
+            show_total(f"{what}, Prefect deployment{state}", flow_seconds(site, "convert/model"))
 
     def command(self, *arguments):
         """The seconds of any other command."""
