@@ -19,6 +19,7 @@ from gatecast_stages.onnx.algebra.edits import (
     substitute,
     tape_at,
 )
+from gatecast_stages.onnx.batch_norm import scale_and_shift
 from gatecast_stages.onnx.nodes import input_of, rank_of, shaped_like
 from gatecast_stages.runner import Array
 
@@ -104,14 +105,9 @@ def _scaling_of(node: ir.Node) -> Scaling | None:
 
 
 def _normalisation(node: ir.Node) -> Scaling | None:
-    x, given = input_of(node, 0), map(floats_of, node.inputs[1:])
-    arrays = [array.astype(np.float64) for array in given if array is not None and array.ndim == 1]
-    training = node.outputs[1:] or node.attributes.get_int("training_mode")
-    if len(arrays) != 4 or training or (rank_of(x) or 0) < 3 or x.dtype != ir.DataType.FLOAT:
-        return None
-    gain, shift, mean, variance = arrays
-    scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
-    return Scaling(x, scale, shift - mean * scale)
+    x, terms = input_of(node, 0), scale_and_shift(node)
+    fits = (rank_of(x) or 0) >= 3 and x.dtype == ir.DataType.FLOAT
+    return Scaling(x, *terms) if terms and fits else None
 
 
 def _into_maker(model: ir.Model, run: Scaling) -> Scaling | None:
