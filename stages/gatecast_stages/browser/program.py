@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from gatecast_stages import cpuinfo
 from gatecast_stages.browser import libraries
 from gatecast_stages.errors import InputError, reason_of
 
@@ -38,13 +39,8 @@ def fingerprint(named: Path | None) -> str:
     """Describes the processor, the browser, the web runtimes and the page that does the timing."""
     page = b"".join(file.read_bytes() for file in sorted(libraries.PAGE.glob("*.js")))
     code = libraries.digest(), hashlib.sha256(page).hexdigest()
-    return repr((_processor(), os.cpu_count(), _version(find(named)), code))
-
-
-def _processor() -> list[str]:
-    if not (info := Path("/proc/cpuinfo")).exists():
-        return list(platform.uname())
-    return sorted(set(re.findall(r"(?m)^(?:model|flags|Features|CPU part).*", info.read_text())))
+    processor = cpuinfo.traits(text) if (text := cpuinfo.read()) else list(platform.uname())
+    return repr((processor, os.cpu_count(), _version(find(named)), code))
 
 
 def _version(program: str) -> str:

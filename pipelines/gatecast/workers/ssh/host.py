@@ -12,12 +12,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from gatecast.system import machine
 from gatecast.system.errors import HaltingError, error_named
 from gatecast.system.hashing import digest_of, files_in
 from gatecast.system.platforms import Platform
 from gatecast.workers.ssh.link import Link
 from gatecast.workers.ssh.outfit import FarRuntime, Files, Outfitter, named
+from gatecast_stages import cpuinfo
 from gatecast_stages.errors import InputError
 from gatecast_stages.measuring.rounds import Turn
 from gatecast_stages.remote import Ssh
@@ -42,13 +42,13 @@ class Host:
         self._connect()
         facts = dict(self._facts)
         del facts["root"]
-        return digest_of(machine.traits(facts.pop("cpuinfo")), facts)
+        return digest_of(cpuinfo.traits(facts.pop("cpuinfo")), facts)
 
     @property
     def description(self) -> str:
         """Names the machine and its processor, once it has been reached."""
         facts = self._facts
-        cpu = facts["board"] or machine.cpu_named_in(facts["cpuinfo"]) or facts["architecture"]
+        cpu = facts["board"] or cpuinfo.name(facts["cpuinfo"]) or facts["architecture"]
         return f"{self._ssh.name} ({cpu}), over SSH"
 
     def ready(self, runtime: FarRuntime, model: Path | None = None) -> dict[str, str]:
