@@ -1,7 +1,6 @@
 """The stages that may let a model compute in bfloat16, where that is right and faster."""
 
 import math
-import statistics
 from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,6 +12,7 @@ from gatecast_stages.graph import WEIGHTED
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.opening import open_runner
 from gatecast_stages.inference.player import Player
+from gatecast_stages.inference.racing import MOST_ROUNDS, time_ratio
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics.judges import Judge, Judging, Standard, first_of
 from gatecast_stages.metrics.kinds import all_kinds
@@ -28,7 +28,6 @@ from gatecast_stages.samples.stream import Entry, Samples
 from gatecast_stages.stage import Job, Product
 
 _SAMPLES, _MAX_BYTES = 48, 1 << 28
-_ROUNDS = 9
 _FASTER = 0.95
 _AIM = 0.5
 """The share of the gate's budget for noise that may be used, since the gate has other samples."""
@@ -143,8 +142,7 @@ class _Trials:
     def _ratio(self, halved: OpenVinoRunner) -> float:
         inputs = encode(Samples(self._feed).sized({}).load(), self._job.model.signature.inputs)
         one, other = self._placed(halved), self._placed(self._float32)
-        rounds = (min(one.time(inputs, 2)) / min(other.time(inputs, 2)) for _ in range(_ROUNDS))
-        return statistics.median(rounds)
+        return time_ratio((one, inputs), (other, inputs), MOST_ROUNDS)
 
     def _placed(self, runner: OpenVinoRunner) -> Runner:
         """Gives the same model in the runtime that the gate will time it in."""

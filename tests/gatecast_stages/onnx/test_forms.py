@@ -121,7 +121,7 @@ def with_prelu(path, side):
 
 @pytest.mark.parametrize(("after", "forms"), [(0.5, {"prelu": 0.5}), (0.99, {}), (2, {})])
 def test_a_form_is_kept_only_for_a_clear_gain(tmp_path, monkeypatch, after, forms):
-    monkeypatch.setattr(choosing, "_seconds", lambda *_: (1, after))
+    monkeypatch.setattr(choosing, "best_seconds", lambda *_: (1, after))
     _, product = staged(with_prelu(tmp_path / "net.onnx", 4), "suit-kernels")
     assert (product.facts["forms"], product.unchanged) == (forms, not forms)
 

@@ -1,12 +1,13 @@
 """The `suit-kernels` rewrite: tries each form that fits a graph, and keeps the faster ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.opening import open_runner
+from gatecast_stages.inference.racing import best_seconds
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.onnx.algebra.edits import Rules, sweep, tidy
 from gatecast_stages.onnx.algebra.scales import SCALING
@@ -16,7 +17,7 @@ from gatecast_stages.onnx.model import infer_shapes, is_large, read, write
 from gatecast_stages.onnx.optimize import optimized
 from gatecast_stages.onnx.runner import OnnxRunner
 from gatecast_stages.options.timed import TimedOptions
-from gatecast_stages.runner import Array, Runner, repeats
+from gatecast_stages.runner import Runner
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job, Product
 
@@ -70,7 +71,7 @@ def run(job: Job[TimedOptions]) -> Product:
     for name in cued:
         if FORMS[name].apply(candidate := model.clone()):
             runners = _opened(job, model, f"without-{name}"), _opened(job, candidate, name)
-            before, after = _seconds(runners, inputs)
+            before, after = best_seconds(*((runner, inputs) for runner in runners))
             if after < min(_WORTHWHILE * before, before - _LEAST_SECONDS):
                 model, ratios[name] = candidate, round(after / before, 2)
     if ratios:
@@ -81,12 +82,3 @@ def run(job: Job[TimedOptions]) -> Product:
 def _opened(job: Job[TimedOptions], model: ir.Model, name: str) -> Runner:
     write(model, path := job.scratch / f"{name}.onnx")
     return open_runner(job.place, path) if job.place else OnnxRunner(path, RuntimeSettings())
-
-
-def _seconds(runners: Sequence[Runner], inputs: Sequence[Array]) -> list[float]:
-    """The best call of each, in alternating rounds."""
-    rounds = [
-        [min(runner.time(inputs, 2)) for runner in runners]
-        for _ in repeats(at_most=30, seconds=0.4)
-    ]
-    return [min(times) for times in zip(*rounds, strict=True)]

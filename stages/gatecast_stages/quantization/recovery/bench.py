@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -13,6 +12,7 @@ from gatecast_stages.artifact import Signature
 from gatecast_stages.graph import Quantized
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.opening import open_runner, own_place
+from gatecast_stages.inference.racing import time_ratio
 from gatecast_stages.messages.measurements import Layer, Place
 from gatecast_stages.options.quantize import QuantizeOptions, Remedies
 from gatecast_stages.quantization.recovery.blocks import Block
@@ -20,11 +20,6 @@ from gatecast_stages.quantization.recovery.judge import Judge
 from gatecast_stages.runner import Array, Runner
 from gatecast_stages.samples.stream import Samples
 from gatecast_stages.stage import Job
-
-_ROUNDS = (3, 9)
-_AGREEMENT = 1.03
-"""Timing stops once the middle three rounds are this close."""
-_ROUND_SECONDS = 0.003
 
 
 class _Made(NamedTuple):
@@ -129,15 +124,8 @@ class ModelBench:
         return self._opened[2]
 
     def _timed(self, runner: Runner, inputs: list[Array]) -> float:
-        sides = ((runner, inputs), (self._baseline, self._inputs(self._job.model.signature)))
-        calls, ratios = 2, list[float]()
-        while len(ratios) < _ROUNDS[1]:
-            ours, theirs = (min(side.time(arrays, calls)) for side, arrays in sides)
-            calls, ratios = 1 + math.ceil(_ROUND_SECONDS / theirs), sorted([*ratios, ours / theirs])
-            middle = ratios[len(ratios) // 2 - 1 :][:3]
-            if len(ratios) >= _ROUNDS[0] and middle[-1] <= _AGREEMENT * middle[0]:
-                break
-        return statistics.median(ratios)
+        baseline = self._baseline, self._inputs(self._job.model.signature)
+        return time_ratio((runner, inputs), baseline)
 
     def _inputs(self, ends: Signature) -> list[Array]:
         return encode(self._sample, ends.inputs)
