@@ -102,7 +102,7 @@ class Candidate(Frozen):
     target: str
     """The target that built it, or `source`."""
     status: Status | Literal["dropped"]
-    """`dropped` means that a quick try showed that it could not win, so it was not finished."""
+    """`dropped` means that it could not win or could not be built, so it was not finished."""
     chosen: bool = False
     ratio: float | None = None
     """Its latency over the source's, unless the source was timed in another place."""

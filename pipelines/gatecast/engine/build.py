@@ -1,6 +1,6 @@
 """Builds one target, and searches for repairs where a step needs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatecast.engine.advice import advice
 from gatecast.engine.chain import ChainRunner
@@ -12,6 +12,7 @@ from gatecast.gate.budget import STATIC
 from gatecast.gate.diagnosis import refusal_warnings
 from gatecast.measuring.placement import left_behind
 from gatecast.planning.routes import detours, route_through
+from gatecast.repairs.precision import may_choose
 from gatecast.result import STATUS_OF, Attempt, BuildResult, StageResult
 from gatecast.steps import Chain, Steps, position
 from gatecast.system.errors import HaltingError
@@ -47,14 +48,32 @@ class _Run:
 
 def build(runner: ChainRunner, chain: Chain, explain: bool = True) -> Built:
     """Builds by the planned route. Where one of its conversions fails, it tries the others.
+    Where bfloat16 was its own choice and a later gate refuses that, it builds in float32.
 
     Without `explain`, no time is spent on the evidence for a failure.
     """
     run, warnings = _by_any_route(runner, chain)
+    if in_float32 := _without_bfloat16(chain, run.best):
+        refusal = f"{run.best.last.step.id} refused bfloat16: {_cause(run)}"
+        runner.workspace.monitor.note(f"{chain.target}: {refusal}. Trying float32")
+        run, warnings = _by_any_route(runner, chain := in_float32)
+        warnings.append(f"{refusal}. The model computes in float32 instead")
     if explain and run.best.last.verdict != "pass":
         outcomes = explained(runner, chain.target, run.best.outcomes)
         run = _Run(Trial(run.best.steps, outcomes), run.searches)
     return _built(runner, chain, run, warnings)
+
+
+def _without_bfloat16(chain: Chain, trial: Trial) -> Chain | None:
+    """Gives the chain in float32, if it failed after a step that was free to choose bfloat16."""
+    if trial.last.verdict != "fail":
+        return None
+    changed = {outcome.step.id for outcome in trial.outcomes[:-1] if not outcome.changed_nothing}
+    steps = tuple(
+        step.with_options(compute="float32") if may_choose(step) and step.id in changed else step
+        for step in chain.steps
+    )
+    return replace(chain, steps=steps) if steps != chain.steps else None
 
 
 def _by_any_route(runner: ChainRunner, chain: Chain) -> tuple[_Run, list[str]]:
@@ -90,8 +109,11 @@ def _named(route: Steps) -> str:
 
 
 def _failure(route: Steps, run: _Run) -> str:
-    cause = reason_of(run.best.last.row().cause).rstrip(". ")
-    return f"the route by {_named(route)} failed: {cause}"
+    return f"the route by {_named(route)} failed: {_cause(run)}"
+
+
+def _cause(run: _Run) -> str:
+    return reason_of(run.best.last.row().cause).rstrip(". ")
 
 
 def _run(runner: ChainRunner, chain: Chain) -> _Run:

@@ -1,6 +1,6 @@
 """Builds the entrants of `best`, drops those that cannot win, and chooses among the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gatecast.engine.build import Built, build
@@ -11,6 +11,7 @@ from gatecast.gate.comparison import Comparison
 from gatecast.measuring.placement import place
 from gatecast.measuring.run_gate import run_gate
 from gatecast.planning.entrants import SOURCE
+from gatecast.result import Candidate
 from gatecast.steps import Chain, Step
 from gatecast.system.errors import HaltingError
 from gatecast.workers.workspace import Workspace
@@ -26,15 +27,18 @@ _NO_SAMPLES = "With samples under data.calibration, int8 and other lower precisi
 def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | None) -> Built:
     """Gives the winner's build. `published` names an entrant that only a clear gain may replace."""
     contest = _Contest(runner, chains[0].target, published)
-    contest.build_all(_in_one_place(runner.workspace, chains))
+    contest.build_all(placed := _in_one_place(runner.workspace, chains))
     first = contest.undecided() or contest.winner() or contest.nearest()
     rest = (one for one in contest.standings if one is not first)
     ranked = [first, *sorted(rest, key=lambda one: (not one.passed, one.cost))]
     first.update(chosen=first.passed)
     result = first.built.result
+    left_out = list(_left_out(runner.source.model.format, chains, placed, ranked))
+    warnings = (f"{one.target} was left out: {one.cause}" for one in left_out)
     update = {
         "target": contest.target,
-        "candidates": tuple(one.figures for one in ranked),
+        "candidates": (*(one.figures for one in ranked), *left_out),
+        "warnings": (*result.warnings, *warnings),
         # The lines that would pin the winner's search are no options of `best`.
         "advice": () if runner.source.plan.calibration else (_NO_SAMPLES,),
     }
@@ -149,6 +153,22 @@ def _in_one_place(workspace: Workspace, chains: Sequence[Chain]) -> Sequence[Cha
         return place(workspace, verify.stage.takes, verify.gate.runtime).remote
 
     return [*filter(is_remote, chains)] or chains
+
+
+def _left_out(
+    source: str, planned: Sequence[Chain], placed: Sequence[Chain], built: Sequence[Standing]
+) -> Iterator[Candidate]:
+    """Yields a row for each name in `among` that was not built, with the reason."""
+    for name in dict.fromkeys(planned[0].among):
+        if name not in (chain.entrant for chain in planned):
+            cause = f"no converter leads from {source} to {name}"
+        elif name not in (chain.entrant for chain in placed):
+            cause = "it cannot run where gate.runtime has the others measured"
+        elif name not in (one.chain.entrant for one in built):
+            cause = "a model passed that loses nothing, and the goal is accuracy"
+        else:
+            continue
+        yield Candidate(target=name, status="dropped", cause=cause)
 
 
 def _named(chain: Chain) -> Chain:

@@ -7,7 +7,7 @@ from gatecast_stages.options.outputs import OutputBudgets
 from gatecast_stages.options.precision import PrecisionOptions
 
 
-def _may_choose(step: Step) -> bool:
+def may_choose(step: Step) -> bool:
     """Whether the config leaves the precision open, and the gate would judge the outputs."""
     is_open = isinstance(step.options, PrecisionOptions) and step.options.compute == "auto"
     return is_open and step.gate.outputs != "off"
@@ -23,7 +23,7 @@ REPAIRS = (
     Repair(
         name="use-bfloat16",
         reason="some CPUs compute in bfloat16 up to twice as fast, and it may be close enough",
-        fits=_may_choose,
+        fits=may_choose,
         symptom=lambda evidence: not evidence.model.quantized,
         change=editing_step(_trying_bfloat16),
     ),

@@ -16,7 +16,7 @@ from gatecast.monitor import Monitor
 from gatecast.planning.load import stem_of
 from gatecast.planning.plan import Plan
 from gatecast.planning.sources import load_step
-from gatecast.steps import all_targets
+from gatecast.steps import BEST, all_targets
 from gatecast_stages.artifact import Signature, TensorSpec, Traits
 from gatecast_stages.errors import MissingInputsError
 from gatecast_stages.options.scalings import SCALINGS
@@ -70,7 +70,8 @@ def starter_config(model: str, monitor: Monitor) -> str:
         else f"{format}-int8   # needs data.calibration"
     )
     lines += (f"# {line}" for line in _data(kind, traits, signature.inputs))
-    return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}"])
+    best = f"{BEST.name}   # the fastest right model of all formats and precisions"
+    return "\n".join([*lines, "targets:", f"  - {format}", f"  # - {smaller}", f"  # - {best}"])
 
 
 def _kind_of_data(signature: Signature, traits: Traits) -> str | None:

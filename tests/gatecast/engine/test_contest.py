@@ -1,14 +1,19 @@
 """`best`, on real builds whose timings are given."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import gatecast
+from gatecast.engine import contest
 from gatecast.measuring import observer
 from gatecast.monitor import Monitor
+from gatecast.repairs import precision
+from gatecast.repairs.repair import editing_step
 from gatecast.workflows.run import run_plan
+from tests.gatecast_stages.openvino.building import needs_bfloat16
 from tests.support.clock import time_models_at
 from tests.support.models import infer, onnx_dense
 from tests.support.project import passed
@@ -141,6 +146,37 @@ def test_a_float_model_is_not_passed_over_for_a_gain_within_noise(project, dense
     time_models_at(monkeypatch, lambda model: ms[model.format, model.quantized])
     config = "model: dense.onnx\ntargets: [best: {among: [onnx, onnx-dynamic, openvino]}]"
     assert passed(project.run(config)).candidates[0].target == "openvino"
+
+
+@needs_bfloat16
+def test_float32_competes_where_verify_refuses_bfloat16(project, dense, monkeypatch):
+    halving = editing_step(lambda step: step.with_options(compute="bfloat16"))  # Without a timing.
+    monkeypatch.setattr(precision, "REPAIRS", (replace(precision.REPAIRS[0], change=halving),))
+    ms = {None: 10, "f32": 8, "bf16": 4}
+    time_models_at(monkeypatch, lambda model: ms[model.settings.get("INFERENCE_PRECISION_HINT")])
+    config = dense("among: [openvino, openvino-int8], max_error: 0.001, goal: accuracy")
+    build = passed(project.run(config))
+    assert (build.candidates[0].target, build.candidates[0].latency_ms) == ("openvino", 8)
+    assert any("verify refused bfloat16" in warning for warning in build.warnings)
+
+
+def test_what_is_named_and_not_built_gets_a_row_with_the_reason(project, dense, monkeypatch):
+    def only_onnx_on_a_board(workspace, format, runtime):
+        where = place(workspace, format, runtime)
+        return replace(where, setup=replace(where.setup, location=format == "onnx" and "a board"))
+
+    place = contest.place
+    monkeypatch.setattr(contest, "place", only_onnx_on_a_board)
+    quantized_takes(monkeypatch, 4)
+    result = project.run(dense("among: [onnx, onnx-dynamic, genai, openvino], goal: accuracy"))
+    build = passed(result)
+    causes = {one.target: one.cause for one in build.candidates if one.status == "dropped"}
+    assert list(causes) == ["onnx-dynamic", "genai", "openvino"]
+    assert "the goal is accuracy" in causes["onnx-dynamic"]
+    assert causes["genai"] == "no converter leads from onnx to genai"
+    assert "gate.runtime" in causes["openvino"]
+    assert f"openvino was left out: {causes['openvino']}" in build.warnings
+    assert causes["genai"] in result.report.read_text()
 
 
 def test_one_target_is_built_under_two_names(project, dense):

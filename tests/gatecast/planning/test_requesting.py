@@ -114,3 +114,5 @@ def test_init_asks_for_what_a_model_file_does_not_say(project):
     net.save(project.folder / "text.onnx", net.op("Relu", net.input), 1, 8)
     printed = project.cli("init", "text.onnx").stdout
     assert "#   processor: hf:" in printed and "# - onnx-dynamic" in printed
+    offered = project.write("text.yaml", printed.replace("# - best", "- best"))
+    assert list(gatecast.load(offered).targets) == ["onnx", "best"]
