@@ -1,13 +1,16 @@
 """What gatecast's own formats and those of plugins declare, and what a stage is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import Field, JsonValue
 
 from gatecast_stages.artifact import Artifact, Signature, Traits
+from gatecast_stages.errors import StageError
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Place
@@ -221,8 +224,23 @@ class Job(Generic[OptionsT]):
     """Files outside the store that the result depends on. The stage reruns when one changes."""
     place: Place | None = None
     """For a stage that times candidates: the runtime that the gate will time its output in."""
+    marks: Path | None = None
+    """The folder in which `trying` keeps its files. It outlives a crash."""
 
     @property
     def model(self) -> Artifact:
         assert self.input is not None, "a source has no input model"
         return self.input
+
+    @contextmanager
+    def trying(self, candidate: str) -> Iterator[None]:
+        """Marks the running of a model that the stage can do without. If the runtime ends the
+        process meanwhile, the stage starts again, and this then raises for that candidate."""
+        mark = (self.marks or self.scratch) / sha256(candidate.encode()).hexdigest()
+        if mark.exists():
+            raise StageError("the runtime crashed on this model")
+        mark.touch()
+        try:
+            yield
+        finally:
+            mark.unlink()

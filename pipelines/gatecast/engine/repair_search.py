@@ -17,6 +17,8 @@ from gatecast.system.errors import HaltingError
 from gatecast_stages.errors import InputError
 
 WORTHWHILE_DB = 0.5
+_OF_ONE_CANDIDATE = ("runs", "outputs", "latency")
+"""The checks that another candidate of the same search may pass."""
 _BEYOND_REPAIR = (InputError, HaltingError)
 
 
@@ -83,10 +85,10 @@ def _along_the_frontier(attempt: Callable[[Steps], Trial], steps: Steps) -> Iter
     """Tries a chain. While the gate refuses what its search chose, it tries the next candidates."""
     yield (trial := attempt(steps))
     row = trial.last.row()
-    check = next((name for name in ("outputs", "latency") if name in row.failed_checks), None)
+    check = next((name for name in _OF_ONE_CANDIDATE if name in row.failed_checks), None)
     for other in next_points(trial.last.step, row.facts, check) if check else ():
         yield (trial := attempt(tuple(other if s.id == other.id else s for s in steps)))
-        if check not in trial.last.row().failed_checks:
+        if {check, "runs"}.isdisjoint(trial.last.row().failed_checks):
             return
 
 

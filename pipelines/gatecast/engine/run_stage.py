@@ -20,9 +20,10 @@ from gatecast.engine.toolchains import EXECUTE, Imports, modules_for
 from gatecast.measuring.placement import Placement, fingerprint_of, place
 from gatecast.steps import Step
 from gatecast.storage.code_keys import builders_of, digest_code
+from gatecast.system.errors import MachineError
 from gatecast.system.hashing import digest_of, digest_path, files_in
 from gatecast.system.quiet_lock import working
-from gatecast.workers.child import Child
+from gatecast.workers.child import Child, TimeLimitError
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact, Description
 from gatecast_stages.catalog import declared, format_named
@@ -38,6 +39,7 @@ from gatecast_stages.user_code.reads import digest_read
 
 SMALL_BYTES = 200_000_000
 """Up to this size of its input, a stage may use more memory to save time."""
+_MAX_CRASHES = 3
 
 
 class StageRecord(Frozen):
@@ -84,7 +86,7 @@ def run_stage(workspace: Workspace, work: Work, log: Path, later: Imports) -> Pr
     """Has a worker make the output, and stores it. The `later` imports are made meanwhile."""
     key, started = _key(workspace, work), time.time_ns()
     with working(workspace.monitor.note, work.step.gate.time_limit):
-        record = _run(workspace, work, log, later)
+        record = _run_past_crashes(workspace, work, log, later)
     # A file that was saved while the stage ran may or may not be what the stage saw.
     if key == _key(workspace, work) and not _edited_since(started, workspace.folder, record):
         workspace.remember("stages", key, record)
@@ -148,7 +150,21 @@ def _still_holds(workspace: Workspace, record: StageRecord) -> bool:
     )
 
 
-def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRecord:
+def _run_past_crashes(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRecord:
+    """Starts a stage again if it died while `Job.trying` a candidate, which it then drops."""
+    with tempfile.TemporaryDirectory(dir=workspace.scratch) as marks:
+        for crashes in range(_MAX_CRASHES):
+            try:
+                return _run(workspace, work, log, later, Path(marks))
+            except StageError as error:
+                marked = len(os.listdir(marks)) > crashes
+                if not marked or isinstance(error, MachineError | TimeLimitError):
+                    raise
+                workspace.monitor.note(f"{work.step.id}: a candidate is dropped, since {error}")
+        return _run(workspace, work, log, later, Path(marks))
+
+
+def _run(workspace: Workspace, work: Work, log: Path, later: Imports, marks: Path) -> StageRecord:
     step, stage = work.step, work.step.stage
     root = Path(tempfile.mkdtemp(dir=workspace.scratch))
     output, scratch = root / "output", root / "scratch"
@@ -173,6 +189,7 @@ def _run(workspace: Workspace, work: Work, log: Path, later: Imports) -> StageRe
             options=step.options,
             destination=destination,
             scratch=scratch,
+            marks=marks,
             model=work.model,
             feed=work.feed,
             sides={kind: workspace.store.folder(d) for kind, d in (work.sides or {}).items()},

@@ -60,7 +60,7 @@ def _searching(
 
 def next_points(step: Step, facts: Mapping[str, Any], failed: str) -> list[Step]:
     """Gives the step as it makes the candidates that a search keeps for a gate that refuses."""
-    points = facts.get("closer" if failed == "outputs" else "faster", ())
+    points = facts.get("faster" if failed == "latency" else "closer", ())
     return [_making(step, Remedies.model_validate(point)) for point in points]
 
 

@@ -24,10 +24,13 @@ def run_stage(
     feed: Feed | None,
     sides: dict[str, Path],
     place: Place | None = None,
+    marks: Path | None = None,
 ) -> Receipt:
     function = resolve(run)
     parsed = resolve(options_type).model_validate(options)
-    job = Job(parsed, destination, scratch, report_progress, model, feed, sides, place=place)
+    job = Job(
+        parsed, destination, scratch, report_progress, model, feed, sides, place=place, marks=marks
+    )
     start = time.perf_counter()
     product = function(job) or Product()
     seconds = time.perf_counter() - start

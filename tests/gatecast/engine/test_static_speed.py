@@ -1,7 +1,5 @@
 """A static model that gains size and little speed, and a search whose choice the gate refuses."""
 
-from itertools import count
-
 import pytest
 
 from gatecast.gate import judging
@@ -32,11 +30,14 @@ def test_it_is_published_unless_it_is_slower_or_the_config_asks_for_more(
     assert said == (status == "passed")
 
 
-def test_the_next_point_of_the_frontier_is_built_where_the_gate_refuses_one(project, monkeypatch):
+@pytest.mark.parametrize("check", ["outputs", "runs"])
+def test_the_next_point_of_the_frontier_is_built_where_the_gate_refuses_one(
+    project, monkeypatch, check
+):
     def refuse_two(_, budget):
-        return {"outputs": "too far off"} if budget.lossy and next(gates) < 2 else {}
+        return next(failures, {}) if budget.lossy else {}
 
-    gates = count()
+    failures = iter([{"outputs": "too far off"}, {check: "the search's choice is refused"}])
     monkeypatch.setattr(judging, "judge_outputs", refuse_two)
     config = "goal: accuracy\nstages: [calibrate, quantize]\ngate: {latency: off}"
     build = passed(project.run(classifier_project(project, "onnx") + config))
