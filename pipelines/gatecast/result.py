@@ -151,6 +151,9 @@ class BuildResult(Frozen):
     candidates: tuple[Candidate, ...] = ()
     """For `best`: all that were tried, from the winner down. `stages` are those of the first."""
 
+    def with_warnings(self, *warnings: str) -> Self:
+        return self.model_copy(update={"warnings": (*self.warnings, *warnings)})
+
     @property
     def decisive(self) -> StageResult:
         """The stage at which the build stopped, or else the last that measured a model."""

@@ -131,6 +131,11 @@ class Stage:
         return self.kind in CONVERSIONS
 
     @property
+    def changes_format(self) -> bool:
+        """A stage of any kind may, though routes are made only of those that convert."""
+        return self.gives not in (None, self.takes)
+
+    @property
     def calibrates(self) -> bool:
         return self.kind == "calibrate"
 

@@ -38,11 +38,10 @@ def build_best(runner: ChainRunner, chains: Sequence[Chain], published: str | No
     update = {
         "target": contest.target,
         "candidates": (*(one.figures for one in ranked), *left_out),
-        "warnings": (*result.warnings, *warnings),
         # The lines that would pin the winner's search are no options of `best`.
         "advice": () if runner.source.plan.calibration else (_NO_SAMPLES,),
     }
-    return replace(first.built, result=result.model_copy(update=update))
+    return replace(first.built, result=result.with_warnings(*warnings).model_copy(update=update))
 
 
 @dataclass

@@ -85,5 +85,4 @@ def _builds_it_in(step: Step) -> bool:
 
 def _is_lossy(step: Step, quantized_source: bool) -> bool:
     """Whether a step quantizes, or moves a quantized model to a runtime that rounds otherwise."""
-    converts = step.stage.gives not in (None, step.stage.takes)
-    return bool(step.mode) or (quantized_source and converts)
+    return bool(step.mode) or (quantized_source and step.stage.changes_format)

@@ -51,15 +51,11 @@ class Review:
                 remedy = "To publish it again, run with --set regression.mode=warn"
                 return _stopped(result, result.stages[-1].id, f"{cause}. {remedy}")
             warning = f"{cause}, and is now published again. `gatecast rollback` undoes that"
-            result = result.model_copy(update={"warnings": (*result.warnings, warning)})
+            result = result.with_warnings(warning)
         for label, version, old in self._references(versions):
             row, warnings = self._compare(versions, label, version, old)
-            result = result.model_copy(
-                update={
-                    "comparisons": (*result.comparisons, *filter(None, [row])),
-                    "warnings": (*result.warnings, *warnings),
-                }
-            )
+            rows = (*result.comparisons, *filter(None, [row]))
+            result = result.with_warnings(*warnings).model_copy(update={"comparisons": rows})
             if enforced and row and row.verdict != "pass":
                 remedy = f". {_REMEDY}" if row.verdict == "fail" else ""
                 return _stopped(result, row.facts["first_difference"], f"{row.cause}{remedy}", row)
@@ -174,7 +170,7 @@ class Review:
 
     def _gate(self, comparison: Comparison) -> GateReport:
         target = self.built.result.target
-        log = self.workspace.logs / f"{target}-regression.log"
+        log = self.workspace.log("regression", target)
         try:
             return self.workspace.monitor.perform(
                 f"{target}: regression gate", lambda: run_gate(self.workspace, comparison, log)[0]

@@ -37,7 +37,7 @@ def release(
 
         package = Package(built, source, manifest, options, workspace.scratch)
         manifest, pack = package.described, package.write
-        result = result.model_copy(update={"warnings": (*result.warnings, *package.warnings)})
+        result = result.with_warnings(*package.warnings)
     try:
         if not workspace.store.holds(model.digest):
             raise DamagedError(f"{model.path} has changed since it was measured")
@@ -53,7 +53,7 @@ def release(
     if (latest := versions.at("latest")) != version:
         place = versions.place(version)
         warning = f"`latest` stays at {latest}, which a run that began later has published"
-        result = result.model_copy(update={"warnings": (*result.warnings, warning)})
+        result = result.with_warnings(warning)
     local = output.path(f"{place}/{model.path.name}")
     remote = output.address(f"{versions.place(version)}/{model.path.name}")
     places = {"artifact": local or model.path, "url": None if local else remote}

@@ -1,15 +1,17 @@
 """Repairs for an ONNX model whose layers are inside an `If`."""
 
-from gatecast.repairs.repair import Evidence, Repair, has_inner_layers, inserting_rewrite, quantizes
+from gatecast.repairs.repair import (
+    Repair,
+    converts_from,
+    has_inner_layers,
+    inserting_rewrite,
+    quantizes,
+)
 from gatecast_stages.artifact import Artifact
 
 
 def _hides_layers(model: Artifact) -> bool:
     return "If" in model.ops and has_inner_layers(model) and not model.quantized
-
-
-def _stopped_with_a_branch(evidence: Evidence) -> bool:
-    return "If" in evidence.model.ops and not (evidence.report and not evidence.report.failures)
 
 
 REPAIRS = (
@@ -23,8 +25,8 @@ REPAIRS = (
     Repair(
         name="fold-branches",
         reason="a branch on a size or a setting can stop a converter, and hides layers from int8",
-        fits=lambda step: step.stage.converts and step.stage.takes == "onnx",
-        symptom=_stopped_with_a_branch,
+        fits=converts_from("onnx"),
+        symptom=lambda evidence: evidence.stopped and "If" in evidence.model.ops,
         foreseen=_hides_layers,
         foreseen_in=lambda steps: any(step.mode == "static" for step in steps),
         change=inserting_rewrite("fold-branches"),

@@ -7,7 +7,7 @@ REPAIRS = (
         name="export-with-dynamo",
         reason="the dynamo exporter knows more ops, and does not bake shapes in as tracing can",
         fits=lambda step: step.stage.via == "torchscript" and not step.pinned_via,
-        symptom=lambda evidence: not evidence.report or bool(evidence.report.failures),
+        symptom=lambda evidence: evidence.stopped,
         # Tracing knows no PT2E op, and takes the sizes that a program reads for constants.
         foreseen=lambda model: model.quantized or "aten.sym_size.int" in model.ops,
         change=switching_to("dynamo"),

@@ -2,6 +2,7 @@
 
 from gatecast.repairs.repair import (
     Repair,
+    converts_from,
     editing_step,
     inserting_rewrite,
     keeping_float,
@@ -27,7 +28,7 @@ def _unsigning(steps: Steps, index: int) -> Steps:
 
 def _ends_in_onnx_and_may_grow(steps: Steps) -> bool:
     """Whether speed in ONNX Runtime is all that counts. The forms add ops and weights."""
-    leaves = any(step.stage.converts and step.stage.takes == "onnx" for step in steps)
+    leaves = any(map(converts_from("onnx"), steps))
     return not leaves and not any(map(_minds_the_graph, steps))
 
 
@@ -53,7 +54,7 @@ REPAIRS = (
     Repair(
         name="simplify-first",
         reason="a converter keeps the scales, activations and look-ups that are spelled out",
-        fits=lambda step: step.stage.converts and step.stage.takes == "onnx",
+        fits=converts_from("onnx"),
         foreseen=_may_be_spelled_out,
         change=inserting_rewrite("simplify-first"),
     ),

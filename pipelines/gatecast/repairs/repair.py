@@ -34,6 +34,11 @@ class Evidence:
     def outside_delegate(self) -> dict[str, int]:
         return self.report.execution.outside if self.report and self.report.execution else {}
 
+    @property
+    def stopped(self) -> bool:
+        """Whether the stage broke or was rejected."""
+        return not self.report or bool(self.report.failures)
+
     def failed(self, check: str) -> bool:
         short = check == "latency" and self.short_of_aim
         return short or (self.report is not None and check in self.report.failures)
@@ -67,6 +72,10 @@ class Repair:
 
 def quantizes(format: str, mode: str) -> Callable[[Step], bool]:
     return lambda step: step.stage.takes == format and step.mode == mode and works_on_graph(step)
+
+
+def converts_from(format: str) -> Callable[[Step], bool]:
+    return lambda step: step.stage.converts and step.stage.takes == format
 
 
 def works_on_graph(step: Step) -> bool:

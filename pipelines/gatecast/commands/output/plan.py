@@ -16,6 +16,6 @@ def print_plan(plan: Plan, toolchains: list[Toolchain]) -> None:
 
 
 def _step(step: Step) -> str:
-    converts = step.stage.gives not in (None, step.stage.takes)
-    detail = f"to {step.stage.gives} via {step.stage.via}" if converts else step.mode
+    stage = step.stage
+    detail = f"to {stage.gives} via {stage.via}" if stage.changes_format else step.mode
     return f"{step.id} ({detail})" if detail else step.id
