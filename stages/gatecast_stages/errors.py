@@ -32,6 +32,10 @@ class StageError(GatecastError):
     """A converter, a runtime or a toolchain broke."""
 
 
+class CrashedError(StageError):
+    """A candidate ended the process when its stage last ran."""
+
+
 class RemoteError(GatecastError):
     """Another machine failed, or the connection to it. That says nothing about a model."""
 

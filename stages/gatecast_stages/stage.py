@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import Field, JsonValue
 
 from gatecast_stages.artifact import Artifact, Signature, Traits
-from gatecast_stages.errors import StageError
+from gatecast_stages.errors import CrashedError
 from gatecast_stages.frozen import Frozen
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import Place
@@ -243,7 +243,7 @@ class Job(Generic[OptionsT]):
         process meanwhile, the stage starts again, and this then raises for that candidate."""
         mark = (self.marks or self.scratch) / sha256(candidate.encode()).hexdigest()
         if mark.exists():
-            raise StageError("the runtime crashed on this model")
+            raise CrashedError("the runtime crashed on this model")
         mark.touch()
         try:
             yield

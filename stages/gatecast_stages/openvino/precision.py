@@ -3,11 +3,12 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import CrashedError, InputError
 from gatecast_stages.graph import WEIGHTED
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.opening import open_runner
@@ -63,7 +64,9 @@ def quantize(job: Job[OpenVinoQuantizeOptions]) -> Product:
     model = in_precision(read(draft), "float32")
     if compute == "auto":
         trials = _Trials(job, job.options.recover or OutputBudgets(), model)
-        compute = "bfloat16" if trials.is_harmless() else "float32"
+        compute = "float32"
+        with suppress(CrashedError), job.trying("bfloat16"):
+            compute = "bfloat16" if trials.is_harmless() else compute
     write(in_precision(model, compute), job.destination)
     return product
 

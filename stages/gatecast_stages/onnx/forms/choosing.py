@@ -1,10 +1,12 @@
 """The `suit-kernels` rewrite: tries each form that fits a graph, and keeps the faster ones."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from gatecast_stages.errors import CrashedError
 from gatecast_stages.inference.encoding import encode
 from gatecast_stages.inference.opening import open_runner
 from gatecast_stages.inference.racing import best_seconds
@@ -69,7 +71,9 @@ def run(job: Job[TimedOptions]) -> Product:
     sample = Samples(job.feed).sized({}).load()
     inputs, ratios = encode(sample, job.model.signature.inputs), {}
     for name in cued:
-        if FORMS[name].apply(candidate := model.clone()):
+        if not FORMS[name].apply(candidate := model.clone()):
+            continue
+        with suppress(CrashedError), job.trying(name):
             runners = _opened(job, model, f"without-{name}"), _opened(job, candidate, name)
             before, after = best_seconds(*((runner, inputs) for runner in runners))
             if after < min(_WORTHWHILE * before, before - _LEAST_SECONDS):

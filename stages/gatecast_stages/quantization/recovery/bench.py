@@ -79,9 +79,10 @@ class ModelBench:
 
     def profile(self, remedies: Remedies | None) -> list[float]:
         ends = self._model(remedies).ends if remedies else self._job.model.signature
-        runner = self._runner(remedies, self._place) if remedies else self._float
         try:
-            return _by_block(runner.profile(self._inputs(ends)), self._blocks)
+            with self._job.trying(f"the profile of {remedies!r}"):
+                runner = self._runner(remedies, self._place) if remedies else self._float
+                return _by_block(runner.profile(self._inputs(ends)), self._blocks)
         except Exception:  # A runtime that cannot say must not cost the user the build.
             return []
 
@@ -111,7 +112,8 @@ class ModelBench:
 
     def _measured(self, remedies: Remedies, place: Place, take: Callable[[Runner], float]) -> float:
         try:
-            return take(self._runner(remedies, place))
+            with self._job.trying(remedies.model_dump_json()):
+                return take(self._runner(remedies, place))
         except Exception as error:  # The runtimes' errors have no narrower base in common.
             self._broken[remedies] = error.with_traceback(None)
             return math.inf
