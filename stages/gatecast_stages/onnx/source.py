@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gatecast_stages.errors import InputError, reason_of
+from gatecast_stages.onnx.loading.checking import check_rewrite
 from gatecast_stages.onnx.loading.classifiers import plain_outputs
 from gatecast_stages.onnx.loading.cutting import cut
 from gatecast_stages.onnx.loading.dimensions import correct_outputs, tidy_dimensions
@@ -66,7 +67,7 @@ def _take(job: Job[LoadOptions], path: Path) -> Product:
         _replace_attributes(function.attributes, inline)
         for graph in (function.graph, *function.graph.subgraphs()):
             _replace_tensors(graph, inline, inline)
-    model, converted = in_runtime_range(model, path.name)
+    model, converted = _in_runtime_range(model, path.name)
     cut(model, job.options)
     _settle_inputs(model, job.options.free_inputs)
     if job.options.free_inputs != job.options.inputs:
@@ -85,6 +86,14 @@ def _read(path: Path) -> tuple[ir.Model, tuple[str, ...]]:
     return model_of(proto, path), warnings
 
 
+def _in_runtime_range(model: ir.Model, name: str) -> tuple[ir.Model, tuple[str, ...]]:
+    result, warnings = in_runtime_range(model, name)
+    if warnings:
+        refusal = f"{warnings[0]}, but then {{}}. Export it again with that opset"
+        check_rewrite(model, result, refusal)
+    return result, warnings
+
+
 def _without_settled_branches(model: ir.Model) -> ir.Model:
     """Folds the branches on a fixed input. ONNX Runtime 1.32 can crash where it does so itself."""
     if all(node.op_type != "If" for node in model.graph):
@@ -92,7 +101,9 @@ def _without_settled_branches(model: ir.Model) -> ir.Model:
     from gatecast_stages.onnx.optimize import slimmed  # Few loads need this slow import.
 
     fix_names(model)
-    return slimmed(model)
+    refusal = "with its branches folded, the model {}. Remove each `value` under `inputs`"
+    check_rewrite(model, folded := slimmed(model), refusal)
+    return folded
 
 
 def _cut_before_selection(model: ir.Model) -> tuple[str, ...]:

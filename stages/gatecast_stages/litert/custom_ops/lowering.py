@@ -23,6 +23,10 @@ _LOWERINGS = {
 """By an op's name and version. Each gives the tensors that stand for the op's outputs."""
 
 
+def has_lowerings(model: Flatbuffer) -> bool:
+    return bool({name for name, _ in _LOWERINGS} & set(map(model.type_of, model.ops)))
+
+
 def lower_custom_ops(model: Flatbuffer) -> bool:
     """Edits the model, and says whether there was anything to do."""
     if changed := rewrite(model, [_lowered, _with_detection_shapes]):
