@@ -180,6 +180,8 @@ class Workload(Frozen):
     """What every gate scores, where the data allows it."""
     leeway: float = 1
     """How many times the usual budgets for outputs and for the metric it may lose."""
+    conventions: dict[str, str] = Field(default_factory=dict)
+    """A digest of each part that stands between a user and the signature, such as a tokenizer."""
 
 
 class Description(Frozen):

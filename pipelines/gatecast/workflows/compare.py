@@ -131,6 +131,10 @@ def _scales(workspace: Workspace, model: Artifact, seconds: float) -> Scales:
 
 def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
     """Says how the interface changed. Between formats, names and layout are free to."""
+    if baseline.workload and candidate.workload:
+        ours, theirs = baseline.workload.conventions, candidate.workload.conventions
+        if changed := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
+            return f"it has not the baseline's {' or '.join(changed)}"
     converted = baseline.format != candidate.format
     placed = (
         tensor_alignment.by_position(baseline.signature, candidate.signature) if converted else None

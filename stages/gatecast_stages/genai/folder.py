@@ -9,6 +9,7 @@ from typing import Any
 
 from gatecast_stages.artifact import Description, Weights
 from gatecast_stages.errors import InputError, reason_of
+from gatecast_stages.genai.conventions import conventions_of
 from gatecast_stages.genai.generating import Architecture, tokens_of
 from gatecast_stages.onnx import model as onnx_model
 from gatecast_stages.samples.text import read_text
@@ -63,9 +64,11 @@ def describe(path: Path) -> Description:
     parts = [onnx_model.describe(graph) for graph in folder.graphs.values()]
     weights = [one for part in parts for one in part.weights or ()]
     coarse = _mean_bits(weights) < _FEW_BITS and not folder.architecture.mels
+    workload = folder.architecture.workload(_FEW_BITS_LEEWAY if coarse else 1)
+    conventions = conventions_of(path, folder.architecture.ends)
     return Description(
         signature=folder.architecture.signature,
-        workload=folder.architecture.workload(_FEW_BITS_LEEWAY if coarse else 1),
+        workload=workload.model_copy(update={"conventions": conventions}),
         ops=sum((Counter(part.ops) for part in parts), Counter()),
         kinds=sum((Counter(part.kinds) for part in parts), Counter()),
         quantized=any(part.quantized for part in parts),

@@ -1,6 +1,7 @@
 import html
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -134,6 +135,22 @@ def test_a_folder_is_screened_before_the_runtime_sees_it(project, decoder, words
 
 def edit(file, **keys):
     file.write_text(json.dumps(json.loads(file.read_text()) | keys))
+
+
+def test_compare_rejects_another_tokenizer_or_template_but_not_another_way_to_save_them(project):
+    folder, other = project.folder / "outliers-fp32", project.folder / "other"
+    shutil.copytree(folder, other)
+    words, template = other / "tokenizer.json", other / "chat_template.jinja"
+    edit(words)
+    edit(other / "tokenizer_config.json", chat_template=template.read_text() + "\n")
+    template.unlink()
+    assert compare(folder, other, UNTIMED).verdict == "pass"
+    edit(words, normalizer={"type": "Lowercase"})
+    template.write_text("{{ messages[0]['content'] }}")
+    row = compare(folder, other, UNTIMED | {"reproducer": "off"})
+    assert "not the baseline's tokenizer or chat template" in row.failures["signature"]
+    assert row.cause.endswith("--signature off")
+    assert compare(folder, other, UNTIMED, same_signature=False).verdict == "pass"
 
 
 def test_a_folder_is_read_as_older_tools_and_windows_save_it(project):
