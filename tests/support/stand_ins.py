@@ -8,8 +8,13 @@ import onnx
 from onnx import numpy_helper
 from PIL import Image
 
+from gatecast_stages.artifact import ImageSteps
+from gatecast_stages.messages.feed import Feed
+from gatecast_stages.options.scalings import SCALINGS
+from gatecast_stages.samples.stream import Samples
 from tests.support.manual import ROOT
 from tests.support.models import Weights, infer, onnx_classifier
+from tests.support.stages import described
 
 DETECTOR = """g (float[1, 3, height, width] images) => (float[1, places, 7] found) {
     cells = Conv <strides = [16, 16]> (images, stem, level)
@@ -68,8 +73,11 @@ def photos(folder):
 
 def classifier(folder):
     photos(folder)
-    onnx_classifier(folder / "classifier.onnx", side=224, width=16)
-    (folder / "labelled.csv").write_text("".join(f"photos/{n}.png,{n % 10}\n" for n in range(32)))
+    model = onnx_classifier(folder / "classifier.onnx", side=224, width=16)
+    steps = SCALINGS["imagenet"].steps.overlaid(ImageSteps(resize=256, crop=224))
+    feed = Feed(inputs=described(model).signature.inputs, path=folder / "photos", image=steps)
+    lines = (f"{one.name},{infer(model, *one.load())[0].argmax()}\n" for one in Samples(feed))
+    (folder / "labelled.csv").write_text("".join(lines))
 
 
 def detector(folder):

@@ -66,23 +66,18 @@ class Data(Frozen):
     a detector, a file that does not fit only leaves the package without labels."""
     image: Annotated[ImageKeys | None, _ByName] = None
     """The name of a scaling of pixels, or keys. Each replaces what a hub model brings. `fit` also
-    drops that model's `resize`, and any key turns its own picture processor off. With `fit`, `fill`
-    or `anchor`, the scaling has to be stated too."""
+    drops that model's `resize`, and any key turns its own picture processor off. Only `scaling`,
+    `scale`, `mean`, `std` or an empty mapping, which means `0..1`, state the scaling."""
     audio: Annotated[WaveformOptions | None, _ByRate] = None
     """For WAV files and a model that takes a waveform: its sample rate in Hz, or keys."""
     processor: str | None = None
     """`hf:REPO` or a folder with the tokenizer or feature extractor, where the model has none."""
 
     @property
-    def scaling(self) -> Literal["stated", "default"] | None:
-        """How the config settles the scaling of pixels, if it does.
-
-        `{}` states 0..1, and a mapping of sizes defaults to it. One that frames pictures in its own
-        way is mostly a detector's, whose responses could not show that default to be wrong.
-        """
+    def scaling(self) -> Literal["stated"] | None:
+        """Whether the config states the scaling of pixels. `{}` states 0..1, and sizes nothing."""
         if self.image is None:
             return None
         given = self.image.model_fields_set
-        if not given or self.image.scaling or given & {"scale", "mean", "std"}:
-            return "stated"
-        return None if given & {"fit", "fill", "anchor"} else "default"
+        stated = not given or self.image.scaling or given & {"scale", "mean", "std"}
+        return "stated" if stated else None

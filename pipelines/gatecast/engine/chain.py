@@ -10,7 +10,8 @@ from gatecast.engine.outcome import Outcome, State
 from gatecast.engine.run_stage import Work, run_stage, stored
 from gatecast.engine.source import LoadedSource
 from gatecast.engine.toolchains import imports_from
-from gatecast.gate.outputs import check_evidence
+from gatecast.gate.comparison import Comparison
+from gatecast.gate.outputs import check_evidence, check_findings, check_labels
 from gatecast.gate.report import GateReport
 from gatecast.gate.weights import check_worth_calibrating, judge_weights
 from gatecast.measuring.ahead import Ahead
@@ -21,6 +22,7 @@ from gatecast.system.hashing import digest_of
 from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.errors import GatecastError, InputError
+from gatecast_stages.messages.verification import Fidelity
 
 
 class ChainRunner:
@@ -108,6 +110,8 @@ class ChainRunner:
             raise InputError(f"the source model does not run: {error.reason}") from None
         if report.fidelity:
             gated = replace(outcome, comparison=comparison, report=report)
+            if comparison.budget.lossy and any(step.mode for step in (*earlier, outcome.step)):
+                self._check_data(comparison, report.fidelity, judged)
             check_evidence(max(judged, gated.samples_of(model)), comparison.budget, model.workload)
         # Formats lose the names of free dimensions, and none of them holds an encoding.
         kept = {"signature": comparison.expected, "endings": comparison.endings}
@@ -126,6 +130,16 @@ class ChainRunner:
             timing_cached=cached,
             gate_seconds=0 if cached else time.monotonic() - began,
         )
+
+    def _check_data(self, comparison: Comparison, fidelity: Fidelity, judged: int) -> None:
+        """Stops a quantization on data that cannot vouch for it. `judged` samples already have."""
+        plan, config = self.source.plan, self.source.plan.project.config
+        deferred = plan.verifies_on_evaluation_data and not comparison.evaluation
+        if comparison.feed.path and not (judged or deferred):
+            check_findings(fidelity)
+        pictures = comparison.evaluation and plan.evaluation and plan.evaluation.kind == "images"
+        if pictures and (config.data.image or config.architecture):  # A hub's own steps are right.
+            check_labels(fidelity)
 
 
 def _with_weights_judged(outcome: Outcome) -> Outcome:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from gatecast.config.items import items_of
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.source import LoadedSource
+from gatecast.gate.outputs import EvidenceError
 from gatecast.gate.report import SPEED_CHECKS, GateReport
 from gatecast.result import NextStep
 from gatecast.steps import BEST, Chain, all_targets
@@ -26,11 +27,14 @@ _HEADROOM = 1.1
 
 
 def next_step(source: LoadedSource, chain: Chain, last: Outcome) -> NextStep | None:
+    failure = _Failure(source, chain, last, last.report or GateReport())
+    if isinstance(last.error, EvidenceError):
+        return NextStep(reason="To build it in float meanwhile", target=failure.float_target)
     if isinstance(last.error, InputError | MachineError):
         return None  # Their messages end with the remedy.
     if last.verdict == "inconclusive":
         return NextStep(reason="Once the machine is quieter")
-    return next(_Failure(source, chain, last, last.report or GateReport()).steps(), None)
+    return next(failure.steps(), None)
 
 
 @dataclass(frozen=True)
@@ -75,14 +79,12 @@ class _Failure:
             if wrong and self.last.step.stage.converts and self.last.step.gate.latency != "off":
                 yield self._best("To build the fastest model in a format that it does reach")
             return
-        format, name = str(steps[-1].stage.gives or steps[-1].stage.takes), self._written[0]
-        plain, wider = name.partition("-")[0], name in targets and targets[name].with_8_bits
+        format, name = self._format, self._written[0]
+        wider = name in targets and targets[name].with_8_bits
         if wrong and wider and wider in targets:
             yield NextStep(reason="To build it with 8 bits", target=wider)
-        elif plain in targets and plain != format and targets[plain].format == format:
-            yield NextStep(reason="To build it in float", target=plain)
-        elif self.last.step.gate.latency == "off":
-            yield NextStep(reason="To build it in float", target=format)
+        elif self.float_target != format or self.last.step.gate.latency == "off":
+            yield NextStep(reason="To build it in float", target=self.float_target)
         else:
             title = format_named(format)
             yield self._best(f"To build the fastest {title} model that is right", among=format)
@@ -114,6 +116,17 @@ class _Failure:
         places = [target, *([f"{target or 'stages.'}{self._id}."] if spelt_out else [])]
         overrides = (f"{at}gate.{key}={_written(v)}" for at in places for key, v in keys.items())
         return NextStep(reason=reason, overrides=tuple(overrides))
+
+    @property
+    def float_target(self) -> str:
+        """The float target of this one's family, such as `mediapipe`, or else of its format."""
+        plain, targets = self._written[0].partition("-")[0], all_targets()
+        return plain if plain in targets and targets[plain].format == self._format else self._format
+
+    @property
+    def _format(self) -> str:
+        last = self.chain.steps[-1].stage
+        return str(last.gives or last.takes)
 
     @property
     def _id(self) -> str:

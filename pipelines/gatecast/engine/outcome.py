@@ -64,7 +64,7 @@ class Outcome:
         """Counts the different, real samples on which this step's gate has judged a model."""
         seen, fidelity = self.comparison, self.report.fidelity if self.report else None
         judged = seen and seen.feed.path and seen.candidate.digest == model.digest
-        return fidelity.distinct if fidelity and judged else 0
+        return fidelity.distinct if fidelity and judged and not fidelity.blank else 0
 
     def row(self) -> StageResult:
         report, produced = self.report or GateReport(), self.produced

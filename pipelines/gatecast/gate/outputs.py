@@ -3,6 +3,7 @@
 from gatecast.gate.budget import Budget
 from gatecast_stages.artifact import Workload
 from gatecast_stages.errors import InputError
+from gatecast_stages.messages.metrics import metric_named
 from gatecast_stages.messages.verification import (
     MIN_FAINT_COSINE,
     SCALE_CHANGE,
@@ -14,6 +15,10 @@ MIN_SAMPLES = 8
 """The gate gets every second calibration sample, so twice as many are asked for."""
 MIN_LABELS = 100
 """With fewer, a metric alone cannot tell a fall of 2 points from one of 10."""
+
+
+class EvidenceError(InputError):
+    """The data cannot show what a quantization loses. A float model needs no such proof."""
 
 
 def judge_outputs(fidelity: Fidelity, budget: Budget) -> dict[str, str]:
@@ -100,4 +105,26 @@ def check_evidence(samples: int, budget: Budget, workload: Workload | None = Non
             f"the gate had only {samples} different samples, which cannot show what "
             f"this quantization loses. Give at least {2 * least} in `data.calibration`, and "
             "better 100 or more. A dynamic or an 8-bit weight-only target needs none"
+        )
+
+
+def check_findings(fidelity: Fidelity) -> None:
+    """Stops where a quantized model that never finds anything would pass."""
+    if fidelity.blank:
+        raise EvidenceError(
+            f"the source finds nothing in the gate's {fidelity.samples} samples, so a model that "
+            "never finds anything would pass. Give samples that show what it looks for, prepared "
+            "as in training. If its outputs are amounts, or you cut them below 0.2, say so with "
+            "`kind` or `threshold` in `gate.kinds`"
+        )
+
+
+def check_labels(fidelity: Fidelity) -> None:
+    """Stops where labels belie the scaling of pixels, which a quantization rests on."""
+    if fidelity.near_chance:
+        name, score = next(iter(fidelity.scores.items()))
+        raise EvidenceError(
+            f"the source's {name} is {metric_named(name).value(score.baseline)}, which is little "
+            "better than guessing, so either `data.image` or the labels are wrong. Correct the "
+            "scaling or the channel order. If those are right, correct the labels or leave them out"
         )

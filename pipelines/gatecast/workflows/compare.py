@@ -13,7 +13,7 @@ from gatecast.engine.source import LoadedSource, load_source
 from gatecast.gate import signature, tensor_alignment
 from gatecast.gate.budget import budget_between
 from gatecast.gate.comparison import Comparison
-from gatecast.gate.outputs import check_evidence
+from gatecast.gate.outputs import check_evidence, check_findings
 from gatecast.gate.report import GateReport
 from gatecast.gate.weights import is_below_eight_bits
 from gatecast.measuring.layer_errors import with_layer_errors
@@ -70,6 +70,8 @@ def compare(
     if report.fidelity and after.model.workload and not report.failures:
         needed = comparison.budget.model_copy(update={"needs_samples": comparison.budget.lossy})
         check_evidence(report.fidelity.distinct, needed, after.model.workload)
+    if report.fidelity and judges_loss and data and not report.failures:
+        check_findings(report.fidelity)
     coarser = is_below_eight_bits(after.model) and not is_below_eight_bits(before.model)
     if coarser and report.fidelity and not (report.failures or comparison.feed.path):
         raise InputError(

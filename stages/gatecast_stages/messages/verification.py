@@ -180,6 +180,8 @@ class Fidelity(Frozen):
     samples: int
     distinct: int = 0
     """How many of the samples differ from each other."""
+    blank: bool = False
+    """Whether the baseline finds nothing in any of them, such as no box or no speech."""
     outputs: dict[str, OutputFidelity]
     scores: dict[str, Score] = Field(default_factory=dict)
     metric: str | None = None
@@ -198,3 +200,8 @@ class Fidelity(Frozen):
     """The digest of each path that the user's metric read or sought, from the config's folder."""
     reusable: bool = True
     """False where it also read an environment variable, whose digest is not to be published."""
+
+    @property
+    def near_chance(self) -> bool:
+        """Whether the baseline does little better than guessing, and no shift of labels is why."""
+        return not self.label_shift if self.chance else bool(self.unscored and self.scores)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from gatecast_stages.messages.verification import Fidelity, VerifyOptions
+from gatecast_stages.metrics.findings import Findings
 from gatecast_stages.metrics.judges import Judging, Standard, are_enough
 from gatecast_stages.metrics.kinds.classes import Classes
 from gatecast_stages.metrics.labelled.keeping import keeper_for, true_values
@@ -36,6 +37,7 @@ class Comparer:
         self._checksums: list[int] = []
         self._waiting: list[tuple[Record, Record]] = []
         self._judging: Judging | None = None
+        self._findings = Findings(())
         with self._watched():
             self._scorer = Scorer(verify)
         self.keeper = keeper_for(standard, verify, self._watched, entries)
@@ -63,6 +65,7 @@ class Comparer:
             samples=len(samples),
             distinct=len(set(samples)),
             outputs=dict(zip(self._names, outputs, strict=True)),
+            blank=self._findings.none,
             scores=scorer.scores(),
             metric=metric,
             leeway=self._standard.leeway,
@@ -81,13 +84,14 @@ class Comparer:
             real = pairs[: max(1, len(pairs) - probes)]
             judges = self._standard.judges([one.outputs for one, _ in real])
             self._groups = [{self._names[place] for place in judge.places} for judge in judges]
-            self._judging = Judging(judges)
+            self._judging, self._findings = Judging(judges), Findings(judges)
             for judge in judges:
                 if 0 in judge.places and isinstance(judge.measure, Classes):
                     self._scorer.class_axis = judge.measure.axis
         sound = []
         for expected, found in pairs:
             self._judging.add(expected.outputs, found.outputs)
+            self._findings.add(expected.outputs)
             if self._scores_only or self._judging.is_sound:
                 one, other = (
                     dict(zip(self._names, r.outputs, strict=True)) for r in (expected, found)

@@ -66,6 +66,22 @@ def test_noise_is_no_evidence_where_nothing_reads_the_evaluation_data(project):
     assert "only 0 different samples" in result.builds[0].message
 
 
+def test_samples_with_nothing_to_find_are_no_evidence(project):
+    """Their ranges would clip every logit at zero, so that no mask is ever found."""
+    net = OnnxBuilder(1, 3, 16, 16)
+    logits = net.op("Conv", net.input, np.ones((1, 3, 1, 1), np.float32), np.float32([-12]))
+    net.save(project.folder / "net.onnx", net.op("Sigmoid", logits), 1, 1, 16, 16)
+    samples = project.samples("samples.npy", 24, 3, 16, 16)
+    config = f"model: net.onnx\ndata: {{calibration: samples.npy}}\n{UNTIMED}"
+    result = project.run(f"{config}targets: [onnx-int8]")
+    (build,) = result.builds
+    assert result.exit_status == 2 and "the source finds nothing" in build.message
+    passed(project.run(f"{config}targets: [{build.next_step.target}]"))
+    samples += 8 * (samples[:, :1] > 0)
+    np.save(project.folder / "samples.npy", samples)
+    passed(project.run(f"{config}targets: [onnx-int8]"))
+
+
 def test_large_outputs_are_compared_in_parts_and_none_is_left_out(project, monkeypatch):
     """Each model gives 630 MB in all. Only the last sample makes the second one differ."""
     net = OnnxBuilder(1, 4, 2, 2)

@@ -42,6 +42,7 @@ def manifest(build):
         (["onnx", "onnx-int8"], {"data": "photos"}),
         (["onnx-dynamic"], {"data": "photos"}),
         (["onnx-int8"], {"data": "photos", "overrides": ["data.image.fit=letterbox"]}),
+        (["onnx-int8"], {"data": "photos", "overrides": ["data.image={resize: 20, crop: 16}"]}),
         (["onnx-weight-only"], {"evaluation": "photos"}),
         (["onnx"], {"overrides": ["targets.onnx.fold_normalisation=true"]}),
     ],
@@ -131,17 +132,15 @@ def test_the_scaling_that_a_classifier_responds_to_is_named(project, photos):
     assert "likely to be -1..1:" in run("onnx-int8", data="photos").builds[0].message
 
 
-def test_a_mapping_of_sizes_means_0_to_1_unless_the_model_belies_it(project, photos):
-    def folded(image):
-        overrides = [f"data.image={image}", "targets.onnx.fold_normalisation=true"]
-        return run("onnx", data="photos", overrides=overrides)
-
-    knowing(project, photos / 255)
-    assert manifest(passed(folded("{resize: 16}")))["image"]["mean"] == 0
+def test_labels_that_belie_the_stated_scaling_stop_a_quantization(project, photos):
     knowing(project, photos / 127.5 - 1)
-    refused = folded("{resize: 16}")
-    assert refused.exit_status == 2 and "likely to be -1..1:" in refused.builds[0].message
-    passed(folded("{}"))
+    project.write("set.csv", "".join(f"photos/{n}.png,{n}\n" for n in range(32)))
+    options = {"evaluation": "set.csv", "overrides": ["targets.onnx-float16.gate.tolerance=100"]}
+    result = run("onnx-float16", image="0..255", **options)
+    (build,) = result.builds
+    assert result.exit_status == 2 and "either `data.image` or the labels" in build.message
+    passed(run(build.next_step.target, image="0..255", evaluation="set.csv"))
+    passed(run("onnx-float16", image="-1..1", **options))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.box_lists import BoxList, Found, list_from
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.measure import FOUND, Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
@@ -63,6 +63,9 @@ class Boxes(Measure):
 
     def reads(self, expected: Sample) -> bool:
         return self._layout.fits(expected)
+
+    def finds(self, expected: Sample) -> bool:
+        return bool(len(self.detections(expected, self.outputs[0].threshold(FOUND))[0]))
 
     def can_pair(self, expected: Sample, found: Sample) -> bool:
         if not self._layout.fits(found):

@@ -12,7 +12,7 @@ from gatecast_stages.errors import InputError
 from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import softmax, spread, sums_to_one
 from gatecast_stages.metrics.kinds.drawing import areas, ranked, written
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.measure import FOUND, Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.options.outputs import OutputBudgets
@@ -86,6 +86,12 @@ class Classes(Measure):
         if output.ending in _NEVER_LOGITS or output.may_be_state or output.within(0, 1):
             return False
         return _are_logits(output, tables)
+
+    def finds(self, expected: Sample) -> bool | None:
+        if self._background not in (0, expected[0].shape[self.axis] - 1):
+            return None
+        chances = self._probabilities(_rows(expected[0], self.axis, expected[0].size))
+        return bool(chances[:, self._background].min() <= 1 - FOUND)
 
     def count(self, expected: Sample, found: Sample) -> Array:
         one, other = (

@@ -9,7 +9,7 @@ from gatecast_stages.messages.examples import Panel
 from gatecast_stages.metrics.kinds.arithmetic import as_corners, overlap, ramp, share, suppressed
 from gatecast_stages.metrics.kinds.boxes import sure_score
 from gatecast_stages.metrics.kinds.heads import Arrays, Level, Part, follows, levels_of
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.measure import FOUND, Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.scene import MOST_BOXES, Scene
 from gatecast_stages.runner import Array
@@ -79,6 +79,9 @@ class Detection(Measure):
     def reads(self, expected: Sample) -> bool:
         arrays = dict(zip(self.outputs, expected, strict=True))
         return super().reads(expected) and all(level.fits(arrays) for level in self._levels)
+
+    def finds(self, expected: Sample) -> bool:
+        return bool(len(self.detections(expected, self.outputs[0].threshold(FOUND))[0]))
 
     def count(self, expected: Sample, found: Sample) -> Array:
         levels = map(self._sums, self._levels, self._tables(expected), self._tables(found))

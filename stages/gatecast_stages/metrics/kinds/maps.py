@@ -10,7 +10,7 @@ from gatecast_stages.messages.examples import Panel
 from gatecast_stages.messages.verification import Loss
 from gatecast_stages.metrics.kinds.arithmetic import ramp, share, sigmoid, thinned
 from gatecast_stages.metrics.kinds.drawing import curves, difference, planes, ranked, tinted
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.measure import FOUND, Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.metrics.kinds.scene import Scene
 from gatecast_stages.runner import Array
@@ -55,6 +55,13 @@ class Map(Measure):
             return False
         return _has_probabilities(output) or _is_heat_map(output) or _has_mask_logits(output)
 
+    def finds(self, expected: Sample) -> bool:
+        return any(
+            (array.max() if output.within(*_ROUGHLY_UNIT) else sigmoid(array.max()))
+            >= output.threshold(FOUND)
+            for output, array in zip(self.outputs, expected, strict=True)
+        )
+
     def count(self, expected: Sample, found: Sample) -> Array:
         return np.concatenate(list(map(_sums, self.outputs, expected, found)))
 
@@ -95,6 +102,9 @@ class Gains(Measure):
         masks = output.may_be_state or (output.has_an_inputs_shape and output.ending == "sigmoid")
         return masks and output.is_float and output.within(0, 1) and not output.sees_pictures
 
+    def finds(self, expected: Sample) -> bool:
+        return bool(expected[0].max() >= FOUND)
+
     def count(self, expected: Sample, found: Sample) -> Array:
         sides = [thinned(side[0].ravel(), _MOST_GAINS) for side in (expected, found)]
         return np.column_stack(sides).astype(float)
@@ -112,6 +122,12 @@ def is_two_toned(values: Array) -> bool:
 
 def has_two_sides(output: Output) -> bool:
     return sum(size >= LEAST_SIDE for size in output.sizes) >= 2
+
+
+def is_plane(output: Output) -> bool:
+    """Whether it has one value for each place in a picture."""
+    flat = output.sees_pictures and len(output.shape) == 4 and len(output.sizes) == 2
+    return flat and has_two_sides(output)
 
 
 def _has_probabilities(output: Output) -> bool:
@@ -135,8 +151,7 @@ def _is_heat_map(output: Output) -> bool:
 
 def _has_mask_logits(output: Output) -> bool:
     """Whether it is one plane over a picture, whose sigmoid is a mask."""
-    plane = output.sees_pictures and len(output.shape) == 4 and len(output.sizes) == 2
-    if not (plane and has_two_sides(output)):
+    if not is_plane(output):
         return False
     low, high = output.extremes
     return low < -4 and high > 2 and is_two_toned(sigmoid(output.pooled))

@@ -19,6 +19,8 @@ from gatecast_stages.runner import Array
 
 Sample = Sequence[Array]
 """One array for each output."""
+FOUND = 0.2
+"""Hardly any program takes a lower probability for a find."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Measure(ABC):
             array.size and array.ndim == len(output.shape)
             for output, array in zip(self.outputs, expected, strict=True)
         )
+
+    def finds(self, expected: Sample) -> bool | None:
+        """Whether the float model finds anything in a sample. None if this kind seeks nothing."""
+        return None
 
     @abstractmethod
     def count(self, expected: Sample, found: Sample) -> Array:

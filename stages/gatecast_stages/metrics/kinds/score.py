@@ -9,7 +9,7 @@ from gatecast_stages.messages.examples import Panel
 from gatecast_stages.messages.verification import Loss
 from gatecast_stages.metrics.kinds.arithmetic import share, sigmoid, thinned
 from gatecast_stages.metrics.kinds.drawing import curves
-from gatecast_stages.metrics.kinds.measure import Figure, Measure, Sample
+from gatecast_stages.metrics.kinds.measure import FOUND, Figure, Measure, Sample
 from gatecast_stages.metrics.kinds.output import Output
 from gatecast_stages.runner import Array
 
@@ -51,6 +51,12 @@ class Score(Measure):
     @classmethod
     def suits(cls, output: Output) -> bool:
         return output.is_float and not output.sizes
+
+    def finds(self, expected: Sample) -> bool | None:
+        if not self._decides:
+            return None
+        usual = FOUND if self._is_probability else np.log(FOUND / (1 - FOUND))
+        return bool(expected[0].max() >= self.outputs[0].threshold(usual))
 
     def count(self, expected: Sample, found: Sample) -> Array:
         return np.column_stack([expected[0].ravel(), found[0].ravel()]).astype(float)

@@ -15,6 +15,8 @@ from gatecast_stages.runner import Array
 _FRAME, _HOP, _BANDS = 512, 256, 32
 _QUIETEST_DB = -45
 """Below the loudest band. Nobody hears a difference down there."""
+_SILENT = 1e-3
+"""60 dB below the full scale of a float waveform."""
 _MOST_FRAMES = 1500
 _SHORTEST, _SHORTEST_BLOCK = 4 * _FRAME, 128
 """Of a sound, and of the block that a streaming filter gives for a block of its input."""
@@ -50,6 +52,9 @@ class Sound(Measure):
         # A curve that is much the same for all samples is no sound.
         varies = output.variance > 0.25 * np.mean(output.pooled**2)
         return bool(swings_around_zero and varies and is_smooth(wave, 0, roughness=1.1))
+
+    def finds(self, expected: Sample) -> bool:
+        return bool(np.abs(expected[0]).max() >= _SILENT)
 
     def count(self, expected: Sample, found: Sample) -> Array:
         one, other = _wave(expected[0]), _wave(found[0])
