@@ -99,7 +99,8 @@ def check(
     from gatecast.planning.scaling import rests_on_scaling
 
     plan = load(config, overrides or (), targets, data=data, evaluation=evaluation, image=image)
-    if plan.project.config.data.scaling is None and rests_on_scaling(plan, quantized_source=True):
+    stated = plan.project.config.data.states_scaling
+    if not stated and rests_on_scaling(plan, quantized_source=True):
         from gatecast.commands.output.progress import TerminalMonitor
         from gatecast.workflows.check import look_for_scaling
 

@@ -1,6 +1,6 @@
 """The keys under `data:`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, PositiveInt
 
@@ -74,10 +74,9 @@ class Data(Frozen):
     """`hf:REPO` or a folder with the tokenizer or feature extractor, where the model has none."""
 
     @property
-    def scaling(self) -> Literal["stated"] | None:
+    def states_scaling(self) -> bool:
         """Whether the config states the scaling of pixels. `{}` states 0..1, and sizes nothing."""
         if self.image is None:
-            return None
+            return False
         given = self.image.model_fields_set
-        stated = not given or self.image.scaling or given & {"scale", "mean", "std"}
-        return "stated" if stated else None
+        return bool(not given or self.image.scaling or given & {"scale", "mean", "std"})

@@ -163,7 +163,7 @@ class Feeds:
     @property
     def lacks_scaling(self) -> bool:
         """Whether the model may take float pictures, and nobody has said how they are scaled."""
-        return not (self._traits.image or self._data.scaling) and self._takes_float_pictures
+        return not (self._traits.image or self._data.states_scaling) and self._takes_float_pictures
 
     def require_scaling(self, what: str | None) -> None:
         """Stop if `what` would rest on a guess of the scaling, or on a default that looks wrong."""
@@ -181,7 +181,7 @@ class Feeds:
     def _default_scaling(self) -> str | None:
         """The scaling in use, where neither the config nor the weights' own source states it."""
         own = self._traits.image and not self._plan.project.config.architecture
-        stated = own or self._data.scaling == "stated" or not self._takes_float_pictures
+        stated = own or self._data.states_scaling or not self._takes_float_pictures
         return None if stated else name_of_scaling(self.image)
 
     @property

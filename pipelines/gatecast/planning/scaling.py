@@ -40,7 +40,7 @@ def check_scaling(plan: Plan) -> None:
     config, source = plan.project.config, plan.load.stage
     may_bring_one = any(s.gives_traits for s in declared(Source) if s.name == source.via)
     inputs = [(given.dtype or "", given.shape or ()) for given in config.inputs.values()]
-    stated = config.data.scaling or may_bring_one
+    stated = config.data.states_scaling or may_bring_one
     if not stated and takes_float_pictures(inputs) and (what := rests_on_scaling(plan)):
         raise unstated_scaling(what)
 
