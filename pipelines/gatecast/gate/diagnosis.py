@@ -3,11 +3,12 @@ it, so the cause is right for an op that nothing here has heard of."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from gatecast.gate import profiles
 from gatecast.gate.comparison import Side
 from gatecast.gate.profiles import family, short_name
-from gatecast.gate.report import Diagnosis, Pair, Timing
+from gatecast.gate.report import Cost, Diagnosis, Pair, Timing
 from gatecast_stages.artifact import Description
 from gatecast_stages.messages.measurements import Execution
 
@@ -17,13 +18,19 @@ GROWTH = 1.5
 EXPECTED_OF_A_SPEED_UP = 0.5
 """Where a stage has to make the model faster, each op is held against this share of its old time.
 So a large op that gained nothing comes before a small one that lost a little."""
+EXPLAINED = 2 / 3
+"""Further op types are named until they account for this share of the slowdown."""
+MOST_NAMED = 3
+SIZEABLE = 1 / 4
+"""The share of a replacement's time from which an op type counts as a part of it."""
 
 
 def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]:
     """Explains a slowdown in one sentence, and gives the evidence for it."""
     first = profiles.scaled(before.layers, timing.baseline_ms)
     second = profiles.scaled(after.layers, timing.baseline_ms * timing.ratio)
-    op_types = sorted(profiles.by_op_type(first, second), key=lambda pair: -pair.added_ms)
+    excess = partial(_excess, timing)
+    op_types = sorted(profiles.by_op_type(first, second), key=excess, reverse=True)
     layers = profiles.by_layer(first, second)
     growth = _growth(before, after, _executed(before), _executed(after))
     findings = (*_findings(_executed(before), _executed(after), growth), *_changed_kind(layers))
@@ -33,22 +40,23 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
     )
     if not second:
         return ": ".join([*findings[:1], overall]), Diagnosis(findings=findings)
-    suspect = _suspect(op_types, timing)
+    suspect, *others = _suspects(op_types, timing)
     assert suspect.after
-    if family(suspect.after.type) in profiles.CONVERSIONS:
-        what, blamed = _conversions(op_types, _executed(after))
+    if _converts(suspect):
+        what, blamed = _conversions(suspect, _executed(after))
     else:
         against = f", against {suspect.before.ms:.3g} before" if suspect.before else ""
         cost = f"{suspect.after.ms:.3g} ms{against}{_mostly(suspect, layers)}"
         what, blamed = f"{_what_befell(suspect, before, after)} ({cost})", None
-    changed = sorted(layers, key=lambda pair: -abs(pair.added_ms))[:LAYERS_SHOWN]
+    clauses = [what, *map(_adds, others if first else ()), *filter(None, [growth])]
+    changed = sorted(layers, key=lambda pair: -abs(excess(pair)))[:LAYERS_SHOWN]
     evidence = Diagnosis(
         op_types=tuple(op_types),
-        layers=tuple(sorted(changed, key=lambda pair: -pair.added_ms)),
+        layers=tuple(sorted(changed, key=excess, reverse=True)),
         findings=findings,
         suspect=blamed or suspect.after.type,
     )
-    return f"{what}{growth and f', and {growth}'}: {overall}", evidence
+    return f"{', and '.join(clauses)}: {overall}", evidence
 
 
 def of_graphs(before: Side, after: Side) -> Diagnosis:
@@ -76,32 +84,66 @@ def _executed(side: Side) -> Execution:
     return side.execution or Execution(ops=side.model.ops)
 
 
-def _suspect(op_types: Sequence[Pair], timing: Timing) -> Pair:
-    """Picks the op type that costs most. Conversions to and from integers count together.
-
-    A model that got slower is blamed on what added time. Only one that did not is blamed on what
-    gained too little.
-    """
+def _excess(timing: Timing, pair: Pair) -> float:
+    """A model that got slower is blamed on what added time. Only one that did not is blamed on what
+    gained too little."""
     owed = 1 - min(timing.max_ratio, EXPECTED_OF_A_SPEED_UP) if timing.ratio <= 1 else 0
-    converting = _converting(op_types)
-
-    def over_budget(pair: Pair) -> float:
-        alike = converting if pair in converting else [pair]
-        return sum(one.added_ms + owed * (one.before.ms if one.before else 0) for one in alike)
-
-    return max((pair for pair in op_types if pair.after), key=over_budget)
+    return pair.added_ms + owed * (pair.before.ms if pair.before else 0)
 
 
-def _converting(op_types: Sequence[Pair]) -> list[Pair]:
-    return [p for p in op_types if p.after and family(p.after.type) in profiles.CONVERSIONS]
+def _suspects(op_types: Sequence[Pair], timing: Timing) -> list[Pair]:
+    """Picks the op types that explain the slowdown, with the costliest first."""
+    present = (pair for pair in _regrouped(op_types) if pair.after)
+    first, *rest = sorted(present, key=partial(_excess, timing), reverse=True)
+    named, enough = [first], EXPLAINED * timing.baseline_ms * (timing.ratio - 1)
+    for pair in rest[: MOST_NAMED - 1] if timing.ratio > 1 else ():
+        if sum(one.added_ms for one in named) < enough:
+            named.append(pair)
+    return named
 
 
-def _conversions(op_types: Sequence[Pair], executed: Execution) -> tuple[str, str | None]:
+def _regrouped(op_types: Sequence[Pair]) -> list[Pair]:
+    """Joins the conversions to and from integers, and sets the op types that are new against those
+    that are gone. An op that only took over another's work has added nothing."""
+    converting = [pair for pair in op_types if _converts(pair)]
+    rest = [pair for pair in op_types if pair not in converting]
+    new = [pair for pair in rest if not pair.before]
+    gone = [pair for pair in rest if not pair.after]
+    least = SIZEABLE * max((pair.added_ms for pair in new), default=0)
+    replacing = [pair for pair in (*new, *gone) if abs(pair.added_ms) >= least]
+    if not (new and any(pair.before for pair in replacing)):
+        replacing = []
+    joined = (
+        Pair(before=_joined([p.before for p in group]), after=_joined([p.after for p in group]))
+        for group in (converting, replacing)
+        if group
+    )
+    return [*joined, *(pair for pair in rest if pair not in replacing)]
+
+
+def _joined(sides: Sequence[Cost | None]) -> Cost | None:
+    if not (costs := sorted(filter(None, sides), key=lambda cost: -cost.ms)):
+        return None
+    name = " and ".join(cost.name for cost in costs[:MOST_NAMED])
+    totals = {"count": sum(cost.count for cost in costs), "ms": sum(cost.ms for cost in costs)}
+    others = " and other" * (len(costs) > MOST_NAMED)
+    return costs[0].model_copy(update={"name": name + others, **totals})
+
+
+def _converts(pair: Pair) -> bool:
+    return any(
+        family(cost.type) in profiles.CONVERSIONS for cost in (pair.before, pair.after) if cost
+    )
+
+
+def _adds(pair: Pair) -> str:
+    assert pair.after
+    return f"{_ops(pair.after.count, pair.after.name, 'add')} {pair.added_ms:.3g} ms"
+
+
+def _conversions(conversions: Pair, executed: Execution) -> tuple[str, str | None]:
     """Words the cost of the conversions. It also gives the float op that most of them serve."""
-    pairs = _converting(op_types)
-    costs = [pair.after for pair in pairs if pair.after]
-    ops = _ops(sum(cost.count for cost in costs), " and ".join(cost.name for cost in costs), "add")
-    text = f"{ops} {sum(pair.added_ms for pair in pairs):.3g} ms"
+    text = _adds(conversions)
     if not executed.islands:
         return text, None
     type, count = Counter(executed.islands).most_common(1)[0]
@@ -121,6 +163,8 @@ def _what_befell(suspect: Pair, before: Side, after: Side) -> str:
         return f"{_ops(new.count, new.name, 'take')} the most time"
     if not old:
         return f"{_ops(new.count, new.name)} {'is' if new.count == 1 else 'are'} new"
+    if _kind(new) != _kind(old):
+        return f"{_ops(new.count, new.name, 'run')} in place of {old.count} {old.name}"
     if new.count >= GROWTH * old.count or (new.count > old.count and new.type == old.type):
         return f"{_ops(new.count, new.name, 'run')} in place of {old.count}"
     if new.type != old.type:
@@ -128,9 +172,13 @@ def _what_befell(suspect: Pair, before: Side, after: Side) -> str:
     return f"{_ops(new.count, new.name)} {'got slower' if new.ms > old.ms else 'gained too little'}"
 
 
+def _kind(cost: Cost) -> str:
+    return family(cost.type, cost.grouped)
+
+
 def _mostly(suspect: Pair, layers: Sequence[Pair]) -> str:
     assert suspect.after
-    own = [pair for pair in layers if pair.after and pair.after.type == suspect.after.type]
+    own = [pair for pair in layers if pair.after and _kind(pair.after) == _kind(suspect.after)]
     worst = max(own, key=lambda pair: pair.added_ms)
     alone = suspect.added_ms > 0 and worst.added_ms > 0.6 * suspect.added_ms
     return (
@@ -165,10 +213,11 @@ def _findings(before: Execution, after: Execution, growth: str) -> Iterator[str]
 
 
 def _changed_kind(layers: Sequence[Pair]) -> Iterator[str]:
+    """Leaves out pairs of two families, since a fused op has the name of one of its parts."""
     changes = Counter(
-        (pair.before.type, pair.after.type)
-        for pair in layers
-        if pair.before and pair.after and pair.before.type != pair.after.type
+        (old.type, new.type)
+        for old, new in ((pair.before, pair.after) for pair in layers)
+        if old and new and old.type != new.type and family(old.type) == family(new.type)
     )
     if changes:
         told = (f"{count} {old} to {new}" for (old, new), count in changes.most_common(4))

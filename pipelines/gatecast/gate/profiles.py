@@ -20,7 +20,7 @@ _FAMILIES = {
     "averagepool": "averagepool2d avgpool",
     "sigmoid": "logistic",
     "concat": "concatenation",
-    "resize": "resizebilinear resizenearestneighbor interpolate",
+    "resize": "resizebilinear resizenearestneighbor interpolate upsample",
     "convtranspose": "transposeconv conv2dbackpropinput convolutionbackpropdata",
     "quantize": "quantizelinear dynamicquantizelinear fakequantize",
     "dequantize": "dequantizelinear",
@@ -88,7 +88,7 @@ def _by_family(layers: Sequence[Layer]) -> defaultdict[str, list[Layer]]:
 
 
 def _cost(layer: Layer) -> Cost:
-    return Cost(name=layer.name, type=layer.type, ms=layer.ms)
+    return Cost(name=layer.name, type=layer.type, ms=layer.ms, grouped=layer.grouped)
 
 
 def _total(layers: Sequence[Layer]) -> Cost | None:
@@ -98,5 +98,6 @@ def _total(layers: Sequence[Layer]) -> Cost | None:
     for layer in layers:
         times[layer.type] += layer.ms
     types = sorted(times, key=lambda type: -times[type])
-    name = " and ".join(types) + (" (grouped)" if layers[0].grouped else "")
-    return Cost(name=name, type=types[0], count=len(layers), ms=sum(times.values()))
+    grouped, ms = layers[0].grouped, sum(times.values())
+    name = " and ".join(types) + " (grouped)" * grouped
+    return Cost(name=name, type=types[0], count=len(layers), ms=ms, grouped=grouped)

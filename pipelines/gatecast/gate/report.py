@@ -71,6 +71,8 @@ class Cost(Frozen):
     type: str
     count: int = 1
     ms: float
+    grouped: bool = False
+    """Marks depthwise or grouped convolutions in a format that has no op type for them."""
 
 
 class Pair(Frozen):
@@ -90,6 +92,8 @@ class Counterfactual(Frozen):
     change: str
     cured: bool
     finding: str
+    error_removed: float | None = None
+    """In a trial of accuracy: the share of the loss that went. It is 1 where the rest passes."""
     overrides: tuple[str, ...] = ()
     """What makes the same change in a config, where the stage then passed its whole gate."""
 
@@ -98,9 +102,9 @@ class Diagnosis(Frozen):
     """The evidence behind a failure's cause."""
 
     op_types: tuple[Pair, ...] = ()
-    """The most added time first."""
+    """The most to blame first."""
     layers: tuple[Pair, ...] = ()
-    """Those that changed most, with the most added time first."""
+    """Those that changed most, with the most to blame first."""
     findings: tuple[str, ...] = ()
     """What changed in the graph that the runtime executes."""
     suspect: str | None = None

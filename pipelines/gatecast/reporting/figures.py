@@ -68,7 +68,7 @@ def along_the_chain(build: BuildResult, steps: Sequence[Step]) -> list[Figure]:
 
 
 def evidence(diagnosis: Diagnosis) -> list[Figure]:
-    caption = "Milliseconds, before the stage and after it. The most added time is first."
+    caption = "Milliseconds, before the stage and after it. The most to blame is first."
     worst = sorted(diagnosis.layer_errors, key=lambda layer: -layer.lost_db)[:MAX_LAYERS]
     errors = [
         Row(

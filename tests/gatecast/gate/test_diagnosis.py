@@ -70,6 +70,48 @@ def test_a_float_island_is_blamed_for_the_conversions_around_it():
     assert "ops that changed kind: 1 Conv to QLinearConv" in evidence.findings
 
 
+def test_ops_that_took_over_a_fused_op_s_work_are_set_against_it():
+    before = layers(("a", "Conv", 4), ("g", "QuickGelu", 1.3), ("u", "Upsample", 0.1))
+    parts = (("s", "QLinearSigmoid", 1.9), ("g", "QLinearMul", 1.5), ("u", "Resize", 0.1))
+    cause, evidence = diagnose(before, layers(("a", "QLinearConv", 4), *parts))
+    assert cause.startswith(
+        "2 QLinearSigmoid and QLinearMul ops run in place of 1 QuickGelu (3.4 ms, against 1.3"
+    )
+    assert evidence.findings == (
+        "ops that changed kind: 1 Conv to QLinearConv, 1 Upsample to Resize",
+    )
+
+
+def test_an_op_that_only_has_another_name_is_not_blamed_as_new():
+    before = layers(("l", "UNIDIRECTIONAL_SEQUENCE_LSTM", 6), ("f", "FULLY_CONNECTED", 1))
+    cause, _ = diagnose(before, layers(("x", "LSTM", 5), ("f", "Gemm", 4)))
+    assert cause.startswith("1 Gemm op replaces FULLY_CONNECTED (4 ms, against 1 before")
+
+
+def test_op_types_are_named_until_they_explain_most_of_the_slowdown():
+    before = layers(("a", "Mul", 1), ("b", "Add", 1), ("c", "Concat", 1))
+    cause, _ = diagnose(before, layers(("a", "Mul", 2), ("b", "Add", 1.9), ("c", "Concat", 1.2)))
+    assert cause.startswith("1 Mul op got slower")
+    assert ", and 1 Add op adds 0.9 ms: the model" in cause
+
+
+def test_a_plain_convolution_is_not_named_as_one_of_the_grouped():
+    def model(stem, other, depthwise):
+        grouped = (Layer(name=f"d{n}", type="Conv", ms=depthwise, grouped=True) for n in range(4))
+        return [*layers(("stem", "Conv", stem), ("other", "Conv", other)), *grouped]
+
+    cause, _ = diagnose(model(1, 4, 1), model(4, 1, 2))
+    assert cause.startswith("4 Conv (grouped) ops got slower (8 ms, against 4 before): ")
+
+
+def test_the_evidence_starts_with_the_op_that_gained_too_little():
+    before = layers(("a", "Conv", 9), ("s", "Softmax", 0.1))
+    after = layers(("a", "Conv", 7), ("s", "Softmax", 0.11))
+    cause, evidence = diagnose(before, after, max_ratio=0.5)
+    assert cause.startswith("1 Conv op gained too little")
+    assert evidence.op_types[0].after.type == evidence.layers[0].after.type == "Conv"
+
+
 def test_without_a_baseline_profile_nothing_is_called_new():
     cause, _ = diagnose([], layers(("a", "Conv", 1), ("b", "Einsum", 7)))
     assert cause.startswith("1 Einsum op takes the most time")
