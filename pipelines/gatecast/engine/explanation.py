@@ -12,16 +12,21 @@ from gatecast.engine.shrinking import smallest_part
 from gatecast.engine.source import load_source
 from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import SPEED_CHECKS, Counterfactual, GateReport
-from gatecast.measuring.layer_errors import responsible, with_layer_errors
+from gatecast.measuring.layer_errors import measuring_layers, naming_layers, responsible
 from gatecast.measuring.reproducer import Failure, with_reproducer
 from gatecast.repairs.repair import works_on_graph
-from gatecast.steps import Steps
+from gatecast.steps import Step, Steps
 from gatecast_stages.errors import GatecastError, InputError
 from gatecast_stages.messages.feed import Survey
+from gatecast_stages.messages.measurements import INPUT
+from gatecast_stages.messages.verification import Loss
 from gatecast_stages.options.load import InputOverride
 
 _SPEED = set(SPEED_CHECKS)
 _START = {"cold_start"}
+_WRONG = {"outputs", "metric"}
+_MOST, _SOME, _ALL = 0.5, 0.2, 0.9
+"""The shares of a slowdown or an error that a counterfactual may remove."""
 
 
 def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list[Outcome]:
@@ -31,14 +36,16 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
         return outcomes
     report, found = last.report or GateReport(), []
     if last.comparison:
-        report = with_layer_errors(workspace, last.comparison, report, last.log)
+        report = measuring_layers(workspace, last.comparison, report, last.log)
         steps = tuple(outcome.step for outcome in outcomes)
         if "remedies" not in last.row().facts:  # A search has measured more than these would.
             found = [
                 *_with_suspects_in_float(runner, target, steps, replace(last, report=report)),
                 *_with_dimensions_fixed(runner, target, steps, last),
             ]
-        report = report.with_evidence(counterfactuals=tuple(found))
+        shares = (trial.error_removed for trial in found if trial.error_removed is not None)
+        confirmed = next((share >= _MOST for share in shares), None)
+        report = naming_layers(report, confirmed).with_evidence(counterfactuals=tuple(found))
     failure = _failure(runner, target, replace(last, report=report))
     if part := smallest_part(workspace, target, outcomes):
         failure = _failure(runner, target, part.outcome)
@@ -59,17 +66,22 @@ def _with_suspects_in_float(
     if not evidence or not works_on_graph(step):
         return
 
-    def repeat(change: str, patterns: list[str], checks: set[str]) -> Counterfactual:
-        excluding = step.with_more("exclude", *patterns)
-        trial = runner.attempt(f"{target}-counterfactual", (*steps[:-1], excluding))
+    def repeat(change: str, changed: Step, checks: set[str]) -> Counterfactual:
+        trial = runner.attempt(f"{target}-counterfactual", (*steps[:-1], changed))
         return _counterfactual(f"with {change} left in float", trial[-1], failed, checks)
 
-    suspect = family(evidence.suspect or "")
-    if types := [type for type in failed.before.model.ops if family(type) == suspect]:
-        yield repeat(" and ".join(types), types, _SPEED)
-    if names := [error.name for error in responsible(evidence.layer_errors)]:
+    costs = (pair.after for pair in evidence.op_types if pair.after)
+    blamed = next((cost for cost in costs if cost.type == evidence.suspect), None)
+    executed = failed.report and failed.report.execution
+    in_float = executed and evidence.suspect in executed.islands
+    suspect = "" if in_float else family(evidence.suspect or "")
+    if suspect and blamed and blamed.grouped:
+        yield repeat("depthwise convolutions", step.with_more("keep_float", "depthwise"), _SPEED)
+    elif types := [type for type in failed.before.model.ops if family(type) == suspect]:
+        yield repeat(" and ".join(types), step.with_more("exclude", *types), _SPEED)
+    if names := [e.name for e in responsible(evidence.layer_errors) if e.type != INPUT]:
         change = ", ".join(f'"{short_name(name)}"' for name in names)
-        yield repeat(change, [escape(name) for name in names], {"outputs", "metric"})
+        yield repeat(change, step.with_more("exclude", *map(escape, names)), _WRONG)
 
 
 def _with_dimensions_fixed(
@@ -114,13 +126,33 @@ def _counterfactual(
         finding = f"{change}, nothing was learnt: {trial.step.id}: {trial.row().cause}"
         return Counterfactual(change=change, cured=False, finding=finding)
     cured = not checks & set(report.failures)
-    finding = f"{change}, {problem} {'goes away' if cured else 'remains'}"
-    if checks == _SPEED and report.worst:
-        finding += f": the ratio is {report.worst.ratio:.2f}"
+    was, removed, figure = failed.report or GateReport(), 0.0, ""
     start = next((check.candidate for check in report.checks if check.name in _START), None)
     if checks == _START and start:
-        finding += f": loading and the first call take {start:.2g} s"
-    return Counterfactual(change=change, cured=cured, finding=finding)
+        figure = f": loading and the first call take {start:.2g} s"
+    elif checks == _SPEED and report.worst and was.worst:
+        figure = f": the ratio is {report.worst.ratio:.2f}"
+        old, new = was.worst.ratio, report.worst.ratio
+        removed = (old - new) / (old - 1) if old > 1 else 0
+        problem = problem if old > 1 else "the shortfall in speed"
+    elif checks == _WRONG and (loss := _worst_loss(report)) and (earlier := _worst_loss(was)):
+        figure, removed = f": {loss}", 1 - loss.spent / (earlier.spent or 1)
+    moved = "shrinks" if removed > 0 else "grows"
+    effect = "goes away" if cured else moved if abs(removed) >= _SOME else "remains"
+    if checks == _SPEED and removed >= _ALL and not cured:
+        effect = "goes away, but too little is gained"
+    return Counterfactual(
+        change=change,
+        cured=cured,
+        finding=f"{change}, {problem} {effect}{figure}",
+        error_removed=max(removed, float(cured)) if checks == _WRONG else None,
+    )
+
+
+def _worst_loss(report: GateReport) -> Loss | None:
+    outputs = report.fidelity.outputs.values() if report.fidelity else ()
+    losses = (loss for output in outputs for loss in output.losses)
+    return max(losses, key=lambda loss: loss.spent, default=None)
 
 
 def _failure(runner: ChainRunner, target: str, failed: Outcome) -> Failure:

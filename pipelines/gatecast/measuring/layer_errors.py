@@ -19,25 +19,47 @@ LAYER_ERRORS = "gatecast_stages.measuring.layer_errors:measure"
 CLEAN_AFTER_QUANTIZING_DB = 40.0
 BLAME_DB = 3.0
 """A layer is named once it doubles the noise."""
+NOTICEABLE_DB = 1.0
 
 
 def with_layer_errors(
     workspace: Workspace, comparison: Comparison, report: GateReport, log: Path
 ) -> GateReport:
+    """Adds each layer's error, and names the worst in the cause."""
+    return naming_layers(measuring_layers(workspace, comparison, report, log))
+
+
+def measuring_layers(
+    workspace: Workspace, comparison: Comparison, report: GateReport, log: Path
+) -> GateReport:
     """Adds each layer's error. Tensors are matched by name, so the formats must be the same."""
-    check = next((name for name in ("outputs", "metric") if name in report.failures), None)
     format = format_named(comparison.baseline.format)
     readable = format.editor or format.layer_errors
-    if not check or not readable or comparison.candidate.format != format.name:
+    if not _failed_check(report) or not readable or comparison.candidate.format != format.name:
         return report
     errors: tuple[LayerError, ...] = ()
     with suppress(StageError):  # The verdict stands without them.
         errors = _measured(workspace, comparison, log)
-    if named := responsible(errors):
-        told = ", ".join(f'"{short_name(e.name)}" ({e.type}, {e.lost_db:.0f} dB)' for e in named)
-        cause = f"{report.failures[check]}. Most is lost in {told}"
-        report = report.model_copy(update={"failures": report.failures | {check: cause}})
     return report.with_evidence(layer_errors=errors)
+
+
+def naming_layers(report: GateReport, confirmed: bool | None = None) -> GateReport:
+    """Ends the cause with the layers that lose most. `confirmed` says whether most of the error
+    went with them left in float. Without that trial, their share of all the decibels decides."""
+    errors = report.diagnosis.layer_errors if report.diagnosis else ()
+    if not (named := responsible(errors)) or not (check := _failed_check(report)):
+        return report
+    lossy = [error for error in errors if error.lost_db >= NOTICEABLE_DB]
+    if confirmed is None:
+        confirmed = 2 * sum(e.lost_db for e in named) >= sum(e.lost_db for e in lossy)
+    told = ", ".join(f'"{short_name(e.name)}" ({e.type}, {e.lost_db:.0f} dB)' for e in named)
+    lead = "Most is lost in" if confirmed else "Many layers add to it. The signal falls most in"
+    cause = f"{report.failures[check]}. {lead} {told}"
+    return report.model_copy(update={"failures": report.failures | {check: cause}})
+
+
+def _failed_check(report: GateReport) -> str | None:
+    return next((name for name in ("outputs", "metric") if name in report.failures), None)
 
 
 def responsible(errors: tuple[LayerError, ...]) -> list[LayerError]:

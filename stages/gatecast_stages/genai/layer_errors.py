@@ -3,8 +3,7 @@
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.genai.feeds import graph_feeds
 from gatecast_stages.genai.folder import Folder
-from gatecast_stages.graph import WEIGHTED, Graph
-from gatecast_stages.measuring.layer_errors import errors_in
+from gatecast_stages.measuring.layer_errors import charged_to_weights, errors_in
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import LayerError, RuntimeSettings
 from gatecast_stages.onnx.model import graph_of, read
@@ -28,7 +27,7 @@ def measure(
         pairs = ([_rows(side.tensors(arrays)) for side in (one, other)] for arrays in inputs)
         graph = graph_of(read(path))
         prefix = f"{part}: " if len(folders[0].graphs) > 1 else ""
-        for error in _charged_to_weights(graph, errors_in(graph, pairs, clean_db, lossy, -1)):
+        for error in charged_to_weights(graph, errors_in(graph, pairs, clean_db, lossy, -1)):
             errors.append(error.model_copy(update={"name": prefix + error.name}))
     return errors
 
@@ -36,24 +35,3 @@ def measure(
 def _rows(tensors: dict[str, Array]) -> dict[str, Array]:
     """Gives each token a row, so that a channel which a quantizer has rescaled is seen as such."""
     return {name: array[0] if array.ndim == 3 else array for name, array in tensors.items()}
-
-
-def _charged_to_weights(graph: Graph, errors: list[LayerError]) -> list[LayerError]:
-    """Charges what attention and norms lose to the layer that feeds them, since it has the bits."""
-    measured, charged = {error.name: error for error in errors}, dict[str, LayerError]()
-    blamed: dict[str, str] = {}
-    for op in (op for op in graph.ops if op.name in measured):
-        error = measured[op.name]
-        feeders = [graph.producers[name] for name in op.inputs if name in graph.producers]
-        known = [feeder.name for feeder in feeders if feeder.name in blamed]
-        if not known and (table := next((f for f in feeders if f.type == "Gather"), None)):
-            # A quantized table's output may have another name, and so no figure of its own.
-            error = error.model_copy(update={"name": table.name, "type": table.type})
-        if op.kind in WEIGHTED or not known:
-            blamed[op.name], charged[op.name] = op.name, error
-        else:
-            layer = blamed[op.name] = blamed[min(known, key=lambda name: measured[name].sqnr_db)]
-            if (further := charged[layer].sqnr_db - error.sqnr_db) > 0:
-                lost = {"lost_db": charged[layer].lost_db + further, "sqnr_db": error.sqnr_db}
-                charged[layer] = charged[layer].model_copy(update=lost)
-    return list(charged.values())

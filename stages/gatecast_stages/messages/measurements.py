@@ -76,6 +76,10 @@ class Generation(Frozen):
     text: str
 
 
+INPUT = "input"
+"""The type of a `LayerError` that enters where one of the model's inputs is rounded."""
+
+
 class LayerError(Frozen):
     """How far one layer's output is from the same tensor in the baseline."""
 

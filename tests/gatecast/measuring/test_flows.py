@@ -144,9 +144,10 @@ def test_quantization_error_is_followed_layer_by_layer(project, format):
     stage = project.run(config + gate).builds[0].decisive
     assert stage.failed_checks == ("outputs",)
     errors = stage.diagnosis.layer_errors
-    assert max(errors, key=lambda error: error.lost_db).type in ("Conv", "Relu", "CONV_2D")
-    assert "Most is lost in" in stage.cause
-    assert "left in float" in stage.diagnosis.counterfactuals[0].finding
+    assert max(errors, key=lambda error: error.lost_db).type in ("Conv", "CONV_2D")
+    trial = stage.diagnosis.counterfactuals[0]
+    assert "left in float" in trial.finding
+    assert ("Most is lost in" if trial.error_removed >= 0.5 else "Many layers add") in stage.cause
 
 
 def test_a_reproducer_s_requirements_hold_no_address():
