@@ -109,5 +109,5 @@ def _environment(folder: Path) -> jinja2.Environment:
         bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled)),
     )
     environment.globals |= {"charts": charts, "figures": figures, "summary": summary}
-    environment.filters |= {"size": decimal, "cells": summary.cells}
+    environment.filters |= {"size": decimal}
     return environment

@@ -27,6 +27,14 @@ _FAILURES = {
 }
 
 
+def stage_table(stages: Sequence[StageResult]) -> tuple[list[Row], str | None]:
+    """Gives each stage's cells. Where all were timed at one size, a sentence says so instead."""
+    conditions = {worst_of(stage.timings).condition for stage in stages if stage.timings}
+    shared = conditions.pop() if len(conditions) == 1 else ""
+    rows = [(id, ms.removesuffix(shared), *rest) for id, ms, *rest in map(cells, stages)]
+    return rows, f"Timed{shared}." if shared else None
+
+
 def cells(stage: StageResult) -> tuple[str, ...]:
     latency = _duration(stage.latency_ms) if stage.latency_ms else ""
     if "ms_per_sample" in stage.facts:
@@ -74,10 +82,24 @@ def next_step(build: BuildResult, command: Sequence[str] | None = None) -> str |
     if not (step := build.next_step):
         return None
     if command:
-        return f"Next step. {step.reason}, run:\n    {shlex.join([*command, *step.flags])}"
+        words = [*_without_replaced(command, step.overrides, build.target), *step.flags]
+        return f"Next step. {step.reason}, run:\n    {shlex.join(words)}"
     return (
         f"Next step. {step.reason}, run again{' with ' * bool(step.flags)}{shlex.join(step.flags)}"
     )
+
+
+def _without_replaced(command: Sequence[str], overrides: Sequence[str], target: str) -> list[str]:
+    """Drops each `--set` whose key the step sets anew, so that the two do not contradict."""
+    keys = {override.partition("=")[0] for override in overrides}
+    keys |= {key.removeprefix(f"targets.{target}.") for key in keys}
+    kept: list[str] = []
+    for word in command:
+        if kept[-1:] == ["--set"] and word.partition("=")[0] in keys:
+            kept.pop()
+        else:
+            kept.append(word)
+    return kept
 
 
 def ranking(build: BuildResult) -> list[Row]:
@@ -116,7 +138,7 @@ def speed(ratio: float | None) -> str:
     if not ratio:
         return ""
     factor = max(ratio, 1 / ratio)
-    amount = f"{factor:.{2 if factor < 2 else 1}f}x {'faster' if ratio < 1 else 'slower'}"
+    amount = f"{factor:.{2 if round(factor, 2) < 2 else 1}f}x {'faster' if ratio < 1 else 'slower'}"
     return amount if factor >= _SAME_SPEED else "same speed"
 
 
@@ -140,10 +162,19 @@ def remarks(build: BuildResult) -> list[str]:
     if build.artifact:
         published = f"Published {build.url or build.artifact}"
         return [*lines, *build.advice, published, *filter(None, [outcome(build)])]
-    lines += [build.message, *evidence(last), *build.advice]
+    lines += [*_causes(build), *evidence(last), *build.advice]
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
+
+
+def _causes(build: BuildResult) -> list[str]:
+    """Gives each failed check a line of its own, under the word that the table has for it."""
+    last = build.decisive
+    if len(last.failures) < 2 or last.cause != "; ".join(last.failures.values()):
+        return [build.message]
+    causes = (f"  {_FAILURES.get(check, check)}: {text}" for check, text in last.failures.items())
+    return [build.message.removesuffix(f" {last.cause}"), *causes]
 
 
 def comparison_remarks(stage: StageResult) -> list[str]:

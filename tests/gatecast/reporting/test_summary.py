@@ -2,7 +2,7 @@
 
 import pytest
 
-from gatecast.reporting.summary import cells, remarks, speed
+from gatecast.reporting.summary import cells, next_step, remarks, speed, stage_table
 from tests.support.clock import time_models_at
 from tests.support.models import classifier_project, onnx_classifier, onnx_dense
 from tests.support.project import passed
@@ -29,6 +29,28 @@ def test_a_row_says_at_which_size_it_was_timed(project, monkeypatch):
     onnx_classifier(project.folder / "net.onnx", batch="batch")
     build = passed(project.run("model: net.onnx\ntargets: [onnx]\ngate: {dims: {batch: 3}}"))
     assert cells(build.stages[-1])[1] == "10 ms at batch 3"
+    rows, timed = stage_table(build.stages)
+    assert (rows[-1][1], timed) == ("10 ms", "Timed at batch 3.")
+    other = build.stages[-1].timings[0].model_copy(update={"dims": {"batch": 8}})
+    rows, timed = stage_table(
+        [*build.stages, build.stages[-1].model_copy(update={"timings": [other]})]
+    )
+    assert (rows[-2][1], rows[-1][1], timed) == ("10 ms at batch 3", "10 ms at batch 8", None)
+
+
+def test_two_causes_get_a_line_each_and_the_next_step_does_not_contradict_itself(
+    project, monkeypatch
+):
+    time_models_at(monkeypatch, lambda model: 20 if model.quantized else 10)
+    onnx_dense(project.folder / "net.onnx")
+    project.samples("samples.npy", 24, 256)
+    gate = "data: {calibration: samples.npy}\ngate: {repair: false, tolerance: 0.0001}"
+    (build,) = project.run(f"model: net.onnx\ntargets: [onnx-dynamic]\n{gate}").builds
+    starts = [line.partition(":")[0] for line in remarks(build)]
+    assert starts[1:4] == ["onnx-dynamic", "  too slow", "  outputs differ"]
+    command = ["run", "--set", "gate.repair=false", "--set", "keep=2"]
+    pasted = "run --set keep=2 --set targets.onnx-dynamic.gate.repair=true"
+    assert next_step(build, command).endswith(pasted)
 
 
 def test_a_row_that_fails_with_equal_outputs_says_why(project):

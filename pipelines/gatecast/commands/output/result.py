@@ -10,7 +10,6 @@ from rich.text import Text
 from gatecast.reporting.summary import (
     COLUMNS,
     Row,
-    cells,
     comparison_remarks,
     costs_table,
     evidence_tables,
@@ -18,6 +17,7 @@ from gatecast.reporting.summary import (
     paces,
     ranking,
     remarks,
+    stage_table,
 )
 from gatecast.result import Result, StageResult
 
@@ -38,7 +38,7 @@ def print_result(result: Result, command: Command, stderr: bool = False) -> None
         if build.candidates:
             _print_tables(console, [ranking(build)])
             console.print(f"\nThe stages of {build.candidates[0].target}:")
-        _show(console, _stages(console, [*build.stages, *build.comparisons]))
+        _print_stages(console, [*build.stages, *build.comparisons])
         if table := paces(build.stages):
             _print_tables(console, [table])
         if build.stopped_at:
@@ -51,7 +51,7 @@ def print_result(result: Result, command: Command, stderr: bool = False) -> None
 
 def print_comparison(stage: StageResult, stderr: bool = False) -> None:
     console = _console(stderr)
-    _show(console, _stages(console, [stage]))
+    _print_stages(console, [stage])
     _print_tables(console, [costs_table(stage)] if stage.checks else [])
     _print_tables(console, [table] if (table := paces([stage])) else [])
     if lines := comparison_remarks(stage):
@@ -71,12 +71,13 @@ def _table(console: Console, *headings: str) -> Table:
     return Table(*headings, box=rule, show_edge=False, pad_edge=False)
 
 
-def _stages(console: Console, stages: list[StageResult]) -> Table:
-    table = _table(console, *COLUMNS)
-    for stage in stages:
-        *plain, verdict = cells(stage)
+def _print_stages(console: Console, stages: list[StageResult]) -> None:
+    table, (rows, timed) = _table(console, *COLUMNS), stage_table(stages)
+    for stage, (*plain, verdict) in zip(stages, rows, strict=True):
         table.add_row(*plain, Text(verdict, _COLOURS.get(stage.verdict, "red")))
-    return table
+    _show(console, table)
+    if timed:
+        console.print(timed, soft_wrap=True)
 
 
 def _print_tables(console: Console, tables: list[list[Row]]) -> None:
