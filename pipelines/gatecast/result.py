@@ -118,7 +118,7 @@ class NextStep(Frozen):
     """What to do about a build that did not pass, as arguments of another run."""
 
     reason: str
-    """What that run is for, as in "To accept the slower model"."""
+    """What that run is for, as in "To let gatecast repair it"."""
     target: str | None = None
     """The target to build, where it is another one."""
     overrides: tuple[str, ...] = ()

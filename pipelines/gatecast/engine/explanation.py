@@ -1,7 +1,7 @@
 """Explains a failure that no repair has cured: layer errors, counterfactuals and a reproducer."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from glob import escape
@@ -10,6 +10,7 @@ from gatecast.engine.chain import ChainRunner
 from gatecast.engine.outcome import Outcome
 from gatecast.engine.shrinking import smallest_part
 from gatecast.engine.source import load_source
+from gatecast.gate.diagnosis import SAME_SPEED
 from gatecast.gate.profiles import family, short_name
 from gatecast.gate.report import SPEED_CHECKS, Counterfactual, GateReport
 from gatecast.measuring.layer_errors import measuring_layers, naming_layers, responsible
@@ -43,6 +44,8 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
                 *_with_suspects_in_float(runner, target, steps, replace(last, report=report)),
                 *_with_dimensions_fixed(runner, target, steps, last),
             ]
+        elif "latency" in report.failures and "recover-accuracy" in last.step.repairs:
+            report = _with_cost_of_accuracy(report, last.row().facts["remedies"])
         shares = (trial.error_removed for trial in found if trial.error_removed is not None)
         confirmed = next((share >= _MOST for share in shares), None)
         report = naming_layers(report, confirmed).with_evidence(counterfactuals=tuple(found))
@@ -57,6 +60,16 @@ def explained(runner: ChainRunner, target: str, outcomes: list[Outcome]) -> list
     if evidence := with_reproducer(workspace, failure, last.log).diagnosis:
         report = report.with_evidence(reproducer=evidence.reproducer)
     return [*outcomes[:-1], replace(last, report=report)]
+
+
+def _with_cost_of_accuracy(report: GateReport, remedies: Mapping[str, object]) -> GateReport:
+    """A profile cannot show that the slow layers are those that the search kept from rounding."""
+    if not remedies.get("float_ops"):
+        return report
+    cause = (
+        f"{report.failures['latency']}. The search left layers in float to keep the outputs close"
+    )
+    return report.model_copy(update={"failures": report.failures | {"latency": cause}})
 
 
 def _with_suspects_in_float(
@@ -79,7 +92,8 @@ def _with_suspects_in_float(
         yield repeat("depthwise convolutions", step.with_more("keep_float", "depthwise"), _SPEED)
     elif types := [type for type in failed.before.model.ops if family(type) == suspect]:
         yield repeat(" and ".join(types), step.with_more("exclude", *types), _SPEED)
-    if names := [e.name for e in responsible(evidence.layer_errors) if e.type != INPUT]:
+    named = responsible(evidence.layer_errors)
+    if (names := [error.name for error in named]) and all(error.type != INPUT for error in named):
         change = ", ".join(f'"{short_name(name)}"' for name in names)
         yield repeat(change, step.with_more("exclude", *map(escape, names)), _WRONG)
 
@@ -133,8 +147,8 @@ def _counterfactual(
     elif checks == _SPEED and report.worst and was.worst:
         figure = f": the ratio is {report.worst.ratio:.2f}"
         old, new = was.worst.ratio, report.worst.ratio
-        removed = (old - new) / (old - 1) if old > 1 else 0
-        problem = problem if old > 1 else "the shortfall in speed"
+        removed = (old - new) / (old - 1) if old >= SAME_SPEED else 0
+        problem = problem if old >= SAME_SPEED else "the shortfall in speed"
     elif checks == _WRONG and (loss := _worst_loss(report)) and (earlier := _worst_loss(was)):
         figure, removed = f": {loss}", 1 - loss.spent / (earlier.spent or 1)
     moved = "shrinks" if removed > 0 else "grows"

@@ -105,8 +105,8 @@ class _Failure:
         for check in (check for check in self.report.checks if check.name in failed):
             if check.name in _LIMITS and check.candidate:
                 keys[_LIMITS[check.name]] = _rounded_up(_HEADROOM * check.candidate)
-        too = "slower" if failed <= _SLOW else "larger"
-        return self._setting(f"To accept the {too} model", **keys)
+        what = "speed" if failed <= _SLOW else "size"
+        return self._setting(f"To accept it at this {what}", **keys)
 
     def _setting(self, reason: str, **keys: object) -> NextStep:
         """Sets gate keys for this target, and for this stage too if it may have its own."""

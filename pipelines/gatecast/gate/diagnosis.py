@@ -21,6 +21,8 @@ So a large op that gained nothing comes before a small one that lost a little.""
 EXPLAINED = 2 / 3
 """Further op types are named until they account for this share of the slowdown."""
 MOST_NAMED = 3
+SAME_SPEED = 1.02
+"""Within this ratio, what a profile shows to have got slower is noise."""
 SIZEABLE = 1 / 4
 """The share of a replacement's time from which an op type counts as a part of it."""
 
@@ -34,8 +36,9 @@ def slowdown(timing: Timing, before: Side, after: Side) -> tuple[str, Diagnosis]
     layers = profiles.by_layer(first, second)
     growth = _growth(before, after, _executed(before), _executed(after))
     findings = (*_findings(_executed(before), _executed(after), growth), *_changed_kind(layers))
+    digits = 3 if round(timing.ratio, 2) == round(timing.max_ratio, 2) else 2
     overall = (
-        f"the model takes {timing.ratio:.2f} times as long{timing.condition}, "
+        f"the model takes {timing.ratio:.{digits}f} times as long{timing.condition}, "
         f"and may take {timing.max_ratio:.2f}"
     )
     if not second:
@@ -87,7 +90,7 @@ def _executed(side: Side) -> Execution:
 def _excess(timing: Timing, pair: Pair) -> float:
     """A model that got slower is blamed on what added time. Only one that did not is blamed on what
     gained too little."""
-    owed = 1 - min(timing.max_ratio, EXPECTED_OF_A_SPEED_UP) if timing.ratio <= 1 else 0
+    owed = 1 - min(timing.max_ratio, EXPECTED_OF_A_SPEED_UP) if timing.ratio < SAME_SPEED else 0
     return pair.added_ms + owed * (pair.before.ms if pair.before else 0)
 
 
@@ -96,7 +99,7 @@ def _suspects(op_types: Sequence[Pair], timing: Timing) -> list[Pair]:
     present = (pair for pair in _regrouped(op_types) if pair.after)
     first, *rest = sorted(present, key=partial(_excess, timing), reverse=True)
     named, enough = [first], EXPLAINED * timing.baseline_ms * (timing.ratio - 1)
-    for pair in rest[: MOST_NAMED - 1] if timing.ratio > 1 else ():
+    for pair in rest[: MOST_NAMED - 1] if timing.ratio >= SAME_SPEED else ():
         if sum(one.added_ms for one in named) < enough:
             named.append(pair)
     return named
@@ -169,7 +172,8 @@ def _what_befell(suspect: Pair, before: Side, after: Side) -> str:
         return f"{_ops(new.count, new.name, 'run')} in place of {old.count}"
     if new.type != old.type:
         return f"{_ops(new.count, new.name, 'replace')} {old.name}"
-    return f"{_ops(new.count, new.name)} {'got slower' if new.ms > old.ms else 'gained too little'}"
+    fate = "got slower" if new.ms >= SAME_SPEED * old.ms else "gained too little"
+    return f"{_ops(new.count, new.name)} {fate}"
 
 
 def _kind(cost: Cost) -> str:

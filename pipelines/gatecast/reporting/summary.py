@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 
+from gatecast.gate.diagnosis import SAME_SPEED
 from gatecast.gate.profiles import short_name
 from gatecast.gate.report import Cost, Diagnosis, Pair, worst_of
 from gatecast.result import STATUS_OF, BuildResult, StageResult
@@ -12,7 +13,6 @@ from gatecast_stages.messages.verification import OutputFidelity
 Row = tuple[str, ...]
 
 COLUMNS = ("stage", "latency", "speed", "size", "fidelity", "verdict")
-_SAME_SPEED = 1.02
 _FAILURES = {
     "latency": "too slow",
     "cold_start": "slow to start",
@@ -139,7 +139,7 @@ def speed(ratio: float | None) -> str:
         return ""
     factor = max(ratio, 1 / ratio)
     amount = f"{factor:.{2 if round(factor, 2) < 2 else 1}f}x {'faster' if ratio < 1 else 'slower'}"
-    return amount if factor >= _SAME_SPEED else "same speed"
+    return amount if factor >= SAME_SPEED else "same speed"
 
 
 def remarks(build: BuildResult) -> list[str]:

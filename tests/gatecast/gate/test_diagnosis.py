@@ -112,6 +112,13 @@ def test_the_evidence_starts_with_the_op_that_gained_too_little():
     assert evidence.op_types[0].after.type == evidence.layers[0].after.type == "Conv"
 
 
+def test_a_model_that_is_as_fast_as_before_is_not_blamed_on_noise():
+    before = layers(("a", "Conv", 9), ("p", "PRelu", 1))
+    cause, _ = diagnose(before, layers(("a", "Conv", 9), ("p", "PRelu", 1.04)), max_ratio=1)
+    assert cause.startswith("1 Conv op gained too little")
+    assert cause.endswith("takes 1.004 times as long, and may take 1.00")
+
+
 def test_without_a_baseline_profile_nothing_is_called_new():
     cause, _ = diagnose([], layers(("a", "Conv", 1), ("b", "Einsum", 7)))
     assert cause.startswith("1 Einsum op takes the most time")
