@@ -104,6 +104,15 @@ def hub_folders():
     transformers.DetrImageProcessor(size=size).save_pretrained("limited")
     backbone = config
 
+    convs = {"conv_dim": [8], "conv_kernel": [400], "conv_stride": [320]}
+    config = transformers.Wav2Vec2Config(num_conv_pos_embeddings=4, **convs, **LAYERS)
+    speech = transformers.Wav2Vec2ForCTC(config).eval()
+    weights = speech.state_dict()
+    del weights["wav2vec2.masked_spec_embed"]  # Only training reads it.
+    speech.save_pretrained("speech", state_dict=weights)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained("speech")
+    expect("speech", lambda x: speech(x).logits, x=torch.randn(1, 80000))
+
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     sizes = {f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()}
     config = transformers.WhisperConfig(d_model=16, max_source_positions=50, **sizes)

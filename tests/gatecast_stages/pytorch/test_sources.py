@@ -47,6 +47,7 @@ SOURCES = {
     "hf-embedder": ("embedder", "embedder", f"{TOKENS} > sentence_embedding"),
     "hf-vision": ("vit", "vit", "pixel_values > logits"),
     "hf-audio": ("whisper\npart: encoder", "whisper", "input_features > last_hidden_state"),
+    "hf-unread-weight-missing": ("speech", "speech", "input_values > logits"),
     "hf-decoder": (
         f"whisper\npart: decoder\n{HEARD}",
         "decoder",

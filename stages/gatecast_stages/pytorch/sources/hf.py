@@ -14,6 +14,7 @@ from gatecast_stages.options.load import LoadOptions
 from gatecast_stages.pytorch import saved
 from gatecast_stages.pytorch.transformer.decoder import Decoder, has_two_halves
 from gatecast_stages.pytorch.transformer.interface import interface_of
+from gatecast_stages.pytorch.transformer.missing_weights import refuse_missing, unread, zero_missing
 from gatecast_stages.pytorch.transformer.output_kinds import kinds_of
 from gatecast_stages.pytorch.transformer.pooling import pool, pooling_of
 from gatecast_stages.pytorch.transformer.repo import Repo, find
@@ -59,7 +60,7 @@ class Served(torch.nn.Module):
 
 def load(job: Job[LoadOptions]) -> Product:
     repo, kind, config = open_repo(job, job.options.model)
-    whole, unused = with_weights(repo, kind, config)
+    whole, missing, unused = _pretrained(repo, kind, config)
     options = job.options
     chosen = options.head or options.part or type(whole).__name__ in (config.architectures or ())
     if unused and kind == "AutoModel" and not (chosen or pooling_of(repo, options.pooling)[0]):
@@ -68,16 +69,25 @@ def load(job: Job[LoadOptions]) -> Product:
             f"would leave out its {', '.join(unused[:2])}. Set `head` to its task, or to `none`"
         )
     origin = _origin(job, repo, kind, whole)
+    zero_missing(whole, missing)
     whole.save_pretrained(job.destination.with_name(_FOLDER))
     blueprint = origin.blueprint.model_copy(update={"needs_weights": False})
-    product = saved.finish_loading(job, replace(origin, blueprint=blueprint))
+    with unread(repo.name, whole, missing):
+        product = saved.finish_loading(job, replace(origin, blueprint=blueprint))
     decodes = whole.can_generate() and any(s.name.endswith("input_ids") for s in origin.inputs)
     cacheless = decodes and options.part != "encoder" and not origin.blueprint.arguments["pooling"]
     return product.model_copy(update={"warnings": (_NO_CACHE,)}) if cacheless else product
 
 
 def with_weights(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str]]:
-    """Loads a model in float32. Gives it with the names of the weights that it has no use for."""
+    """Loads a model that lacks no weight. Gives it with the names of those it has no use for."""
+    whole, missing, unused = _pretrained(repo, kind, config)
+    refuse_missing(repo.name, whole, missing)
+    return whole, unused
+
+
+def _pretrained(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str], list[str]]:
+    """Loads a model in float32. Also names the weights that are missing, and those left over."""
     try:
         whole, report = repo.load(
             getattr(transformers, kind).from_pretrained,
@@ -92,12 +102,8 @@ def with_weights(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str]]:
     missing = sorted(report["missing_keys"])
     if missing and all(key.startswith("pooler.") for key in missing):
         whole.pooler = None  # Models trained on masked words have none, and need none.
-    elif missing:
-        raise InputError(
-            f"{repo.name} has no weights for {', '.join(missing[:2])}, which would be random. "
-            f"It is a {', '.join(config.architectures or ['another model'])}: check `head`"
-        )
-    return whole, sorted(report["unexpected_keys"])
+        missing = []
+    return whole, missing, sorted(report["unexpected_keys"])
 
 
 def architecture(job: Job[LoadOptions], name: str, classes: int | None) -> saved.Origin:
