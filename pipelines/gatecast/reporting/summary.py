@@ -74,7 +74,11 @@ def outcome(build: BuildResult) -> str | None:
     lost = _fidelity(row) if row.fidelity else "outputs not compared"
     parts.append("the same outputs" if lost == "equal" or lost.startswith("equal to") else lost)
     on = " on generated inputs" if row.fidelity.get("data") == "generated inputs" else ""
-    return f"Against the source: {', '.join(parts)}{on}.{takes}"
+    if row.fidelity.get("blank"):
+        on = f"{on or ' on samples'} in which the source finds nothing"
+    rounded = any(stage.quantized_share for stage in build.stages)
+    doubt = " Its accuracy is unmeasured: give real samples with --data." if on and rounded else ""
+    return f"Against the source: {', '.join(parts)}{on}.{takes}{doubt}"
 
 
 def next_step(build: BuildResult, command: Sequence[str] | None = None) -> str | None:

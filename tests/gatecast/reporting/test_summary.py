@@ -21,7 +21,7 @@ def test_a_passed_build_ends_with_one_line_against_the_source(project, monkeypat
     onnx_dense(project.folder / "net.onnx")
     last = remarks(passed(project.run("model: net.onnx\ntargets: [onnx-dynamic]")))[-1]
     assert last.startswith("Against the source: 2.5x faster, 26% of its size (")
-    assert last.endswith("0% of the answers changed on generated inputs.")
+    assert "0% of the answers changed on generated inputs. Its accuracy is unmeasured" in last
 
 
 def test_a_row_says_at_which_size_it_was_timed(project, monkeypatch):
