@@ -158,14 +158,18 @@ def charged_to_weights(graph: Graph, errors: list[LayerError]) -> list[LayerErro
     """Charges what a float op loses to the layer that feeds it, since that one has the bits."""
     measured, charged = {error.name: error for error in errors}, dict[str, LayerError]()
     blamed: dict[str, str] = {}
-    for op in (op for op in graph.ops if op.name in measured):
-        error = measured[op.name]
+    upstream: dict[str, set[str]] = {}  # The nearest ops with a figure, past masks and indices.
+    for op in graph.ops:
         feeders = [graph.producers[name] for name in op.inputs if name in graph.producers]
-        known = [feeder.name for feeder in feeders if feeder.name in blamed]
-        if not known and (table := next((f for f in feeders if f.type == "Gather"), None)):
+        known = sorted({name for feeder in feeders for name in upstream[feeder.name]})
+        table = next((f for f in feeders if _is_table(graph, f) and f.name not in measured), None)
+        upstream[op.name] = {op.name} if op.name in measured else set(known)
+        if not (error := measured.get(op.name)):
+            continue
+        if table and not any(feeder.name in measured for feeder in feeders):
             # A quantized table's output may have another name, and so no figure of its own.
             error = error.model_copy(update={"name": table.name, "type": table.type})
-        if op.kind in WEIGHTED or not known:
+        if op.kind in WEIGHTED or not known or error.name != op.name:
             blamed[op.name], charged[op.name] = op.name, error
         else:
             layer = blamed[op.name] = blamed[min(known, key=lambda name: measured[name].sqnr_db)]
@@ -173,6 +177,12 @@ def charged_to_weights(graph: Graph, errors: list[LayerError]) -> list[LayerErro
                 lost = {"lost_db": charged[layer].lost_db + further, "sqnr_db": error.sqnr_db}
                 charged[layer] = charged[layer].model_copy(update=lost)
     return list(charged.values())
+
+
+def _is_table(graph: Graph, op: Op) -> bool:
+    if op.type != "Gather" or op.inputs[0] in graph.varying:
+        return False
+    return graph.tensors[op.inputs[0]].dtype.startswith("float")
 
 
 def _rounds_activations(graph: Graph) -> bool:

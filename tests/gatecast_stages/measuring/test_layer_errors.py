@@ -7,6 +7,7 @@ from gatecast_stages.measuring.layer_errors import (
     WORST_DB,
     channel_products,
     charged_to_origins,
+    charged_to_weights,
     decibels,
 )
 from gatecast_stages.messages.measurements import LayerError
@@ -74,3 +75,18 @@ def test_an_op_that_moves_values_or_is_fused_is_charged_to_what_chose_the_range(
     charged = charged_to_origins(Graph(ops, {}, ("state",), ("y",)), errors)
     found = [(error.name, error.type, error.lost_db) for error in charged]
     assert found == [("state", "input", 20), ("conv", "Conv", 9)]
+
+
+def test_an_error_that_arrives_through_indices_is_charged_to_the_weights_before_them():
+    ops = (
+        Op("conv", "Conv", "conv", ("x",), ("a",)),
+        Op("bins", "ArgMax", "other", ("a",), ("b",)),
+        Op("pick", "Gather", "other", ("x", "b"), ("c",)),
+        Op("sub", "Sub", "other", ("c",), ("y",)),
+    )
+    errors = [
+        LayerError(name="conv", type="Conv", sqnr_db=30, lost_db=10),
+        LayerError(name="sub", type="Sub", sqnr_db=5, lost_db=25),
+    ]
+    (error,) = charged_to_weights(Graph(ops, {}, ("x",), ("y",)), errors)
+    assert (error.name, error.lost_db) == ("conv", 35)
