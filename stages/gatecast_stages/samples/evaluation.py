@@ -54,7 +54,7 @@ def _nearby(path: Path, samples: list[str]) -> Truth | None:
     """Finds the labels that a data set keeps by its pictures."""
     if pair := yolo_folders(samples[0]):
         return folder_truth(samples, *pair)
-    files = sorted([*path.glob("*.json"), *path.glob("annotations/*.json")])
+    files = sorted([*path.glob("[!.]*.json"), *path.glob("annotations/[!.]*.json")])
     found = [(file, coco) for file in files if (coco := Coco.read(file)) and coco.annotations]
     if found[1:]:
         raise InputError(f"{found[0][0]} and {found[1][0]} both hold boxes. Name one `data.truth`")

@@ -12,6 +12,7 @@ LABEL_COLUMNS = (
     "label", "labels", "label_id", "class_id", "class_index", "gt", "ground_truth", "truth",
     "true_label", "y_true", "class", "class_name", "target", "targets", "category_id", "category",
 )  # fmt: skip
+PICTURE_COLUMNS = ("mask", "masks", "mask_path", "mask_file", "target", "hr", "gt")
 FILE_COLUMN = re.compile(r"file|path|image|img|photo|picture|audio|wav|clip", re.IGNORECASE)
 
 _REMARKS = (
@@ -62,6 +63,14 @@ def label_column(
         f"{where}: no column is headed `label`, and the labels could be in {' or '.join(names)}. "
         "Head their column `label`. If there are none, remove these columns"
     )
+
+
+def sample_column(above: Sequence[Cells], files: Sequence[int]) -> int:
+    """Return the first of the columns of `files` that is not headed as masks or targets are."""
+    names = (*PICTURE_COLUMNS, *LABEL_COLUMNS)
+    headers = [cells for cells in above if all(cell_at(cells, i) for i in files)]
+    own = (i for i in files if column([cell_at(cells, i) for cells in headers], names) is None)
+    return next(own, files[0] if files else 0)
 
 
 def label_key(where: str, spare: Sequence[str]) -> str | None:

@@ -9,6 +9,7 @@ from gatecast_stages.samples.manifests import read_manifest
 from gatecast_stages.samples.rows import (
     ARRAY_SUFFIXES,
     AUDIO_SUFFIXES,
+    DEBRIS,
     MEDIA_SUFFIXES,
     UNREAD_SUFFIXES,
     Listing,
@@ -19,7 +20,6 @@ from gatecast_stages.samples.truth.folders import paired_folders
 
 __all__ = ["Listing", "Row", "is_manifest", "list_data"]
 
-_DEBRIS = (".", "__MACOSX", "@eaDir")
 _PACKED = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".7z"), "Unpack it, and name the folder"),
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "Save it as CSV"),
@@ -82,7 +82,7 @@ def _folder(root: Path, labels: bool) -> list[Row]:
 def _walk(folder: str, top: str | None, visited: set[str]) -> Iterator[tuple[str, str | None]]:
     """Each sample with its top folder. `os.walk` would pass over a folder that it cannot open."""
     with os.scandir(folder) as scan:
-        entries = sorted((e for e in scan if not e.name.startswith(_DEBRIS)), key=lambda e: e.name)
+        entries = sorted((e for e in scan if not e.name.startswith(DEBRIS)), key=lambda e: e.name)
     files = [entry for entry in entries if not entry.is_dir()]
     samples = [entry for entry in files if entry.name.lower().endswith(MEDIA_SUFFIXES)]
     if broken := next((entry for entry in samples if not entry.is_file()), None):

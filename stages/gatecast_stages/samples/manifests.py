@@ -15,6 +15,7 @@ from gatecast_stages.samples.label_columns import (
     PAIR_COLUMNS,
     TEXT_COLUMNS,
     label_column,
+    sample_column,
 )
 from gatecast_stages.samples.rows import MEDIA_SUFFIXES, Row
 from gatecast_stages.samples.tables import DELIMITERS, Line, cell_at, column, delimited
@@ -86,7 +87,18 @@ def _json_lines(path: Path, text: str) -> list[Line]:
             raise InputError(f"{path}:{number}: each line must be one JSON object")
     keys = list(dict.fromkeys(key for _, record in records for key in record))
     cells = [(n, ["" if r.get(k) is None else str(r[k]).strip() for k in keys]) for n, r in records]
+    if not any(_is_media(cell) for _, row in cells[:1] for cell in row):
+        _check_texts(path, keys, records)
     return [(0, keys), *cells] if records else []
+
+
+def _check_texts(path: Path, keys: Sequence[str], records: Sequence[tuple[int, Any]]) -> None:
+    """A list or an object would reach the tokenizer with its brackets and quotes."""
+    found = (column(keys, names) for names in (TEXT_COLUMNS, PAIR_COLUMNS))
+    for key in (keys[index] for index in found if index is not None):
+        for number, record in records:
+            if isinstance(record.get(key), list | dict):
+                raise InputError(f'{path}:{number}: "{key}" holds more than a text. Make it one')
 
 
 def _json(path: Path, line: int, text: str) -> Any:
@@ -124,7 +136,6 @@ def _files(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, R
         if find_file(path, cells[0]) or find_file(path, cells[0].rpartition(" ")[0]):
             raise _not_media(path, number, cells[0])
     first_number, first = lines[start] if lines else (1, [])
-    file_column = next((index for index, cell in enumerate(first) if _is_media(cell)), 0)
     above = [cells for _, cells in lines[:start]]
     for number, (head, *rest) in comments:  # NumPy writes a header as a comment.
         if (
@@ -133,6 +144,7 @@ def _files(path: Path, lines: list[Line], labels: bool) -> Iterator[tuple[int, R
             and not any(map(_is_media, [head, *rest]))
         ):
             above.append([head.lstrip("# "), *rest])
+    file_column = sample_column(above, [i for i, cell in enumerate(first) if _is_media(cell)])
     samples = [line for line in lines[start:] if line[1] not in above]  # Joined files repeat them.
     rows, where = [cells for _, cells in samples], f"{path}:{first_number}"
     labelled = label_column(where, above, rows, file_column, of_files=True) if labels else None

@@ -21,6 +21,8 @@ AUDIO_SUFFIXES = (".wav",)
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *AUDIO_SUFFIXES)
 UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".mp3", ".flac", ".ogg", ".m4a", ".opus")
 """Samples in formats that are not read. Skipping them would leave part of the data out unseen."""
+DEBRIS = (".", "__MACOSX", "@eaDir")
+"""How the names start of what editors and file systems leave among the data."""
 ARRAY_SUFFIXES = (".npy", ".npz")
 
 

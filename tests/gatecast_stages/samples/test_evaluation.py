@@ -42,6 +42,8 @@ def found(project):
         ("a.jpg\tyes, and\nb.jpg\t007", "transcripts", ["yes, and", "007"]),
         ("file;label\na.jpg;0,5\nb.jpg;-2", None, [0.5, -2]),
         ("text,text_pair,relevance\nwho,she,3\nwho,it,0", None, [3, 0]),
+        ("file;score\na.jpg;1,250\nb.jpg;0,125", None, [1.25, 0.125]),
+        ("file,score\na.jpg,1.250\nb.jpg,2", None, [1.25, 2]),
         ("file,label\na.jpg,1\nb.jpg,0", "numbers", [1, 0]),
         ("file,label,score,text\na.jpg,1,0.5,one\nb.jpg,0,0.1,none", None, None),
     ],
@@ -56,6 +58,19 @@ def test_yolo_labels_are_found_and_a_picture_without_any_shows_nothing(found, da
     files = {"set/images/val/a.jpg": "", "set/images/val/b.jpg": "", "set/labels/val/b.txt": BOX}
     truth = found(data, files | {"set/val.txt": "images/val/a.jpg\nimages/val/b.jpg"})
     assert [one.boxes for one in truth.values] == [[], [(0.25, 0.375, 0.75, 0.625, 1, False)]]
+
+
+@pytest.mark.parametrize("header", ["mask,image", "# hr,lr", "label,file"])
+def test_masks_in_the_first_column_are_no_samples(found, project, header):
+    truth = found("set.csv", {"set.csv": f"{header}\nb.jpg,a.jpg"}, wanted="pictures")
+    assert [*truth.samples, *truth.values] == [str(project.folder / f"{n}.jpg") for n in "ab"]
+
+
+def test_what_an_editor_or_a_mac_leaves_is_no_label(found):
+    debris = {"s/labels/.ipynb_checkpoints/a-checkpoint.txt": BOX}
+    assert len(found("s", {"s/images/a.jpg": "", "s/labels/a.txt": BOX} | debris).values) == 1
+    files = {"t/a.jpg": "", "t/c.json": coco(), "t/._c.json": coco()}
+    assert found("t", files).kind == "boxes"
 
 
 @pytest.mark.parametrize(("data", "truth"), [("c.json", None), (".", None), (".", "c.json")])
@@ -74,7 +89,12 @@ def test_a_coco_file_is_the_data_or_comes_with_it(found, data, truth):
         ("s", {"s/images/a.jpg": "", "s/labels/a.txt": BOX + " 0.9"}, "is no box"),
         ("s", {"s/images/a.jpg": "", "s/labels/a.txt": BOX, "s/labels/z.txt": BOX}, "no picture"),
         ("s", {"s/images/a.jpg": "", "s/images/b.jpg": "", "s/masks/a.png": ""}, "b.jpg has 0"),
-        ("s.csv", {"s.csv": "mask,image\nb.jpg,a.jpg"}, 'before "mask"'),
+        (".", {"c.json": coco()[:-9]}, "c.json:1: this COCO file is damaged"),
+        ("s.csv", {"s.csv": "mask,target\nb.jpg,a.jpg"}, "no column is headed as the pictures"),
+        ("s.csv", {"s.csv": 'file,score\na.jpg,950\nb.jpg,"1,234"'}, '3: "1,234" may be'),
+        ("s.csv", {"s.csv": "file;score\na.jpg;9,5\nb.jpg;1.234"}, '3: "1.234" may be'),
+        ("s.csv", {"s.csv": "query,doc,relevance\nwho,she,3\nTotal,,3"}, "3: the second text"),
+        ("s.jsonl", {"s.jsonl": '{"query": "who", "doc": ["she"]}'}, '1: "doc" holds more'),
         ("s.csv", {"s.csv": "file,text\na.jpg,yes, and\nb.jpg,no"}, "s.csv:2: there are more"),
         ("s.csv", {"s.csv": "file,score\na.jpg,0.5\nb.jpg,0.1\nb.jpg,"}, "s.csv:4"),
     ],
@@ -88,7 +108,9 @@ def test_an_alphabet_keeps_its_spaces_and_marks(project):
     path = project.folder / "symbols.txt"
     path.write_bytes(b'#\r\n"\r\n \r\n')
     assert read_alphabet(path) == ("#", '"', " ")
-    for text in ("a \nb \n \n", "a 0\nb 1\n  2\n"):
+    for text in ("a \nb \n \n", "a 0\nb 1\n  2\n", "b 2\n\na 1\n  3\n \n"):
         path.write_text(text)
         assert read_alphabet(path) == ("a", "b", " ")
+    with pytest.raises(InputError, match='gives "c" the number 3, where 2 is due'):
+        read_alphabet(project.write("gap.txt", "a 0\nb 1\nc 3\n"))
     assert read_alphabet(project.write("v.json", '{"b": 1, "<pad>": 0}')) == ("<pad>", "b")

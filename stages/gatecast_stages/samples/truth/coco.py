@@ -14,6 +14,9 @@ from gatecast_stages.samples.manifests import find_file
 from gatecast_stages.samples.rows import Row
 from gatecast_stages.samples.text import read_text
 
+_OWN_KEYS = ('"images"', '"file_name"')
+"""What marks a file as COCO's even when it is cut short, so that its boxes are not lost unseen."""
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
@@ -46,8 +49,17 @@ class Coco(_Part):
     @classmethod
     def read(cls, path: Path) -> Self | None:
         """Gives None for a file of any other sort."""
+        if path.suffix.lower() != ".json":
+            return None
+        text = read_text(path)
         try:
-            value = json.loads(read_text(path)) if path.suffix.lower() == ".json" else None
+            value = json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg == "Extra data" or not all(key in text for key in _OWN_KEYS):
+                return None
+            raise InputError(
+                f"{path}:{error.lineno}: this COCO file is damaged ({error.msg}). Export it again"
+            ) from None
         except (ValueError, RecursionError):
             return None
         if not isinstance(value, dict) or not isinstance(value.get("images"), list):

@@ -1,12 +1,12 @@
 """Reads a manifest's column of transcripts, of numbers, or of masks or target pictures."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.metrics import Truth, TruthKind
-from gatecast_stages.samples.label_columns import LABEL_COLUMNS
+from gatecast_stages.samples.label_columns import LABEL_COLUMNS, PICTURE_COLUMNS
 from gatecast_stages.samples.manifests import find_file, read_lines, read_manifest
 from gatecast_stages.samples.rows import IMAGE_SUFFIXES, MEDIA_SUFFIXES
 from gatecast_stages.samples.tables import cell_at, column
@@ -16,9 +16,10 @@ _GRADES = ("relevance", "similarity")
 _COLUMNS: dict[TruthKind, tuple[str, ...]] = {
     "transcripts": ("transcript", "transcription", "text", "sentence"),
     "numbers": (*_GRADES, "score", "rating", "mos"),
-    "pictures": ("mask", "masks", "mask_path", "mask_file", "target", "hr", "gt"),
+    "pictures": PICTURE_COLUMNS,
 }
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TOP = 50
 
 Cells = Sequence[str]
@@ -40,9 +41,10 @@ def column_truth(path: Path, wanted: TruthKind | None) -> Truth | None:
     header = next((cells for cells in above if column(cells, names) is not None), [])
     index, files = column(header, names), _media(first)
     if kind == "pictures" and files[1:]:
-        if index == files[0]:
-            raise InputError(f'{path}: put the pictures\' column before "{header[index]}"')
-        index = index if index in files else files[1]
+        others = [i for i in files if find_file(path, first[i]) != rows[0].path] or files[1:]
+        if index in files and index not in others:
+            raise InputError(f"{path}: no column is headed as the pictures. Head theirs `image`")
+        index = index if index in others else others[0]
     elif index is None and files and len([cell for cell in first if cell]) > 1:
         if any(first[: files[0]]) or any(first[files[0] + 2 :]):
             raise InputError(f"{path} has several columns. Head that of the labels `{names[0]}`")
@@ -58,7 +60,11 @@ def column_truth(path: Path, wanted: TruthKind | None) -> Truth | None:
             cells = [cells[0], rest] if rest and rest[0] not in ",;|" else cells
         if kind != "pictures" and any(cells[len(header) or index + 1 :]):
             raise InputError(f"{where}: there are more cells than columns. Quote the label")
+        if "" in row.text:  # Such as a spreadsheet's row of totals.
+            raise InputError(f"{where}: the second text is empty. Fill it in, or remove the line")
         values.append(_value(kind, cell_at(cells, index), path, where))
+    if kind == "numbers":
+        _check_marks(path, {row.line: cell_at(cells_of[row.line], index) for row in rows})
     if set(values) == {""}:
         return None
     return Truth(kind=kind, samples=[row.path for row in rows], values=values)
@@ -92,6 +98,18 @@ def _value(kind: TruthKind, cell: str, path: Path, where: str) -> str | float:
     if not (_is_picture(cell) and (file := find_file(path, cell))):
         raise InputError(f'{where}: "{cell[:80]}" is no picture that exists. Give every sample one')
     return file
+
+
+def _check_marks(path: Path, cells: Mapping[int, str]) -> None:
+    """Refuses a mark that may group thousands, unless the rest of the column shows it does not."""
+    plain = "".join(cell for cell in cells.values() if not _GROUPED.fullmatch(cell))
+    decimal = {*plain} & {".", ","} or {"."}
+    for line, cell in cells.items():
+        if _GROUPED.fullmatch(cell) and cell[-4] not in decimal:
+            raise InputError(
+                f'{path}:{line}: "{cell}" may be a fraction or thousands. Write the numbers with a '
+                "decimal point, and no other mark"
+            )
 
 
 def _number(cell: str) -> float:

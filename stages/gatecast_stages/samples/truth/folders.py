@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.messages.metrics import Objects, Truth
-from gatecast_stages.samples.rows import IMAGE_SUFFIXES
+from gatecast_stages.samples.rows import DEBRIS, IMAGE_SUFFIXES
 from gatecast_stages.samples.text import numbered_lines, read_text
 
 _SAMPLES = ("images", "image", "imgs", "img", "jpegimages", "inputs", "input", "lr")
@@ -71,12 +71,18 @@ def folder_truth(samples: Sequence[str], root: Path, labels: Path, whole: bool =
 
 
 def _files(folder: Path) -> list[Path]:
-    return [
-        Path(place, name)
-        for place, _, names in os.walk(folder, followlinks=True)
-        for name in sorted(names)
-        if name.lower().endswith((".txt", *IMAGE_SUFFIXES)) and not name.startswith(".")
-    ]
+    def stop(error: OSError) -> None:
+        raise error  # To YOLO, the pictures of a folder that was passed over would show nothing.
+
+    files = []
+    for place, folders, names in os.walk(folder, onerror=stop, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(DEBRIS)]
+        files += [
+            Path(place, name)
+            for name in sorted(names)
+            if name.lower().endswith((".txt", *IMAGE_SUFFIXES)) and not name.startswith(DEBRIS)
+        ]
+    return files
 
 
 def _key(file: str | Path, root: Path) -> str:
