@@ -31,6 +31,7 @@ def test_the_toolchain_has_no_telemetry():
 def test_without_data_a_model_stays_in_float32_and_is_a_source_itself(project):
     classifier_project(project, "litert")
     build = passed(project.run(f"model: tiny.tflite\ntargets: [openvino]\n{UNTIMED}"))
+    assert any('{"INFERENCE_PRECISION_HINT": "f32"}' in warning for warning in build.warnings)
     assert build.artifact.name == "model.xml" and build.artifact.with_suffix(".bin").exists()
     assert (
         settings(build) == F32 and stages(build)["verify"].fidelity["outputs"]["y"]["sqnr_db"] > 100

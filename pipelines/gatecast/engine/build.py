@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gatecast.engine.advice import advice
+from gatecast.engine.advice import advice, loading_warnings
 from gatecast.engine.chain import ChainRunner
 from gatecast.engine.explanation import explained
 from gatecast.engine.next_step import next_step
@@ -144,6 +144,7 @@ def _built(runner: ChainRunner, chain: Chain, run: _Run, warnings: list[str]) ->
             *runner.source.feeds.warnings,
             *(warning for outcome in shown for warning in outcome.warnings),
             *(refusal_warnings(model) if status == "passed" else ()),
+            *(loading_warnings(model) if status == "passed" else ()),
             *(left_behind(model.format, best.last.step.gate.runtime) if status == "passed" else ()),
             *warnings,
         ),
