@@ -75,8 +75,8 @@ def _check_buildable(repo: Repo, config: Any) -> None:
         families = (name.partition("For")[0] for name in known)
         raise InputError(
             f"{repo.name} is a {own}, which the genai targets cannot build. With "
-            f"onnxruntime-genai {og.__version__} they build {', '.join(families)}. The onnx and "
-            "litert targets take other models, without a cache"
+            f"onnxruntime-genai {og.__version__} they build {', '.join(families)}. To build it "
+            "without a cache, run again with --target best --set targets.best.among=onnx"
         )
     if getattr(config, "quantization_config", None):
         raise InputError(f"{repo.name} is already quantized. Start from its float weights")

@@ -103,6 +103,7 @@ def test_compare_passes_no_quantized_model_without_enough_text(project):
     ("config", "words"),
     [
         ("model: gpt2", "GPT2LMHeadModel, which the genai targets cannot build"),
+        ("model: gpt2", "run again with --target best"),
         ("model: llama\ninputs: {input_ids: {shape: [1, 8]}}", "Remove `inputs`"),
         ("model: llama\ndata: {calibration: speech}", "holds audio, but the model takes text"),
         ("model: whisper\ndata: {calibration: prose.txt}", "holds text, but the model takes audio"),
