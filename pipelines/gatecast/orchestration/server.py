@@ -83,13 +83,14 @@ def _serve(descriptor: int) -> None:
     from prefect.server.api.server import create_app
 
     from gatecast.orchestration.guard import guarded
+    from gatecast.orchestration.second_tries import trying_again
 
     def end_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    app = guarded(create_app(final=True))
+    app = guarded(trying_again(create_app(final=True)))
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
