@@ -9,6 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gatecast.config.runtime import RuntimeChoices
+from gatecast.measuring.placement import fingerprint_of, place
+from gatecast.monitor import Monitor
+from gatecast.workers.workspace import Workspace
 from gatecast.workflows.compare import compare
 from gatecast_stages.errors import InputError
 from tests.support.models import OnnxBuilder, classifier_project, onnx_classifier
@@ -72,6 +76,20 @@ def test_a_nightly_build_is_compared_with_the_published_one_there(project, chrom
     assert (build.status, comparison.failed_checks) == ("rejected", ("latency",))
     # This machine's ONNX Runtime would show its own layout's ops, which WebAssembly lacks.
     assert "Conv" in comparison.cause and "ReorderOutput" not in comparison.execution.ops
+
+
+def test_a_run_asks_the_browser_for_its_version_once_and_the_next_run_asks_again(tmp_path):
+    browser = tmp_path / "browser"
+    browser.write_text("#!/bin/sh\necho Chromium 1.0.0.$$\n")  # Another at each call.
+    browser.chmod(0o755)
+    runtime = RuntimeChoices.checked({"browser": str(browser)})
+
+    def in_one_run():
+        workspace = Workspace(tmp_path, Monitor())
+        return {fingerprint_of([place(workspace, "onnx", runtime)]) for _ in range(3)}
+
+    first, second = in_one_run(), in_one_run()
+    assert len(first) == len(second) == 1 and first != second
 
 
 def test_a_missing_browser_says_how_to_get_one(tmp_path, monkeypatch):

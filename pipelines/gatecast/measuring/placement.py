@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,10 @@ def place(workspace: Workspace, format: str, runtime: RuntimeChoices) -> Placeme
     else:
         toolchain = Toolchain(setup.toolchain, setup.packages, locked=False)
     settings = RuntimeSettings(options=to_jsonable_python(options))
+    if setup.fingerprint and setup.steady:
+        key = digest_of(format, settings.options)
+        once = workspace.fingerprints.setdefault(key, cache(setup.fingerprint))
+        setup = replace(setup, fingerprint=once)
     if not (ssh := options.get(remote.SSH.name)):
         return Placement(setup, toolchain, settings, tuple(files))
     host = workspace.host(ssh)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property
@@ -47,6 +47,8 @@ class Workspace:
         self.store = Store(home() / "store", volume_at(shared) if shared else None)
         self.logs = home() / "logs" / self.id
         self.workers = Workers(folder, self.logs, monitor)
+        self.fingerprints: dict[str, Callable[[], str]] = {}
+        """Those that this run asks for only once, by their runtime's settings."""
         self._toolchains = dict(toolchains or {})
         self._hosts: dict[Ssh, Host] = {}
         self._watched: list[tuple[int, list[str]]] = []

@@ -19,6 +19,7 @@ def _in_a_browser(setup: Setup, browser: Browser) -> Setup:
         runner=f"{__name__}.{_RUNNERS[setup.runner]}",
         location="the browser",
         fingerprint=lambda: fingerprint(browser.path),
+        steady=True,
     )
 
 

@@ -33,6 +33,8 @@ class Setup:
     fingerprint: Callable[[], str] | None = None
     """Says what else the timings depend on. It is called before each gate, whose timings are stored
     under its answer. Without it, another machine's are never kept."""
+    steady: bool = False
+    """Whether one answer of `fingerprint` holds for a whole run. A device may be swapped."""
 
     def installing(
         self, package: str, version: str | None, *more: str, numpy_2_since: tuple[int, ...] = ()
