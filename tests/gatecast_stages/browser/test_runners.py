@@ -177,3 +177,9 @@ def test_a_backend_that_is_missing_is_an_error(tmp_path):
     path, x = classifier(tmp_path, "litert")
     with pytest.raises(InputError, match="WebGPU was asked for, and this browser finds no GPU"):
         opened(path, backend="webgpu").run([x])
+
+
+def test_the_browser_looks_up_no_host(tmp_path):
+    tab = opened(classifier(tmp_path, "onnx")[0]).tab
+    with pytest.raises(StageError, match="ERR_NAME_NOT_RESOLVED"):
+        tab.chromium.open(tab.url.replace("127.0.0.1", "localhost"))
