@@ -10,6 +10,7 @@ from gatecast.engine.outcome import Outcome
 from gatecast.engine.repair_search import Trial, search
 from gatecast.gate.budget import STATIC
 from gatecast.gate.diagnosis import refusal_warnings
+from gatecast.gate.outputs import EvidenceError
 from gatecast.measuring.placement import left_behind
 from gatecast.planning.routes import detours, route_through
 from gatecast.repairs.precision import may_choose
@@ -66,7 +67,7 @@ def build(runner: ChainRunner, chain: Chain, explain: bool = True) -> Built:
 
 def _without_bfloat16(chain: Chain, trial: Trial) -> Chain | None:
     """Gives the chain in float32, if it failed after a step that was free to choose bfloat16."""
-    if trial.last.verdict != "fail":
+    if trial.last.verdict != "fail" and not isinstance(trial.last.error, EvidenceError):
         return None
     changed = {outcome.step.id for outcome in trial.outcomes[:-1] if not outcome.changed_nothing}
     steps = tuple(

@@ -29,7 +29,8 @@ _HEADROOM = 1.1
 def next_step(source: LoadedSource, chain: Chain, last: Outcome) -> NextStep | None:
     failure = _Failure(source, chain, last, last.report or GateReport())
     if isinstance(last.error, EvidenceError):
-        return NextStep(reason="To build it in float meanwhile", target=failure.float_target)
+        in_float = NextStep(reason="To build it in float meanwhile", target=failure.float_target)
+        return next(failure.in_float32(), in_float)
     if isinstance(last.error, InputError | MachineError):
         return None  # Their messages end with the remedy.
     if last.verdict == "inconclusive":
@@ -56,9 +57,7 @@ class _Failure:
             cut = json.dumps(self.source.cut, ensure_ascii=False)
             yield NextStep(reason=reason, overrides=(f"outputs={cut}",))
         if wrong and self.last.after.model.quantized and not self.source.model.quantized:
-            for one in (s for s in self.chain.steps if isinstance(s.options, PrecisionOptions)):
-                override = f"stages.{one.id}.compute=float32"
-                yield NextStep(reason="To build it in float32", overrides=(override,))
+            yield from self.in_float32()
         trials = self.report.diagnosis.counterfactuals if self.report.diagnosis else ()
         for trial in (trial for trial in trials if trial.overrides):
             yield NextStep(reason=f"To build it {trial.change}", overrides=trial.overrides)
@@ -68,6 +67,11 @@ class _Failure:
             yield from self._another_target(wrong)
         if not wrong:
             yield self._loosening(failed)
+
+    def in_float32(self) -> Iterator[NextStep]:
+        for one in (s for s in self.chain.steps if isinstance(s.options, PrecisionOptions)):
+            override = f"stages.{one.id}.compute=float32"
+            yield NextStep(reason="To build it in float32", overrides=(override,))
 
     def _another_target(self, wrong: bool) -> Iterator[NextStep]:
         """Where precision is at fault, the format stays. Where a conversion is, it cannot."""

@@ -123,8 +123,10 @@ def check_labels(fidelity: Fidelity) -> None:
     """Stops where labels belie the scaling of pixels, which a quantization rests on."""
     if fidelity.near_chance:
         name, score = next(iter(fidelity.scores.items()))
+        decoding = "" if fidelity.chance else ", and how `verify` decodes the outputs"
         raise EvidenceError(
             f"the source's {name} is {metric_named(name).value(score.baseline)}, which is little "
-            "better than guessing, so either `data.image` or the labels are wrong. Correct the "
-            "scaling or the channel order. If those are right, correct the labels or leave them out"
+            "better than guessing, so either `data.image` or the labels are wrong. Check the "
+            f"scaling and the channel order{decoding}. If those are right, correct the labels or "
+            "leave them out"
         )

@@ -136,7 +136,7 @@ def _broken_interface(baseline: Artifact, candidate: Artifact) -> str | None:
     if baseline.workload and candidate.workload:
         ours, theirs = baseline.workload.conventions, candidate.workload.conventions
         if changed := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
-            return f"it has not the baseline's {' or '.join(changed)}"
+            return f"it does not have the baseline's {' or '.join(changed)}"
     converted = baseline.format != candidate.format
     placed = (
         tensor_alignment.by_position(baseline.signature, candidate.signature) if converted else None

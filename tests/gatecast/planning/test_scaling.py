@@ -1,6 +1,7 @@
 """How pixels are scaled is stated or asked for, and never guessed."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +10,11 @@ from PIL import Image
 
 import gatecast
 from gatecast.planning.scaling import name_of_scaling
+from gatecast.repairs import precision
+from gatecast.repairs.repair import editing_step
 from gatecast_stages.artifact import ImageSteps
+from tests.gatecast_stages.openvino.building import needs_bfloat16
+from tests.support.clock import time_models_at
 from tests.support.models import OnnxBuilder, onnx_classifier
 from tests.support.project import passed
 
@@ -141,6 +146,20 @@ def test_labels_that_belie_the_stated_scaling_stop_a_quantization(project, photo
     assert result.exit_status == 2 and "either `data.image` or the labels" in build.message
     passed(run(build.next_step.target, image="0..255", evaluation="set.csv"))
     passed(run("onnx-float16", image="-1..1", **options))
+
+
+@needs_bfloat16
+def test_such_labels_leave_a_float_target_in_float32(project, photos, monkeypatch):
+    halving = editing_step(lambda step: step.with_options(compute="bfloat16"))  # Without a timing.
+    monkeypatch.setattr(precision, "REPAIRS", (replace(precision.REPAIRS[0], change=halving),))
+    time_models_at(monkeypatch, lambda model: 4 if "bf16" in model.settings.values() else 10)
+    project.write("set.csv", "".join(f"photos/{n}.png,{n % 10}\n" for n in range(32)))
+    data = "data: {calibration: photos, evaluation: set.csv, image: 0..1}"
+    config = f"model: m.onnx\n{data}\ngate: {{tolerance: 100}}\ntargets: [openvino]"
+    assert any("float32 instead" in text for text in passed(project.run(config)).warnings)
+    forced = config.replace("[openvino]", "[openvino: {compute: bfloat16}]")
+    step = project.run(forced).builds[0].next_step
+    passed(project.run(forced, *step.overrides))
 
 
 @pytest.mark.parametrize(

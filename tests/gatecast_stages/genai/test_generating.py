@@ -149,7 +149,7 @@ def test_compare_rejects_another_tokenizer_or_template_but_not_another_way_to_sa
     edit(words, normalizer={"type": "Lowercase"})
     template.write_text("{{ messages[0]['content'] }}")
     row = compare(folder, other, UNTIMED | {"reproducer": "off"})
-    assert "not the baseline's tokenizer or chat template" in row.failures["signature"]
+    assert "not have the baseline's tokenizer or chat template" in row.failures["signature"]
     assert row.cause.endswith("--signature off")
     assert compare(folder, other, UNTIMED, same_signature=False).verdict == "pass"
 
