@@ -25,7 +25,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 test-long: install
-	$(BIN)/pytest -m long
+	$(BIN)/pytest -m long --numprocesses 2 --dist loadfile --durations 10
 
 lint: install
 	$(BIN)/ruff check .
