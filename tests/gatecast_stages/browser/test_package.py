@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 from skimage import data
 
 from configs.demo import photographs
@@ -169,3 +169,6 @@ def test_a_picture_is_prepared_as_the_gate_prepared_it(tmp_path, visit):
             )
             assert found.shape[-3:] == expected.shape, (steps, name)
             assert np.abs(found - expected).max() < 1e-5, (steps, name)
+    page.evaluate("delete globalThis.Float16Array")
+    with pytest.raises(Error, match="need a browser with Float16Array"):
+        page.evaluate(PREPARE, [name, said | {"dtype": "float16"}, list(shape)])

@@ -13,6 +13,9 @@ const FILTERS = {
 
 // `shape` is the input's. A batch of a fixed size is filled with copies.
 export async function tensorOf(source, steps, shape) {
+  if (steps.dtype === "float16" && !globalThis.Float16Array) {
+    throw new Error("this model takes float16 pictures, which need a browser with Float16Array");
+  }
   const picture = resized(await decoded(source, steps.mode), steps);
   const { channels, data } = picture;
   const [height, width] = steps.crop ?? [picture.height, picture.width];
