@@ -166,13 +166,13 @@ def remarks(build: BuildResult) -> list[str]:
     if build.artifact:
         published = f"Published {build.url or build.artifact}"
         return [*lines, *build.advice, published, *filter(None, [outcome(build)])]
-    lines += [*_causes(build), *evidence(last), *build.advice]
+    lines += [*causes(build), *evidence(last), *build.advice]
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
 
 
-def _causes(build: BuildResult) -> list[str]:
+def causes(build: BuildResult) -> list[str]:
     """Gives each failed check a line of its own, under the word that the table has for it."""
     last = build.decisive
     if len(last.failures) < 2 or last.cause != "; ".join(last.failures.values()):

@@ -6,6 +6,7 @@ from gatecast.gate import judging
 from gatecast.gate.report import Timing
 from gatecast.measuring import observer
 from gatecast.reporting.summary import remarks
+from tests.support.clock import time_models_at
 from tests.support.models import classifier_project
 from tests.support.project import passed, stages
 
@@ -46,3 +47,12 @@ def test_the_next_point_of_the_frontier_is_built_where_the_gate_refuses_one(
     assert quantize.attempts[1].repairs == quantize.attempts[2].repairs
     assert not any(one["chosen"] for one in quantize.facts["trade_offs"])
     assert "remedies:" in build.advice[0]
+
+
+def test_a_slow_model_says_that_the_search_left_layers_in_float(project, monkeypatch):
+    time_models_at(monkeypatch, lambda model: 20 if model.quantized else 10)
+    gate = "{tolerance: 0.02, repairs: [recover-accuracy], reproducer: off}"
+    config = f"goal: accuracy\nstages: [calibrate, quantize]\ngate: {gate}"
+    (build,) = project.run(classifier_project(project, "onnx") + config).builds
+    assert build.decisive.facts["remedies"]["float_ops"]
+    assert "The search left layers in float" in build.decisive.failures["latency"]

@@ -1,5 +1,7 @@
 """What the table and the lines below it say."""
 
+import re
+
 import pytest
 
 from gatecast.reporting.summary import cells, next_step, remarks, speed, stage_table
@@ -45,9 +47,14 @@ def test_two_causes_get_a_line_each_and_the_next_step_does_not_contradict_itself
     onnx_dense(project.folder / "net.onnx")
     project.samples("samples.npy", 24, 256)
     gate = "data: {calibration: samples.npy}\ngate: {repair: false, tolerance: 0.0001}"
-    (build,) = project.run(f"model: net.onnx\ntargets: [onnx-dynamic]\n{gate}").builds
+    result = project.run(f"model: net.onnx\ntargets: [onnx-dynamic]\n{gate}")
+    (build,) = result.builds
     starts = [line.partition(":")[0] for line in remarks(build)]
     assert starts[1:4] == ["onnx-dynamic", "  too slow", "  outputs differ"]
+    assert re.findall(r">(too slow|outputs differ): ", result.report.read_text())[:2] == [
+        "too slow",
+        "outputs differ",
+    ]
     command = ["run", "--set", "gate.repair=false", "--set", "keep=2"]
     pasted = "run --set keep=2 --set targets.onnx-dynamic.gate.repair=true"
     assert next_step(build, command).endswith(pasted)
