@@ -18,6 +18,7 @@ from gatecast_stages.openvino.model import (
     Model,
     constant_of,
     core,
+    deliver,
     nodes_of,
     read,
     reason,
@@ -38,7 +39,7 @@ def run(job: Job[Options]) -> None:
     except RuntimeError as error:
         message = f"OpenVINO cannot convert this model: {reason(error)}. Choose another target"
         raise StageError(message) from None
-    write(model, job.destination)
+    deliver(model, job.destination)
 
 
 def converted(path: Path, signature: Signature) -> Model:

@@ -2,7 +2,7 @@
 
 import textwrap
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ Output = Any
 PRECISION = "INFERENCE_PRECISION_HINT"
 _NOTE = ["gatecast", PRECISION]
 """Where the file holds its precision. OpenVINO keeps such a note, and does not act on it."""
-_KEEPS_FLOAT32 = "precise_0"
-"""Marks an op. It takes effect once the model has been written and read again."""
+_KEEPS_FLOAT32, _KEPT_FLOAT32 = "precise_0", "DisablePrecisionConversion_0"
+"""Marks an op. It takes effect, under the second name, once it has been written and read again."""
 
 
 @cache
@@ -62,11 +62,27 @@ def in_precision(model: Model, compute: str, but: Collection[str] = ()) -> Model
     """Gives a copy that computes in float32 or in bfloat16. The ops in `but` keep float32."""
     model = model.clone()
     model.set_rt_info("bf16" if compute == "bfloat16" else "f32", _NOTE)
+    nodes = model.get_ops()
+    if all(_KEPT_FLOAT32 in node.get_rt_info() for node in nodes):  # As `deliver` left it.
+        for node in nodes:
+            del node.get_rt_info()[_KEPT_FLOAT32]
+    _keep_float32(node for node in nodes if node.friendly_name in but)
+    return model
+
+
+def deliver(model: Model, path: Path) -> None:
+    """Writes a float model. A float32 one has every op marked, so that a program which omits
+    the settings gets nearly the same outputs. OpenVINO 2026.5 would still pool in bfloat16."""
+    if settings_of(model)[PRECISION] == "f32":
+        _keep_float32(model.get_ops())
+    write(model, path)
+
+
+def _keep_float32(nodes: Iterable[Node]) -> None:
     # Python has no other way to set the mark, though 2026.5 calls this one deprecated.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        for node in (node for node in model.get_ops() if node.friendly_name in but):
+        for node in nodes:
             node.get_rt_info()[_KEEPS_FLOAT32] = ""
-    return model
 
 
 def nodes_of(model: Model) -> dict[str, Node]:

@@ -18,7 +18,15 @@ from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.metrics.judges import Judge, Judging, Standard, first_of
 from gatecast_stages.metrics.kinds import all_kinds
 from gatecast_stages.openvino.graph import graph_of
-from gatecast_stages.openvino.model import PRECISION, Model, has_bfloat16, in_precision, read, write
+from gatecast_stages.openvino.model import (
+    PRECISION,
+    Model,
+    deliver,
+    has_bfloat16,
+    in_precision,
+    read,
+    write,
+)
 from gatecast_stages.openvino.options import OpenVinoQuantizeOptions
 from gatecast_stages.openvino.runner import OpenVinoRunner
 from gatecast_stages.options.outputs import OutputBudgets
@@ -43,7 +51,7 @@ def run(job: Job[PrecisionOptions]) -> Product:
     options, halved = job.options, job.model.settings.get(PRECISION) == "bf16"
     compute = _possible(job)
     if options.compute != "auto" and halved != (compute == "bfloat16"):
-        write(in_precision(read(job.model.path), compute), job.destination)
+        deliver(in_precision(read(job.model.path), compute), job.destination)
         return Product()
     if halved or compute != "auto" or options.within is None or not (job.feed and job.feed.path):
         return Product(unchanged=True)

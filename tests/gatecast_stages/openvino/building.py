@@ -5,7 +5,7 @@ import pytest
 
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.openvino.convert import converted
-from gatecast_stages.openvino.model import has_bfloat16, write
+from gatecast_stages.openvino.model import deliver, has_bfloat16
 from gatecast_stages.openvino.runner import OpenVinoRunner
 from tests.support.stages import described
 
@@ -13,7 +13,7 @@ needs_bfloat16 = pytest.mark.skipif(not has_bfloat16(), reason="this CPU has no 
 
 
 def as_openvino(source):
-    write(converted(source, described(source).signature), path := source.with_suffix(".xml"))
+    deliver(converted(source, described(source).signature), path := source.with_suffix(".xml"))
     return path
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from gatecast_stages.errors import InputError
 from gatecast_stages.openvino.graph import describe
-from gatecast_stages.openvino.model import read
+from gatecast_stages.openvino.model import in_precision, read
 from tests.gatecast_stages.openvino.building import as_openvino, decibels, opened
 from tests.support.models import CLASSIFIERS, OnnxBuilder, infer, onnx_classifier
 from tests.support.stages import described
@@ -119,7 +119,7 @@ def test_weights_are_not_taken_from_outside_the_models_folder(project):
 
 
 def test_a_file_with_float16_weights_is_float(tmp_path):
-    model = read(as_openvino(onnx_classifier(tmp_path / "a.onnx")))
+    model = in_precision(read(as_openvino(onnx_classifier(tmp_path / "a.onnx"))), "float32")
     ov.save_model(model, path := tmp_path / "halves.xml", compress_to_fp16=True)
     found = describe(path)
     assert not found.quantized and {w.dtype for w in found.weights} == {"float16"}

@@ -4,6 +4,7 @@ import pytest
 from gatecast_stages.errors import InputError
 from gatecast_stages.openvino import precision
 from gatecast_stages.openvino.graph import describe
+from gatecast_stages.openvino.model import core
 from tests.gatecast_stages.openvino.building import as_openvino, decibels, needs_bfloat16, opened
 from tests.support.models import OnnxBuilder
 from tests.support.stages import quantized, staged
@@ -79,3 +80,14 @@ def test_the_sensitive_ops_keep_float32(tmp_path):
 def test_what_int8_leaves_in_float_takes_bfloat16_only_if_harmless(tmp_path, offset, expected):
     source, samples = project(tmp_path, offset)
     assert hint(quantized(source, samples, exclude=["Pad", "conv1*"])) == expected
+
+
+def test_a_float32_model_stays_so_for_a_program_that_omits_the_settings(tmp_path):
+    source, samples = project(tmp_path)
+    halved, _ = staged(source, "precision", samples, within={})
+    restored, _ = staged(halved, "precision", compute="float32")
+    expected = opened(source).run([NOISE[:1]])[0]
+    plainly = [
+        core().compile_model(path, "CPU")(NOISE[:1])[0] for path in (source, restored, halved)
+    ]
+    assert [decibels(expected, found) > 90 for found in plainly] == [True, True, False]
