@@ -86,17 +86,16 @@ def next_step(build: BuildResult, command: Sequence[str] | None = None) -> str |
     if not (step := build.next_step):
         return None
     if command:
-        words = [*_without_replaced(command, step.overrides, build.target), *step.flags]
+        words = [*_without_replaced(command, step.overrides), *step.flags]
         return f"Next step. {step.reason}, run:\n    {shlex.join(words)}"
     return (
         f"Next step. {step.reason}, run again{' with ' * bool(step.flags)}{shlex.join(step.flags)}"
     )
 
 
-def _without_replaced(command: Sequence[str], overrides: Sequence[str], target: str) -> list[str]:
+def _without_replaced(command: Sequence[str], overrides: Sequence[str]) -> list[str]:
     """Drops each `--set` whose key the step sets anew, so that the two do not contradict."""
     keys = {override.partition("=")[0] for override in overrides}
-    keys |= {key.removeprefix(f"targets.{target}.") for key in keys}
     kept: list[str] = []
     for word in command:
         if kept[-1:] == ["--set"] and word.partition("=")[0] in keys:

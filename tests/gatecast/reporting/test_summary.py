@@ -55,8 +55,8 @@ def test_two_causes_get_a_line_each_and_the_next_step_does_not_contradict_itself
         "too slow",
         "outputs differ",
     ]
-    command = ["run", "--set", "gate.repair=false", "--set", "keep=2"]
-    pasted = "run --set keep=2 --set targets.onnx-dynamic.gate.repair=true"
+    command = ["run", "--set", "targets.onnx-dynamic.gate.repair=no", "--set", "gate.repair=no"]
+    pasted = "run --set gate.repair=no --set targets.onnx-dynamic.gate.repair=true"
     assert next_step(build, command).endswith(pasted)
 
 
