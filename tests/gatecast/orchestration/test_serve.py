@@ -167,7 +167,8 @@ def test_the_server_refuses_other_origins(site):
         assert site.http.post("/flows/filter", headers=headers).status_code == 403
     with pytest.raises(InvalidStatus, match="403"):
         connect(f"ws{site.url[4:]}/events/in", origin="http://a.test", proxy=None)
-    sockets = (s for p in psutil.Process().children(recursive=True) for s in p.net_connections())
+    ours = {child.pid for child in psutil.Process().children(recursive=True)}
+    sockets = (s for s in psutil.net_connections() if s.pid in ours)  # A child may end meanwhile.
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
