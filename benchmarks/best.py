@@ -26,13 +26,13 @@ def measure(subject, among, others, cache):
     assert build.status == "passed", build.message
 
     def samples():
-        return (entry.load()[0] for entry in subject.calibration)
+        return (entry.load() for entry in subject.calibration)
 
     paths = {"float": source, "best": build.artifact}
     peers = openvino_peers(source, samples(), folder, folder.parent)
     paths |= {name: path for name, path in peers.items() if others or name.startswith("nncf")}
     if others:
-        paths["onnxruntime"] = per_channel_peer(source, samples(), subject.input_name, folder)
+        paths["onnxruntime"] = per_channel_peer(source, samples(), [subject.input_name], folder)
         paths["ai-edge-quantizer"] = subject.peer("litert-int8")
     ms = dict(zip(paths, subject.times(paths.values()), strict=True))
     nncf = min(("nncf-f32", "nncf-bf16"), key=ms.get)

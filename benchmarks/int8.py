@@ -18,11 +18,12 @@ import numpy as np
 
 import gatecast
 from benchmarks.olive_peer import Olive
+from benchmarks.stock_peers import ai_edge_peer
 from gatecast.system.hashing import digest_path
 from gatecast.system.quiet_lock import quietly
 from gatecast_stages.artifact import ImageSteps, Signature
 from gatecast_stages.catalog import format_named, resolve
-from gatecast_stages.inference.parallel import CORES, map_with_runners
+from gatecast_stages.inference.parallel import map_with_runners
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.measurements import RuntimeSettings
 from gatecast_stages.samples.stream import Samples
@@ -147,16 +148,8 @@ class Subject:
         samples.unlink()
 
     def ai_edge_quantizer(self, source, target, destination):
-        from ai_edge_quantizer import quantizer, recipe
-
-        static = target == "litert-int8"
-        rules = recipe.static_wi8_ai8() if static else recipe.dynamic_wi8_afp32()
-        peer = quantizer.Quantizer(str(source), rules)
-        for end in ("INPUT", "OUTPUT"):  # Float at both ends, as gatecast's are.
-            peer.update_quantization_recipe(".*", end, algorithm_key="no_quantize")
-        samples = [{self.input_name: e.load()[0]} for e in self.calibration] if static else []
-        ranges = peer.calibrate({"serving_default": samples}, num_threads=CORES) if static else None
-        peer.quantize(ranges, enable_progress_report=False).export_model(destination)
+        calls = [entry.load() for entry in self.calibration] if target == "litert-int8" else []
+        ai_edge_peer(source, calls, destination)
 
 
 def runner_of(path):

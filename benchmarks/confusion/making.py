@@ -46,6 +46,11 @@ def record(task, run):
     return _spread(calls, SAMPLES), sorted(read - states)
 
 
+def save_calls(task, calls, path):
+    columns = map(np.stack, zip(*calls, strict=True))
+    np.savez(path, **dict(zip(task.inputs.split(), columns, strict=True)))
+
+
 def _spread(calls, most):
     return calls[:: math.ceil(len(calls) / most)]
 
@@ -58,8 +63,7 @@ class Trial:
         self.original = float_model(task, folder.path)
         run = load(self.original)
         calls, read = record(task, run)
-        columns = map(np.stack, zip(*calls, strict=True))
-        np.savez(folder.samples, **dict(zip(task.inputs.split(), columns, strict=True)))
+        save_calls(task, calls, folder.samples)
         self.probes = [(call, run(*call)) for call in _spread(calls, PROBES)]
         values = {k: np.concatenate([out[k].ravel() for _, out in self.probes]) for k in read}
         self.outputs = [Output(k, v.std(), np.ptp(v)) for k, v in values.items()]
