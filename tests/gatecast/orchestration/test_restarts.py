@@ -114,8 +114,9 @@ def test_after_ctrl_c_in_mid_build_the_model_builds_again(project, configs):
         serve = psutil.Process(site.serve.pid)
         # A terminal signals its foreground group, which the server and the workers have left.
         for process in (serve, *serve.children(recursive=True)):
-            if os.getpgid(process.pid) == os.getpgid(0):
-                process.send_signal(signal.SIGINT)
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getpgid(process.pid) == os.getpgid(0):
+                    process.send_signal(signal.SIGINT)
         site.serve.wait(60)
         wait_for(lambda: has_ended(stage.pid), seconds=60)
     restarted = time.monotonic()
