@@ -67,6 +67,20 @@ def test_values_come_from_the_samples_and_given_sizes_rule(project, role):
     assert "y (2, 1, 1)" in subprocess.check_output([sys.executable, usage], text=True)
 
 
+def test_a_source_that_refuses_generated_inputs_is_told_what_to_give(project):
+    keys = prepare(project, READER, x=noise(4, 6, 40)) | {"data": {}, "gate": {"latency": "off"}}
+    result = project.run(json.dumps(keys))
+    advice = "at n 1, dim1 32, dim2 32. Give real samples with --data, or sizes that it takes"
+    assert (result.exit_status, advice in result.builds[0].message) == (2, True)
+    passed(project.run(json.dumps(keys | {"gate": {"latency": "off", "dims": {"dim1": [6]}}})))
+
+
+def test_a_source_that_does_not_load_is_not_told_to_give_sizes(project):
+    text = "g (float[n, 4] x) => (float[n, 4] y) { t = Nothing(x)\n y = Identity(t) }"
+    (build,) = project.run(json.dumps(prepare(project, text) | {"data": {}})).builds
+    assert "does not run" in build.message and "--data" not in build.message
+
+
 def test_a_size_that_the_source_refuses_does_not_count():
     first = {"batch": 1, "height": 48, "width": 320}
     second = second_size(first, first | {"width": 400}, lambda dims: dims["height"] == 48)

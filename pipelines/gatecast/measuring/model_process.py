@@ -52,6 +52,8 @@ class Subject(ExitStack):
         self.patience: float | None = None
         """How long the model may take over one call before it is stopped."""
         self.peak_bytes: int | None = None
+        self.called_at: dict[str, int] | None = None
+        """The sizes of its inputs. None until the model has loaded."""
 
     def stop(self) -> None:
         """End its process, and wait until the memory is free."""
@@ -75,11 +77,13 @@ class Subject(ExitStack):
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
         update = {"threads": threads, "signature": self.model.signature}
         settings = self.where.reached(self.model.path).settings.model_copy(update=update)
-        return self._loaded("load", runner=self.where.setup.runner, settings=settings)
+        runner = self.where.setup.runner
+        seconds = self._call(f"{BENCH}:load", self.patience, runner=runner, settings=settings)
+        return self._first_call(dims, seconds)
 
     def resize(self, feed: Feed, dims: dict[str, int]) -> Loaded:
         self._call(f"{BENCH}:choose_inputs", model=self.model, feed=feed, dims=dims)
-        return self._loaded("first_call")
+        return self._first_call(dims)
 
     def survey(self, feed: Feed) -> Survey:
         return Survey.model_validate(self._call("gatecast_stages.samples.survey:survey", feed=feed))
@@ -230,8 +234,9 @@ class Subject(ExitStack):
                 "is taken for the wrong kind, state its own under `gate.kinds`"
             ) from None
 
-    def _loaded(self, function: str, **arguments: object) -> Loaded:
-        reply = self._call(f"{BENCH}:{function}", self.patience, **arguments)
+    def _first_call(self, dims: dict[str, int], load_seconds: float = 0) -> Loaded:
+        self.called_at = dims
+        reply = self._call(f"{BENCH}:first_call", self.patience, load_seconds=load_seconds)
         loaded = Loaded.model_validate(reply)
         loaded = loaded.model_copy(update={"place": loaded.place or self.where.description})
         if loaded.peak_bytes is not None:

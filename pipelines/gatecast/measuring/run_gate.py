@@ -17,6 +17,7 @@ from gatecast.workers.workspace import Workspace
 from gatecast_stages.artifact import Artifact
 from gatecast_stages.catalog import format_named
 from gatecast_stages.errors import StageError
+from gatecast_stages.messages.feed import Feed
 from gatecast_stages.messages.metrics import METRICS, SCORING
 from gatecast_stages.messages.verification import Fidelity
 from gatecast_stages.user_code.reads import digest_read
@@ -58,13 +59,29 @@ def run_gate(workspace: Workspace, comparison: Comparison, log: Path) -> tuple[G
         except SubjectError as error:
             obstacle = format_named(error.subject.model.format).obstacle(error.subject.model)
             if error.subject is not candidate:
-                raise BaselineError(obstacle or str(error)) from None
+                raise BaselineError(obstacle or _with_remedy(error, comparison.feed)) from None
             reason = obstacle or f"the model does not run: {error}"
             return GateReport(failures={"runs": reason}), False
     report = judge(seen, comparison.budget).model_copy(update={"data": _data_name(comparison)})
     if fingerprint and report.decision != "inconclusive":
         workspace.remember(shelf, key, report)
     return report, False
+
+
+def _with_remedy(error: SubjectError, feed: Feed) -> str:
+    """A model that has loaded may refuse only the sizes and integers that were made up for it."""
+    dims = error.subject.called_at
+    takes_integers = any("float" not in spec.dtype for spec in feed.inputs)
+    if feed.path or dims is None or not (dims or takes_integers):
+        return str(error)
+    remedy = "Give real samples with --data"
+    if not dims:
+        return f"{error}\nIts inputs were generated. {remedy}"
+    sizes = ", ".join(f"{name} {size}" for name, size in dims.items())
+    return (
+        f"{error}\nIts inputs were generated, at {sizes}. {remedy}, or sizes that it takes under "
+        "`gate.dims`"
+    )
 
 
 def metric_unchanged(fidelity: Fidelity, folder: Path) -> bool:

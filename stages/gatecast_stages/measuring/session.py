@@ -66,17 +66,18 @@ def save_inputs(destination: Path) -> None:
     np.savez(destination, *_held.inputs)
 
 
-def load(runner: str, settings: RuntimeSettings) -> Loaded:
+def load(runner: str, settings: RuntimeSettings) -> float:
+    """Gives the seconds that it took."""
     runner_type = resolve(runner)
     _held.bytes_before = meters.reset_peak()
 
     def construct() -> None:
         _held.runner = runner_type(_held.model.path, settings)
 
-    return first_call(meters.timed(construct))
+    return meters.timed(construct)
 
 
-def first_call(load_seconds: float = 0.0) -> Loaded:
+def first_call(load_seconds: float) -> Loaded:
     loaded = _held.runner.cold_start(load_seconds, _held.inputs)
     if "peak_bytes" in loaded.model_fields_set:
         return loaded
