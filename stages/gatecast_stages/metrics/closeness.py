@@ -13,6 +13,9 @@ from gatecast_stages.runner import Array
 MAX_SQNR_DB = 200.0
 _LARGE = 1 << 16
 """From so many values on, widening them to 64 bits would take longer than all the rest."""
+_LEAST_MASK, _MASK_GAP, _SAME_MASK = 9000, 10, 1e-3
+"""Models mask a score with anything from -10,000 to the largest float. Such a value counts as a
+mask where it is ten times any other value, and both models agree on it to a thousandth."""
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Tally:
     """Whether to look for a group of faint channels."""
     shapes_match: bool = True
     finite: bool = True
+    has_masks: bool = False
+    """Whether some values were left out as masks or infinities."""
     samples: int = 0
     cosines: float = 0.0
     signal: float = 0.0
@@ -41,9 +46,12 @@ class Tally:
         one, other = (a if narrow else a.astype(float) for a in (expected, found))
         with np.errstate(over="ignore", invalid="ignore"):
             signal, energy = arithmetic.energy(one), arithmetic.energy(other)
-        if not math.isfinite(signal + energy):
+        masked = signal >= _LEAST_MASK**2 and expected.dtype.kind == "f" and _has_large(one)
+        if masked or not math.isfinite(signal + energy):
             usable = np.isfinite(one) & np.isfinite(other)
             self.finite &= np.array_equal(one[~usable], other[~usable], equal_nan=True)
+            usable &= ~_masks(*(np.where(usable, a, 0).astype(float) for a in (one, other)))
+            self.has_masks |= not usable.all()
             one, other = (np.where(usable, a, 0).astype(float) for a in (one, other))
             signal, energy = arithmetic.energy(one), arithmetic.energy(other)
         if self.by_channel and expected.dtype.kind == "f" and expected.size:
@@ -88,3 +96,16 @@ class Tally:
         slope = np.array([1 / self.signal, -1 / self.noise])
         variance = slope @ self.moments[:2, :2] @ slope * self.samples / (self.samples - 1)
         return 10 / math.log(10) * math.sqrt(max(variance, 0))
+
+
+def _has_large(array: Array) -> bool:
+    return bool(max(array.max(), -array.min()) >= _LEAST_MASK)
+
+
+def _masks(one: Array, other: Array) -> Array:
+    """Marks the masks that both models set. Beside those, any error would seem small."""
+    sizes = np.abs(one)
+    large = sizes >= _LEAST_MASK
+    rest = sizes.max(initial=0, where=~large)
+    stand_apart = 0 < _MASK_GAP * rest < sizes.min(initial=np.inf, where=large)
+    return np.asarray(large & stand_apart & np.isclose(other, one, _SAME_MASK))

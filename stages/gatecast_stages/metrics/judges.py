@@ -172,7 +172,7 @@ class Judge:
             losses += self._own_losses(self.measure, evidence.rows)
             facts = self.measure.facts(np.vstack(evidence.rows))
         if self.standard.lossy and self.kind != STATE:
-            losses += (*self._plain_losses(first), *self._ruin(evidence))
+            losses += (*self._plain_losses(first, evidence), *self._ruin(evidence))
         return [first.model_copy(update={"losses": tuple(losses), **facts}), *rest]
 
     def _own_losses(self, measure: Measure, rows: Sequence[Array]) -> Iterator[Loss]:
@@ -190,10 +190,12 @@ class Judge:
             unit, power = figure.unit, figure.power
             yield Loss(name=name, value=value, error=error, limit=limit, unit=unit, power=power)
 
-    def _plain_losses(self, plain: OutputFidelity) -> Iterator[Loss]:
+    def _plain_losses(self, plain: OutputFidelity, evidence: _Evidence) -> Iterator[Loss]:
         budgets, measure = self.standard.budgets, self.measure
         floor = None if measure and measure.has_answers else budgets.min_cosine
-        if floor is None and (not measure or measure.says_little):
+        masked = evidence.tallies[0].has_masks
+        says_little = not measure or measure.says_little or (masked and measure.misled_by_masks)
+        if floor is None and says_little:
             default = 1 - (1 - MIN_COSINE) * budgets.tolerance**2
             floor = default if budgets.min_cosine is None else budgets.min_cosine
         if floor is not None:

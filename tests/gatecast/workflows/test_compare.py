@@ -187,7 +187,7 @@ def test_a_zero_point_does_not_hide_a_wrong_answer(project):
 
     gate = {"latency": "off", "min_cosine": 0.9}  # As integers, their cosine is over 0.95.
     stage = compare(model("right.onnx"), model("wrong.onnx", "Neg"), gate)
-    assert "has 100% of the answers changed" in stage.failures["outputs"]
+    assert "has 100% of the confident answers changed" in stage.failures["outputs"]
 
 
 def test_a_baseline_that_does_not_run_is_bad_input(project):

@@ -72,7 +72,7 @@ def test_labels_near_chance_are_noticed_and_decide_nothing(judged):
     fidelity, failures, warnings = judged(logits, 5 * normal(200, 10, seed=1), labels)
     assert fidelity.chance == 0.1
     assert "with -1 on each label, so they seem off by one" in warnings[0]
-    assert "of the answers changed" in failures["outputs"]
+    assert "of the confident answers changed" in failures["outputs"]
     assert "guessing gives 10.0%" in judged(logits, logits, np.arange(200) % 10)[2][0]
 
 
@@ -130,6 +130,27 @@ def test_new_infinities_fail_and_shared_ones_do_not(judged):
     masked[:, 0] = -np.inf
     assert not judged(masked, masked)[1]
     assert "NaN or infinity" in judged(normal(3, 4, 5), masked)[1]["outputs"]
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo("f4").min, -1e9, -1e4, 1e9])
+@pytest.mark.parametrize("moves", [False, True])
+@pytest.mark.parametrize("lossy", [False, True])
+@pytest.mark.parametrize("shape", [(32,), (12, 8)])
+def test_a_mask_hides_no_error(mask, moves, lossy, shape):
+    scores = 3 * normal(60, *shape)
+    places = normal(60 if moves else 1, *shape, seed=1) > 0.7
+
+    def failures(noise):
+        sides = scores, scores + noise * normal(*scores.shape, seed=2)
+        return judge(*(np.where(places, np.float32(mask), x) for x in sides), lossy=lossy)[1]
+
+    assert not failures(0.01 if lossy else 1e-5)
+    assert failures(3 if lossy else 0.1)
+
+
+def test_large_amounts_are_no_masks():
+    amounts = 1e4 * normal(8, 50)
+    assert tally(amounts, amounts * np.float32(1.0005)).sqnr_db == pytest.approx(66, abs=0.1)
 
 
 @pytest.fixture

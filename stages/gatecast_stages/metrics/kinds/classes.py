@@ -67,7 +67,7 @@ class Classes(Measure):
         elif self._pixels:
             name, changed, divergence = "of the area changed", 0.04, 0.05
         else:
-            name, changed = "of the answers changed", _CHANGED
+            name, changed = "of the confident answers changed", _CHANGED
             divergence = 0.05 if self._positions else 0.09 if classes >= _MANY_CLASSES else 0.035
         return {
             name: Figure(changed, power=int(self._pixels)),

@@ -50,6 +50,8 @@ class Measure(ABC):
     """Whether it picks classes. `min_agreement` then sets its budget, and `min_cosine` does not."""
     says_little = False
     """Whether its figures mean so little on these samples that the cosine is checked too."""
+    misled_by_masks = False
+    """Whether masked values make any error seem small to it, so that the same is done."""
     misses_scale = False
     misses_faint_channels = False
     """Whether its figures are blind to these, which are then checked apart."""

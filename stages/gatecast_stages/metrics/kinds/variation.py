@@ -26,7 +26,7 @@ class Unknown(Measure):
 
     figures: Mapping[str, Figure] = {AGAINST_VARIATION: Figure(0.1)}
     could_mislead = False
-    misses_faint_channels = True
+    misses_faint_channels = misled_by_masks = True
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)

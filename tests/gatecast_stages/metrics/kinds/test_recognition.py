@@ -73,7 +73,7 @@ def test_the_start_of_an_answer_is_a_class_among_a_texts_tokens():
     logits = [4 * row[: 10 + n] for n, row in enumerate(normal(40))]
     fidelity, failures, _ = judge(logits, [np.roll(row, 1) for row in logits], inputs=TEXT)
     assert kinds(fidelity) == "classes"
-    assert "of the answers changed" in failures["outputs"]
+    assert "of the confident answers changed" in failures["outputs"]
 
 
 @pytest.mark.parametrize(
