@@ -9,6 +9,7 @@ from gatecast_stages.artifact import Signature
 from gatecast_stages.errors import InputError, reason_of
 from gatecast_stages.messages.feed import Feed
 from gatecast_stages.metrics.closeness import Tally
+from gatecast_stages.metrics.judges import numeric
 from gatecast_stages.runner import Array
 from gatecast_stages.samples.stream import Samples
 
@@ -63,7 +64,7 @@ def _sizes(signature: Signature) -> Iterator[dict[str, int]]:
 
 def _difference(expected: Sequence[Array], found: Sequence[Array]) -> str | None:
     for one, other in zip(expected, found, strict=True):
-        (tally := Tally(by_channel=False)).add(one, other)
+        (tally := Tally(by_channel=False)).add(numeric(one), numeric(other))
         result = tally.result()
         if not (result.shapes_match and result.finite and result.sqnr_db >= _MIN_SQNR_DB):
             return "gives other outputs"

@@ -26,5 +26,4 @@ def unpack_named(content: bytes) -> Mapping[str, Array]:
 
 def _read(content: bytes) -> list[tuple[str, Array]]:
     file = io.BytesIO(content)
-    found = [(str(name), np.load(file)) for name in np.load(file)]
-    return [(name, x.astype(object) if x.dtype.kind == "U" else x) for name, x in found]
+    return [(str(name), np.load(file)) for name in np.load(file)]

@@ -1,9 +1,12 @@
 """What `load` rewrites is held against the file, wherever that runs. Each fault here is planted."""
 
+import numpy as np
 import pytest
 
+from gatecast_stages.artifact import Signature, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.litert.custom_ops import lowering
+from gatecast_stages.metrics.trial import check_change
 from gatecast_stages.onnx import optimize
 from gatecast_stages.onnx.loading import versions
 from tests.gatecast_stages.litert.test_custom_ops import SHAPE, enlarged
@@ -39,6 +42,18 @@ def test_a_change_of_opset_is_checked(tmp_path, monkeypatch):
     spoil(monkeypatch, versions, "with_opset")
     with pytest.raises(InputError, match="to opset 7, but then gives other outputs"):
         loaded(path)
+
+
+def test_an_output_of_strings_does_not_break_the_check():
+    spec = TensorSpec(name="x", dtype="float32", shape=(1,))
+    signature = Signature(inputs=(spec,), outputs=())
+
+    def saying(word):
+        return lambda: lambda inputs: [np.array([word], object)]
+
+    check_change(signature, saying("cat"), saying("cat"), "it {}")
+    with pytest.raises(InputError, match="it gives other outputs"):
+        check_change(signature, saying("cat"), saying("dog"), "it {}")
 
 
 def test_the_folding_of_a_fixed_input_is_checked(tmp_path, monkeypatch):

@@ -23,7 +23,8 @@ from gatecast.workers.workspace import Workspace
 from gatecast.workflows.compare import compare
 from gatecast_stages.catalog import resolve
 from gatecast_stages.errors import InputError, RemoteError
-from gatecast_stages.remote import Ssh, shelves
+from gatecast_stages.metrics.recordings import Record, read_records
+from gatecast_stages.remote import Ssh, arrays, shelves
 from tests.gatecast_stages.genai.conftest import made
 from tests.support.faulty_models import endless_loop, litert_model, onnx_model, powers_of_one
 from tests.support.models import OnnxBuilder, classifier_project, infer
@@ -318,3 +319,10 @@ def test_best_tries_all_its_entrants_there(project, sshd):
     assert candidates[0].ratio and not [one for one in candidates if one.status == "error"]
     (where,) = result.machine.places
     assert where.startswith("board (")
+
+
+def test_a_transcript_from_the_other_machine_can_be_recorded(tmp_path):
+    received = arrays.unpack(arrays.pack([np.array(["a good film"])]))
+    with (path := tmp_path / "outputs").open("wb") as file:
+        Record(received, None, 0).write(file)
+    assert [record.outputs[0].tolist() for record in read_records(path)] == [["a good film"]]
