@@ -14,6 +14,7 @@ CONTRIB = "com.microsoft"
 _AXES_AS_INPUT_OPSET = 18
 _SQUEEZE_TAKES_INPUTS = 13
 _PAD_TAKES_INPUTS = 11
+_SLICE_TAKES_INPUTS = 10
 
 
 class Tape:
@@ -64,6 +65,9 @@ class Tape:
 
     def unsqueeze(self, x: ir.Value, axis: int) -> ir.Value:
         return self._listing("Unsqueeze", x, _SQUEEZE_TAKES_INPUTS, axes=[axis])
+
+    def first(self, x: ir.Value, count: int, axis: int) -> ir.Value:
+        return self._listing("Slice", x, _SLICE_TAKES_INPUTS, starts=[0], ends=[count], axes=[axis])
 
     def pad_channels(self, picture: ir.Value, count: int) -> ir.Value:
         return self._listing("Pad", picture, _PAD_TAKES_INPUTS, pads=[0, 0, 0, 0, 0, count, 0, 0])

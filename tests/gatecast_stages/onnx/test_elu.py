@@ -34,6 +34,13 @@ def test_the_pool_goes_first_where_that_is_exact_and_saves_work(tmp_path, alpha,
     np.testing.assert_allclose(infer(path, x)[0], infer(source, x)[0], atol=1e-6)
 
 
+def test_an_opset_whose_min_does_not_broadcast_keeps_its_elu(tmp_path):
+    net = OnnxBuilder(1, 8, opset=7)
+    source = net.save(tmp_path / "a.onnx", net.op("Elu", net.input), 1, 8)
+    job = SimpleNamespace(model=SimpleNamespace(path=source), destination=tmp_path / "b.onnx")
+    assert elu.run(job).unchanged
+
+
 def elu_between_convolutions(project, gain):
     """The op types of the int8 model, and its relative error."""
     net = OnnxBuilder(1, 4, 8, 8)

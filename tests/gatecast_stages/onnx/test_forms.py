@@ -79,7 +79,7 @@ def test_a_shortcut_gets_its_zero_channels_from_a_convolution(tmp_path, before, 
 def test_phases_give_the_same_for_any_kernel_stride_and_padding(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(phases, "_MIN_SAVED", 0)
     random, axes = np.random.default_rng(seed), 1 + seed % 2
-    net = OnnxBuilder("batch", 8, *random.integers(140, 170, axes).tolist())
+    net = OnnxBuilder("batch", 8, *random.integers(140, 170, axes).tolist(), opset=9 + seed // 2)
     kernel, filters = random.integers(3, 12, axes).tolist(), int(random.integers(1, 4))
     settings = {"strides": random.integers(1, 3, axes).tolist()}
     settings["pads"] = random.integers(0, 3, 2 * axes).tolist()

@@ -79,7 +79,7 @@ def split_phases(model: ir.Model, node: ir.Node) -> bool:
     y = op("Transpose", op("Reshape", y, op.integers(*apart)), perm=[0, 2, 1, 3][: len(apart)])
     y = op("Reshape", y, op.integers(-1, filters, *before, steps * phases, *after))
     if steps * phases > sizes[axis]:
-        y = op("Slice", y, op.integers(0), op.integers(sizes[axis]), op.integers(2 + axis))
+        y = op.first(y, sizes[axis], 2 + axis)
     return substitute(model, activation or node, y)
 
 

@@ -41,7 +41,7 @@ def store(model: ir.Model, matrix: Matrix, rounded: Rounded) -> None:
         given = (op("Reshape", levels, op.integers(outputs, -1)), node.inputs[1], steps, zeros)
         rows = op("GatherBlockQuantized", *given, domain=CONTRIB, quantize_axis=1, **settings)
         if inputs % grid.block:
-            rows = op("Slice", rows, *map(op.integers, (0, inputs, -1)))
+            rows = op.first(rows, inputs, -1)
         replace_node(node, rows)
 
 

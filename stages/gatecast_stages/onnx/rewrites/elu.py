@@ -12,6 +12,8 @@ from onnxscript.rewriter import MatchResult, RewriteRuleClassBase
 from gatecast_stages.onnx.nodes import only_reader
 from gatecast_stages.onnx.rewrites.rules import applying, scalar
 
+_MIN_BROADCASTS = 8
+
 
 class PoolFirst(RewriteRuleClassBase):
     def pattern(self, op: Any, x: Any) -> Any:
@@ -33,6 +35,8 @@ class Elu(RewriteRuleClassBase):
         return op.Elu(x, _outputs=["y"])
 
     def check(self, context: Any, x: ir.Value, y: Any) -> MatchResult:
+        if context.model.opset_imports[""] < _MIN_BROADCASTS:
+            return MatchResult().fail("Min does not broadcast in this opset")
         if x.dtype != ir.DataType.FLOAT or not 0 < _alpha(y) <= 1:
             return MatchResult().fail("the input is not float, or the curve dips below x")
         if _is_pooled(y):
