@@ -85,6 +85,13 @@ def test_litert_keeps_a_free_batch_and_free_sides(project):
     )
 
 
+@pytest.mark.long
+def test_a_number_with_a_factor_is_added_at_a_free_size(project):
+    config = "model: python:nets.py:Shifting\ninputs: {x: {shape: [batch, 4]}}"
+    build = passed(project.run(f"{config}\ntargets: [litert]\ngate: {{latency: off}}"))
+    np.testing.assert_allclose(infer(build.artifact, np.ones((3, 4), "f4"))[0], np.full((3, 4), 3))
+
+
 def test_a_dimension_that_litert_cannot_keep_free_is_not_fixed_silently(project):
     config = "model: python:nets.py:Pooling\ninputs: {x: {shape: [batch, 3, 8, 8]}}"
     (build,) = project.run(f"{config}\ntargets: [litert]\ngate: {{repair: false}}").builds

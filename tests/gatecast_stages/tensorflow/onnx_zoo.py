@@ -76,6 +76,8 @@ def vision(path):
                       nearest_mode="floor"),
         "default_nearest": op("Resize", x, *twice),
         "linear": op("Resize", x, *twice, mode="linear"),
+        "other_axes": op("Resize", x, None, None, op("Concat", op("Shape", x, end=1),
+                         ints(16, 24, 10), axis=0), mode="linear"),
         "one_row": op("Resize", x, None, None, op("Concat", op("Shape", x, end=2), ints(1, 4),
                       axis=0), mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
         "swapped": op("Concat", right, op("Mish", left), axis=1),

@@ -33,7 +33,10 @@ def unary(name: str, emit: Emitter, x: Any) -> Any:
 
 
 def binary(name: str, emit: Emitter, x: Any, y: Any, alpha: float = 1) -> Any:
-    return emit.binary(name, x, y if alpha == 1 else emit.binary("mul", y, alpha, y.type.shape))
+    if alpha != 1:
+        y = emit.cast(y)
+        y = emit.binary("mul", y, alpha, y.type.shape)
+    return emit.binary(name, x, y)
 
 
 def bitwise(name: str, emit: Emitter, *inputs: Any) -> Any:

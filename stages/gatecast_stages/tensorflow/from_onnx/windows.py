@@ -94,7 +94,10 @@ def resize(call: Call) -> Tensor:
         size = [side * int(scale) for side, scale in zip(sizes_of(x)[1:3], scales[2:], strict=True)]
     elif not scales and call.input(3) is not None:
         size = (call.constant(3) or tf.cast(call.inputs[3], tf.int32))[2:]
-        known = constant_value_as_shape(call.inputs[3]).with_rank(4)[2:]
+        wanted = constant_value_as_shape(call.inputs[3]).with_rank(4)
+        if call.x.shape[1] is None or not wanted[:2].is_compatible_with(call.x.shape[:2]):
+            return None  # It resizes other axes, as it does in a picture with its channels last.
+        known = wanted[2:]
         if coordinates == "pytorch_half_pixel" and 1 in known:
             # A single row or column is taken from the first, and not from the middle.
             x = x[:, *(slice(1 if side == 1 else None) for side in known)]
