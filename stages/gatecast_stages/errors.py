@@ -28,6 +28,10 @@ class RefusedSizesError(InputError):
     """A model did not run on the example inputs."""
 
 
+class UnrepeatableError(InputError):
+    """The source's outputs vary between calls, so no model can be compared with it."""
+
+
 class StageError(GatecastError):
     """A converter, a runtime or a toolchain broke."""
 

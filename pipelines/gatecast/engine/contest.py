@@ -15,6 +15,7 @@ from gatecast.result import Candidate
 from gatecast.steps import Chain, Step
 from gatecast.system.errors import HaltingError
 from gatecast.workers.workspace import Workspace
+from gatecast_stages.errors import UnrepeatableError
 
 CLEAR_GAIN = 0.90
 """What it takes to replace the published winner, since its users may have to change runtime."""
@@ -56,7 +57,10 @@ class _Contest:
         """Builds the float entrants. It then tries each quantized one for speed and size alone,
         and finishes those that could still win, the most promising first."""
         quantized = [c for c in chains if _quantizes(c) and c.entrant != self.published]
-        self.standings += (self._built(chain) for chain in chains if chain not in quantized)
+        for chain in (chain for chain in chains if chain not in quantized):
+            self.standings.append(standing := self._built(chain))
+            if isinstance(standing.built.outcomes[-1].error, UnrepeatableError):
+                return
         if chains[0].goal == "accuracy" and any(s.passed and not s.cost for s in self.standings):
             return
         tries = [self._built(chain, quick=True) for chain in quantized]
@@ -163,7 +167,7 @@ def _left_out(
             cause = f"no converter leads from {source} to {name}"
         elif name not in (chain.entrant for chain in placed):
             cause = "it cannot run where gate.runtime has the others measured"
-        elif name not in (one.chain.entrant for one in built):
+        elif name not in (one.chain.entrant for one in built) and built[0].passed:
             cause = "a model passed that loses nothing, and the goal is accuracy"
         else:
             continue

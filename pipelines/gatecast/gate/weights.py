@@ -82,7 +82,7 @@ def _cause(weights: Sequence[Weights], share: float, mode: str | None) -> str:
             place = " inside a branch, a loop or a function" if one.nested else ""
             holders[f"{one.dtype} in {one.op} ops{place}"] += _bytes([one])
     held = (f"{size / _bytes(weights):.0%} are {who}" for who, size in holders.most_common(3))
-    remedy = "Choose another mode or a float target, or exclude less"
+    remedy = "Choose another mode or a float target. If you set `exclude`, exclude less"
     if holders.most_common(1)[0][0].startswith("float64"):
         remedy = _NO_FLOAT64
     return (

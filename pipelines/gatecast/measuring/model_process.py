@@ -53,7 +53,7 @@ class Subject(ExitStack):
         """How long the model may take over one call before it is stopped."""
         self.peak_bytes: int | None = None
         self.called_at: dict[str, int] | None = None
-        """The sizes of its inputs. None until the model has loaded."""
+        """The sizes of a first call that has not returned."""
 
     def stop(self) -> None:
         """End its process, and wait until the memory is free."""
@@ -237,6 +237,7 @@ class Subject(ExitStack):
     def _first_call(self, dims: dict[str, int], load_seconds: float = 0) -> Loaded:
         self.called_at = dims
         reply = self._call(f"{BENCH}:first_call", self.patience, load_seconds=load_seconds)
+        self.called_at = None
         loaded = Loaded.model_validate(reply)
         loaded = loaded.model_copy(update={"place": loaded.place or self.where.description})
         if loaded.peak_bytes is not None:

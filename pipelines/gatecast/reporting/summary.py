@@ -1,7 +1,8 @@
 """A result in words and cells, for the terminal and for Prefect alike."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from gatecast.gate.diagnosis import SAME_SPEED
 from gatecast.gate.profiles import short_name
@@ -147,9 +148,7 @@ def speed(ratio: float | None) -> str:
 
 def remarks(build: BuildResult) -> list[str]:
     """What the user should read below the table."""
-    failed = (one for one in build.candidates[1:] if one.status not in ("passed", "dropped"))
-    lines = [f"{one.target} is out at {one.cause}" for one in failed]
-    lines += (f"warning: {warning}" for warning in build.warnings)
+    lines = [*_losers(build), *(f"warning: {warning}" for warning in build.warnings)]
     for stage in build.stages:
         if stage.verdict == "repaired":
             lines.append(f"{stage.id} was caught: {stage.cause}")
@@ -169,6 +168,16 @@ def remarks(build: BuildResult) -> list[str]:
     if build.candidate:
         lines.append(f"Nothing was published. To inspect the model: {build.candidate}")
     return [*lines, f"Full log: {last.log}"] if last.log and last.verdict == "error" else lines
+
+
+def _losers(build: BuildResult) -> Iterator[str]:
+    """Says why candidates of `best` failed. Those with the same cause share a line."""
+    by_cause = defaultdict(list)
+    for one in build.candidates[1:]:
+        if one.status not in ("passed", "dropped"):
+            by_cause[one.cause].append(one.target)
+    for cause, targets in by_cause.items():
+        yield f"{', '.join(targets)} {'are' if targets[1:] else 'is'} out at {cause}"
 
 
 def causes(build: BuildResult) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from gatecast_stages.artifact import Description
-from gatecast_stages.errors import InputError
+from gatecast_stages.errors import UnrepeatableError
 from gatecast_stages.runner import Array, Runner
 
 _DRAWS = re.compile("random|bernoulli|multinomial|dropout", re.I)
@@ -45,7 +45,7 @@ def check_repeatable(
             if not same(old, new)
         )
         remedy = f"They do not with {values}, so put that into your samples. To compare nothing"
-    raise InputError(
+    raise UnrepeatableError(
         f"the model's outputs vary between calls on one input: it has {', '.join(suspects)}. "
         f"{remedy}, set `gate: {{outputs: off}}`"
     )

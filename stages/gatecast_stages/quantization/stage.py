@@ -99,9 +99,13 @@ def _check_is_as_asked(graph: Graph, options: QuantizeOptions) -> None:
 def _listed(ops: Sequence[Op]) -> str:
     examples = {op.type: op.name for op in reversed(ops)}
     return ", ".join(
-        f'{count} {type} (such as "{examples[type][-60:]}")'
+        f'{count} {type} (such as "{_tail(examples[type])}")'
         for type, count in Counter(op.type for op in ops).most_common()
     )
+
+
+def _tail(name: str, length: int = 60) -> str:
+    return name if len(name) <= length else f"...{name[-length:]}"
 
 
 def _with_integer_io(

@@ -157,6 +157,8 @@ def test_a_model_that_varies_between_calls_is_caught_even_with_a_seed(project):
     assert result.exit_status == 2
     assert "vary between calls on one input: it has RandomNormalLike" in result.builds[0].message
     passed(project.run(None, "gate.outputs=off"))
+    (build,) = project.run("model: net.onnx\ntargets: [best]").builds
+    assert "vary between calls" in build.message and len(build.candidates) == 1
 
 
 def test_a_fused_litert_layer_starts_each_call_afresh(tmp_path):

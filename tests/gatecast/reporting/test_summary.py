@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gatecast.reporting.summary import cells, next_step, remarks, speed, stage_table
+from gatecast.result import Candidate
 from tests.support.clock import time_models_at
 from tests.support.models import classifier_project, onnx_classifier, onnx_dense
 from tests.support.project import passed
@@ -23,7 +24,17 @@ def test_a_passed_build_ends_with_one_line_against_the_source(project, monkeypat
     onnx_dense(project.folder / "net.onnx")
     last = remarks(passed(project.run("model: net.onnx\ntargets: [onnx-dynamic]")))[-1]
     assert last.startswith("Against the source: 2.5x faster, 26% of its size (")
-    assert "0% of the answers changed on generated inputs. Its accuracy is unmeasured" in last
+    assert "0% of the confident answers changed on generated inputs." in last
+    assert last.endswith("Its accuracy is unmeasured: give real samples with --data.")
+
+
+def test_candidates_that_fail_for_one_cause_share_a_line(project, monkeypatch):
+    time_models_at(monkeypatch, lambda model: 10)
+    onnx_dense(project.folder / "net.onnx")
+    build = passed(project.run("model: net.onnx\ntargets: [{best: {among: [onnx]}}]"))
+    losers = [Candidate(target=name, status="error", cause="convert: no way") for name in "ab"]
+    lines = remarks(build.model_copy(update={"candidates": (*build.candidates[:1], *losers)}))
+    assert lines[0] == "a, b are out at convert: no way"
 
 
 def test_a_row_says_at_which_size_it_was_timed(project, monkeypatch):
