@@ -151,7 +151,7 @@ class Probe:
     """A value to read out of a running graph. `values` is the whole tensor."""
 
     tensor: str
-    reads: Literal["min", "max", "values", "mean", "mean-square"]
+    reads: Literal["min", "max", "values", "mean"]
     per_channel: bool = False
     stride: int = 1
     """For `values`: only every so many of them are needed, in flattened order."""

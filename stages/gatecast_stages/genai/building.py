@@ -36,7 +36,7 @@ def load(job: Job[LoadOptions]) -> Product:
     _check_buildable(repo, config)
     folder = job.destination.with_name(pretrained.FOLDER)
     repo.tokenizer().save_pretrained(folder)
-    whole, _ = hf.with_weights(repo, kind, config)
+    whole = hf.with_weights(repo, kind, config)
     whole.save_pretrained(folder)
     speech = config.architectures[0] == _WHISPER
     architecture = Architecture(

@@ -16,7 +16,7 @@ from gatecast_stages.litert.model import graph_of, op_name
 from gatecast_stages.litert.unpacking import read_unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
 
-_REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN", "mean-square": "MEAN"}
+_REDUCTIONS = {"min": "REDUCE_MIN", "max": "REDUCE_MAX", "mean": "MEAN"}
 
 
 class LiteRtEditor(Editor):
@@ -90,10 +90,6 @@ def _read(
     shape = model.shape(tensor)
     if probe.reads == "values" or not shape:
         return tensor
-    if probe.reads == "mean-square":
-        squares = model.add_tensor("squares", shape)
-        ops.append(model.make_op("MUL", [tensor, tensor], [squares], schema.MulOptionsT()))
-        tensor = squares
     axes = first_axes(len(shape) - probe.per_channel)
     output = model.add_tensor("probe", shape[-1:] if probe.per_channel else ())
     options = schema.ReducerOptionsT(keepDims=False)

@@ -24,14 +24,14 @@ from gatecast_stages.onnx.control_flow.bodies import InnerExtremes, inner_graph
 from gatecast_stages.onnx.joined_probes import JoinedProbesRunner
 from gatecast_stages.onnx.layers import add_rescale, read_layer, read_window, write_layer
 from gatecast_stages.onnx.model import fix_names, graph_of, read_for_editing, weight_bytes, write
-from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.tape import Tape
 from gatecast_stages.onnx.tied_weights import untied
 from gatecast_stages.onnx.unpacking import unpacked
 from gatecast_stages.options.quantize import QuantizeOptions
+from gatecast_stages.quantization.weights import weight_levels
 from gatecast_stages.runner import Runner
 
-_OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean", "mean-square": "ReduceMean"}
+_OPS = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean"}
 _SLICE_STEPS_OPSET = 10
 _IN_MEMORY_BYTES = 200_000_000
 """Up to this size, a copy that is only run is not written to a file."""
@@ -116,8 +116,7 @@ class OnnxEditor(Editor):
             return op("Slice", op("Reshape", value, op.integers(-1)), *bounds)
         if probe.reads == "values":
             return op("Identity", value)
-        source = op("Mul", value, value) if probe.reads == "mean-square" else value
         if not probe.per_channel:
-            return op(_OPS[probe.reads], source, keepdims=0)
+            return op(_OPS[probe.reads], value, keepdims=0)
         axes = [0, *range(2, len(value.shape or ()))]
-        return op.reduce(_OPS[probe.reads], source, axes, keepdims=0)
+        return op.reduce(_OPS[probe.reads], value, axes, keepdims=0)

@@ -29,6 +29,7 @@ from gatecast_stages.openvino.model import (
 )
 from gatecast_stages.openvino.runner import OpenVinoRunner
 from gatecast_stages.options.quantize import QuantizeOptions
+from gatecast_stages.quantization.weights import weight_levels
 from gatecast_stages.runner import Runner
 
 _REDUCTIONS = {"min": ops.reduce_min, "max": ops.reduce_max}
@@ -58,7 +59,7 @@ class OpenVinoEditor(Editor):
         return quantized
 
     def weight_levels(self, op: Op, options: QuantizeOptions) -> int:
-        return static.weight_levels(op, options)
+        return weight_levels(op.kind == "depthwise", options)
 
     def layer(self, op: Op) -> Layer | None:
         return self._layer(self._nodes, op.name).read() if op.name in self._sums else None
@@ -109,8 +110,7 @@ class OpenVinoEditor(Editor):
 def _read(value: Output, probe: Probe) -> Output:
     if probe.reads == "values":
         return value
-    source = ops.multiply(value, value) if probe.reads == "mean-square" else value
     if (shape := shape_of(value)) is None:
-        source, shape = ops.reshape(source, [-1], special_zero=False), (None,)
+        value, shape = ops.reshape(value, [-1], special_zero=False).output(0), (None,)
     axes = [axis for axis in range(len(shape)) if axis != 1 or not probe.per_channel]
-    return _REDUCTIONS.get(probe.reads, ops.reduce_mean)(source, np.array(axes, np.int64)).output(0)
+    return _REDUCTIONS.get(probe.reads, ops.reduce_mean)(value, np.array(axes, np.int64)).output(0)

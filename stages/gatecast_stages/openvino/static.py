@@ -18,8 +18,7 @@ from gatecast_stages.openvino.model import (
     nodes_of,
     redirect,
 )
-from gatecast_stages.options.quantize import QuantizeOptions
-from gatecast_stages.quantization.weights import round_kernels
+from gatecast_stages.quantization.weights import round_kernels, weight_levels
 
 _PASSING = (
     "MaxPool", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "ShuffleChannels", "Concat",
@@ -28,11 +27,6 @@ _PASSING = (
 """They move integers as well as floats, so their inputs can be rounded already."""
 _OUTPUT_AXES = {"Convolution": (0,), "GroupConvolution": (0, 1), "ConvolutionBackpropData": (1,)}
 _NO_STEP = 1e-18
-
-
-def weight_levels(op: Op, options: QuantizeOptions) -> int:
-    """Without VNNI, only the depthwise kernels widen their products before they add them."""
-    return 64 if options.guards_saturation and op.kind != "depthwise" else 127
 
 
 def quantize(model: Model, graph: Graph, recipe: Recipe) -> Quantized:
@@ -48,7 +42,7 @@ def quantize(model: Model, graph: Graph, recipe: Recipe) -> Quantized:
         ports = [port for port in ports if port.get_node().friendly_name in readers]
         redirect(ports, _quantizer(values[name], *limits))
     for op in layers:
-        _round_weights(nodes[op.name], weight_levels(op, recipe.options))
+        _round_weights(nodes[op.name], weight_levels(op.kind == "depthwise", recipe.options))
     for op in (op for op in left if op.name in recipe.halved_ops):
         _halve_weights(nodes[op.name])
     return Quantized(tuple(left))

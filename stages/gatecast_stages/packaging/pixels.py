@@ -5,9 +5,7 @@ from typing import Literal
 
 from gatecast_stages.artifact import Encoding, ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
-from gatecast_stages.samples.framing import Framing, framing
-
-_MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+from gatecast_stages.samples.framing import MODES, Framing, framing, has_channels_last
 
 
 class Preprocessing(Framing):
@@ -31,15 +29,15 @@ def preprocessing(
         return None
     spec, encoding = final[0], final[0].encoding or Encoding()
     first, middle, last = spec.shape[-3:]
-    channels_last = bool(encoding.axes) or (last in _MODES and first not in (3, 4)) or last == 3
+    channels_last = bool(encoding.axes) or has_channels_last(spec.shape)
     height, width, count = (first, middle, last) if channels_last else (middle, last, first)
-    if count not in _MODES:
+    if count not in MODES:
         return None
     pixel = steps.scale or (1 / 255 if source[0].dtype.startswith("float") else 1)
     parts = (steps.mean, steps.std, encoding.scale, encoding.offset)
     rows = list(zip(*(_per_channel(part, int(count)) for part in parts), strict=True))
     return Preprocessing(
-        mode=_MODES[count],
+        mode=MODES[count],
         channels=steps.channels,
         **dict(framing(steps, height, width, int(count))),
         interpolation=steps.interpolation,

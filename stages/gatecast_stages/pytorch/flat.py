@@ -64,10 +64,10 @@ def tensors_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor
         yield from tensors_in(item, (*keys, key))
 
 
-def names_of(value: Any, plain: str) -> list[str]:
+def names_of(value: Any) -> list[str]:
     """Names tensors by dict keys and fields, or as `output_0` and so on in a plain tuple."""
     paths = [keys for keys, _ in tensors_in(value)]
-    named = [keys if keys and isinstance(keys[0], str) else (plain, *keys) for keys in paths]
+    named = [keys if keys and isinstance(keys[0], str) else ("output", *keys) for keys in paths]
     if len(paths) == 1 and named != paths:
-        return [plain]
+        return ["output"]
     return ["_".join(map(str, keys)) for keys in named]

@@ -17,7 +17,7 @@ def probe_outputs(
     """Finds the outputs, at two sizes to see the free axes. `names` replace the module's."""
     first = _run(flat, inputs, sizes[0])
     last = _run(flat, inputs, sizes[1]) if sizes[0] else first
-    own = names_of(first, "output")
+    own = names_of(first)
     if not own:
         raise InputError(f"the model must give tensors, but gave {type(first).__name__}")
     free = {(size, sizes[1][dim]): dim for dim, size in reversed(sizes[0].items())}

@@ -141,6 +141,7 @@ def exported(path: Path) -> torch.export.ExportedProgram:
 
 
 def describe(path: Path) -> Description:
+    # Pydantic builds a class's serializer on first use, and a nested copy does not count as one.
     return Description(**dict(Saved.read(path).description))
 
 

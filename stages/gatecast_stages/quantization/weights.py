@@ -3,7 +3,16 @@
 import numpy as np
 
 from gatecast_stages.graph import Layer, Op
+from gatecast_stages.options.quantize import QuantizeOptions
 from gatecast_stages.runner import Array
+
+PORTABLE_LEVELS = 64
+"""Two products of such a weight and a uint8 fit in 16 bits."""
+
+
+def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
+    """The largest integer weight. Depthwise kernels widen before they add, and keep all 8 bits."""
+    return PORTABLE_LEVELS if options.guards_saturation and not depthwise else 127
 
 
 def rounded_layer(op: Op, layer: Layer, levels: int, mean: Array) -> Layer:

@@ -1,8 +1,18 @@
 """The sizes that a picture goes through on its way to an input. Samples and packages share them."""
 
+from collections.abc import Sequence
+
 from gatecast_stages.artifact import Anchor, Dim, Fit, ImageSteps
 from gatecast_stages.errors import InputError
 from gatecast_stages.frozen import Frozen
+
+MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+"""Pillow's name for each number of channels."""
+
+
+def has_channels_last(shape: Sequence[Dim]) -> bool:
+    first, _, last = shape[-3:]
+    return last in MODES and first != 3 and (first != 4 or last == 3)
 
 
 class Framing(Frozen):

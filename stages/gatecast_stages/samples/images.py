@@ -10,11 +10,9 @@ from PIL import Image, ImageOps
 from gatecast_stages.artifact import ImageSteps, TensorSpec
 from gatecast_stages.errors import InputError
 from gatecast_stages.runner import Array
-from gatecast_stages.samples.framing import as_pair, framing
+from gatecast_stages.samples.framing import MODES, as_pair, framing, has_channels_last
 from gatecast_stages.samples.limits import check_pixels
 from gatecast_stages.samples.rows import IMAGE_FORMATS
-
-_MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Image.MAX_IMAGE_PIXELS = None  # Ours is checked instead. Pillow's refuses a phone's largest photos.
 
@@ -28,11 +26,11 @@ class ImageReader:
             )
         self._spec, self._steps = inputs[0], steps
         first, middle, last = self._spec.shape[-3:]
-        self.channels_last = last in _MODES and first != 3 and (first != 4 or last == 3)
+        self.channels_last = has_channels_last(self._spec.shape)
         channels = last if self.channels_last else first
-        if channels not in _MODES:
+        if channels not in MODES:
             raise InputError(f"the input {self._spec} has no axis of 1, 3 or 4 colour channels")
-        self._mode = _MODES[channels]
+        self._mode = MODES[channels]
         height, width = (first, middle) if self.channels_last else (middle, last)
         self.framing = framing(steps, height, width, int(channels))
         if steps.crop and self.framing.crop != as_pair(steps.crop):

@@ -12,9 +12,9 @@ from tensorflow.core.protobuf import config_pb2
 
 from gatecast_stages.messages.measurements import Execution, Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
+from gatecast_stages.tensorflow.runtimes import NO_WORK
 from gatecast_stages.tensorflow.saved_model import SavedModel
 
-_NO_WORK = ("Const", "NoOp", "Identity", "ReadVariableOp", "VarHandleOp", "_Arg", "_Retval")
 _KERNEL = re.compile(r"^_(Mkl)?(Native)?(PadWith)?(Fused)?")
 
 
@@ -80,4 +80,4 @@ class TensorFlowRunner(Runner):
 def _working_ops(trace: Any) -> dict[str, str]:
     """Each node's type as it is on any CPU: `_MklNativeFusedConv2D` is a `Conv2D`."""
     nodes = (node for graph in trace.partition_graphs for node in graph.node)
-    return {node.name: _KERNEL.sub("", node.op) for node in nodes if node.op not in _NO_WORK}
+    return {node.name: _KERNEL.sub("", node.op) for node in nodes if node.op not in NO_WORK}

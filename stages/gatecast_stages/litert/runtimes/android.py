@@ -113,11 +113,7 @@ class AndroidRunner(LiteRtRunner):
                 )
 
     def _send(self, array: Array) -> str:
-        if array.dtype.kind in "OSU":
-            texts = (x.encode() if isinstance(x, str) else x for x in array.ravel().tolist())
-            content = b"".join(text + b"\0" for text in texts)
-        else:
-            content = array.tobytes()
+        content = array.tobytes()
         if content not in self._sent:
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(content)

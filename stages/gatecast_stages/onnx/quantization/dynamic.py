@@ -18,10 +18,10 @@ from gatecast_stages.onnx.layers import is_plain_product
 from gatecast_stages.onnx.model import add_constant, fix_names
 from gatecast_stages.onnx.nodes import optional_input, producer_of, values_of
 from gatecast_stages.onnx.quantization.grids import Grid, symmetric_int8
-from gatecast_stages.onnx.quantization.rounded import weight_levels
 from gatecast_stages.onnx.quantization.weights import compress_weights
 from gatecast_stages.onnx.tape import CONTRIB, Tape
 from gatecast_stages.onnx.tied_weights import tables_of, tied_tables
+from gatecast_stages.quantization.weights import weight_levels
 from gatecast_stages.runner import Array
 
 _FLOAT = int(ir.DataType.FLOAT)

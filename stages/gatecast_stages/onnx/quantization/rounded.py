@@ -10,17 +10,11 @@ from gatecast_stages.onnx.nodes import constant_of, values_of
 from gatecast_stages.onnx.quantization.grids import Grid, symmetric_steps, usable
 from gatecast_stages.onnx.quantization.weights import output_axis
 from gatecast_stages.options.quantize import QuantizeOptions
+from gatecast_stages.quantization.weights import weight_levels
 from gatecast_stages.runner import Array
 
-PORTABLE_LEVELS = 64
-"""Two products of such a weight and a uint8 fit in 16 bits."""
 _LARGEST_BIAS = 2**30
 """Half of the accumulator, whose other half is for the products."""
-
-
-def weight_levels(depthwise: bool, options: QuantizeOptions) -> int:
-    """The largest integer weight. Depthwise kernels widen before they add, and keep all 8 bits."""
-    return PORTABLE_LEVELS if options.guards_saturation and not depthwise else 127
 
 
 class Rounder:

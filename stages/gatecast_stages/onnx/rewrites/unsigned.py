@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import array_of, constant_of, input_of, made_by, optional_input
-from gatecast_stages.onnx.quantization.rounded import PORTABLE_LEVELS
 from gatecast_stages.onnx.rewriting import rewrite
+from gatecast_stages.quantization.weights import PORTABLE_LEVELS
 
 
 def unsign(model: ir.Model) -> int:

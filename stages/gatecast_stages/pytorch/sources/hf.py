@@ -79,11 +79,11 @@ def load(job: Job[LoadOptions]) -> Product:
     return product.model_copy(update={"warnings": (_NO_CACHE,)}) if cacheless else product
 
 
-def with_weights(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str]]:
-    """Loads a model that lacks no weight. Gives it with the names of those it has no use for."""
-    whole, missing, unused = _pretrained(repo, kind, config)
+def with_weights(repo: Repo, kind: str, config: Any) -> Any:
+    """Loads a model that lacks no weight."""
+    whole, missing, _ = _pretrained(repo, kind, config)
     refuse_missing(repo.name, whole, missing)
-    return whole, unused
+    return whole
 
 
 def _pretrained(repo: Repo, kind: str, config: Any) -> tuple[Any, list[str], list[str]]:

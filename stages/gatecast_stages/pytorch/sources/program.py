@@ -37,7 +37,7 @@ def load(job: Job[LoadOptions]) -> Product:
     inputs = with_overrides(_inputs(module), job.options.inputs)
     results = module.graph.output_node().args[0]
     marks = [torch.empty(0) if _is_tensor(result) else None for result in results]
-    names = names_of(pytree.tree_unflatten(marks, program.call_spec.out_spec), "output")
+    names = names_of(pytree.tree_unflatten(marks, program.call_spec.out_spec))
     origin = saved.Origin(module, BLUEPRINT, inputs, output_names=tuple(names))
     return saved.finish_loading(job, origin)
 

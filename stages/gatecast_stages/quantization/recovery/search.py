@@ -91,7 +91,7 @@ class Search:
 
     def run(self, first: Remedies) -> Candidate:
         fitted = "equalised, with corrected biases and fitted ranges"
-        base = self._try(fitted if first.fitted else "every layer in int8", first, rough=True)
+        base = self._try(fitted if first.fitted else "every layer in int8", first)
         if (rough := base.figures.loss) < _FAR_OFF:
             base = self._confirm(base)
             self._scale = base.figures.loss / rough if rough else 1
@@ -135,7 +135,7 @@ class Search:
             noises = (sum(self.bench.noise(one)) for one in (remedies, last.remedies))
             wanted = self._wants_closer(best, _SETTLED if setbacks else COMFORTABLE)
             if wanted and next(noises) < _CLEARLY_LESS * next(noises):
-                last = self._try(f"{count} gates equalised", remedies, rough=True)
+                last = self._try(f"{count} gates equalised", remedies)
                 setbacks += self._price(last) > _WORTHWHILE * self._price(best)
                 best = min(best, last, key=self._price)
         return best
@@ -144,7 +144,7 @@ class Search:
         for label, clipping in _CLIPPING.items():
             if self._wants_closer(base) and not _PAST_REFITTING < base.figures.loss < math.inf:
                 named = label if base.remedies == Remedies() else f"{base.label}, and {label}"
-                other = self._try(named, _changed(base, clipping=clipping), rough=True)
+                other = self._try(named, _changed(base, clipping=clipping))
                 if other.figures.loss < _WORTHWHILE * base.figures.loss:
                     return other
         return base
@@ -165,7 +165,7 @@ class Search:
             if not (plan := self._next_plan(base, forecast)):
                 return
             remedies = self._planned(base, plan, forecast.float16)
-            one = self._try(self._label(plan), remedies, rough=True)
+            one = self._try(self._label(plan), remedies)
             one = self._confirm(one) if one.figures.loss < _FAR_OFF and one is self._best() else one
             best = self._best()
             if one is not best and self._rank(best)[0] < 2 and best.figures.loss <= 1:
@@ -205,7 +205,7 @@ class Search:
         limit = min(self.preference.limit(base.figures), 2)
         if not self.bench.dynamic_blocks(remedies) or self.bench.ratio(remedies) > limit:
             return None
-        one = self._try("every layer with its ranges found at run time", remedies, rough=True)
+        one = self._try("every layer with its ranges found at run time", remedies)
         return one if one.figures.loss < base.figures.loss / 2 else None
 
     def _forecast(self, base: Candidate, dynamic: Candidate | None) -> Forecast:
@@ -280,11 +280,11 @@ class Search:
         dynamic = f", and run-time ranges in {own.count(DYNAMIC)}" if DYNAMIC in own else ""
         return f"float in {own.count(FLOAT)} of {len(own)} layers{dynamic}"
 
-    def _try(self, label: str, remedies: Remedies, rough: bool) -> Candidate:
+    def _try(self, label: str, remedies: Remedies) -> Candidate:
         bench = self.bench
-        loss = self._scale * bench.loss(remedies, roughly=rough)
+        loss = self._scale * bench.loss(remedies, roughly=True)
         figures = Figures(loss, bench.ratio(remedies), bench.size(remedies))
-        self.tried.append(Candidate(label, remedies, figures, rough))
+        self.tried.append(Candidate(label, remedies, figures, rough=True))
         return self.tried[-1]
 
     def _confirm(self, one: Candidate) -> Candidate:

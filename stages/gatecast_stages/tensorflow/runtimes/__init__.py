@@ -4,6 +4,9 @@ from pathlib import Path
 
 from gatecast_stages.options.runtime import Runtime, Setup, Version
 
+NO_WORK = ("Const", "NoOp", "Identity", "ReadVariableOp", "VarHandleOp", "_Arg", "_Retval")
+"""The op types that these runtimes leave out of a profile."""
+
 RUNTIMES = (
     Runtime(
         "tensorflow", ("saved-model",), Version, "SavedModels: the version of TensorFlow.",

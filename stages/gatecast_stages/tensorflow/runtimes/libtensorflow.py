@@ -14,14 +14,13 @@ from gatecast_stages.artifact import TensorSpec
 from gatecast_stages.errors import InputError, StageError, reason_of
 from gatecast_stages.messages.measurements import Layer, RuntimeSettings
 from gatecast_stages.runner import Array, Runner, repeats
-from gatecast_stages.tensorflow.runtimes import wire
+from gatecast_stages.tensorflow.runtimes import NO_WORK, wire
 
 _DTYPES = {
     1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 9: "int64",
     10: "bool", 19: "float16",
 }  # fmt: skip
 _DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
-_NO_WORK = ("Const", "NoOp", "Identity", "_Arg", "_Retval")
 
 # Field numbers, from TensorFlow's config.proto, meta_graph.proto and step_stats.proto.
 _INTRA_OP_THREADS, _INTER_OP_THREADS = 2, 5
@@ -107,7 +106,7 @@ class LibTensorFlowRunner(Runner):
             for key, ms in totals.items():
                 runs[key].append(ms)
         layers = (Layer(name=name, type=type, ms=min(ms)) for (name, type), ms in runs.items())
-        return [layer for layer in layers if layer.type not in _NO_WORK]
+        return [layer for layer in layers if layer.type not in NO_WORK]
 
     def _ports(self, entries: list[bytes], specs: Sequence[TensorSpec]) -> Any:
         infos, ports = wire.mapping(entries), (_Port * len(specs))()
