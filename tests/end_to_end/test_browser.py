@@ -37,7 +37,10 @@ def test_a_slowdown_in_the_browser_is_rejected_and_leaves_nothing_behind(tmp_pat
 
     # The browser's processes and its folder are known by this path, which a named browser notes.
     wrapper = tmp_path / "my browser"
-    wrapper.write_text(f'#!/bin/sh\necho "$TMPDIR" >> "$0.folders"\nexec {chromium} "$@"\n')
+    wrapper.write_text(
+        '#!/bin/sh\necho "$TMPDIR" >> "$0.folders"\n'
+        f'XDG_CACHE_HOME="$0.cache" exec {chromium} "$@"\n'
+    )
     wrapper.chmod(0o755)
     gate = {"runtime": {"browser": str(wrapper)}, "reproducer": "off"}
     stage = compare(model("before.onnx", 0), model("after.onnx", 6), gate)
@@ -48,6 +51,7 @@ def test_a_slowdown_in_the_browser_is_rejected_and_leaves_nothing_behind(tmp_pat
     while any(map(os.path.exists, folders)) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert folders and not any(map(os.path.exists, folders))
+    assert not list(Path(f"{wrapper}.cache").rglob("Default"))  # The name of its profile.
     commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
     assert not [line for line in commands if any(folder in line for folder in folders)]
 

@@ -77,7 +77,8 @@ class Chromium:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | {"TMPDIR": folder, "XDG_CONFIG_HOME": folder},
+                # A profile under XDG_CONFIG_HOME would keep its caches in the user's ~/.cache.
+                env=os.environ | {"TMPDIR": folder, "XDG_CONFIG_HOME": f"{folder}/config"},
             )
         self._ids, self._unread = count(1), b""
         self.version = str(self.call("Browser.getVersion")["product"]).replace("/", " ")
