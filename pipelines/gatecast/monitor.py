@@ -13,8 +13,8 @@ class Monitor:
         """Do one stage or one gate."""
         return work()
 
-    def progress(self, done: int, total: int) -> None:
-        """Samples done in the work at hand."""
+    def progress(self, done: int, total: int | None) -> None:
+        """Samples done in the work at hand, or with no total, the models that a search has made."""
 
     def note(self, text: str) -> None:
         """A line that is worth keeping, such as an install or a repair."""

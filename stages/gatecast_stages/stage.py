@@ -219,7 +219,8 @@ class Job(Generic[OptionsT]):
     destination: Path
     """Where the model goes. Other files beside it become part of the artifact."""
     scratch: Path
-    progress: Progress
+    progress: Callable[[int, int | None], None]
+    """Takes how much is done, and the total. A search cannot know its total, and gives None."""
     input: Artifact | None = None
     feed: Feed | None = None
     """The calibration data, for a stage that reads it."""

@@ -46,7 +46,7 @@ class TaskMonitor(Monitor):
             state.result()  # Raises what the work raised.
         return values[0]
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int | None) -> None:
         self._inner.progress(done, total)
 
     def note(self, text: str) -> None:

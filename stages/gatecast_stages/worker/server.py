@@ -28,7 +28,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _caller: Channel | None = None
 
 
-def report_progress(done: int, total: int) -> None:
+def report_progress(done: int, total: int | None) -> None:
     if _caller:
         _caller.send(progress=[done, total])
 

@@ -16,10 +16,17 @@ def test_a_duration_has_no_exponent(ms, text):
     assert cells(stage.model_copy(update={"facts": {"ms_per_sample": ms}}))[1] == f"{text} each"
 
 
-@pytest.mark.parametrize(("done", "text"), [(2, "0.25/s, 3992 s left"), (401, "100/s, 6 s left")])
-def test_progress_gives_a_rate_however_low(monkeypatch, capsys, done, text):
+@pytest.mark.parametrize(
+    ("done", "total", "text"),
+    [
+        (2, 1000, "2 of 1000, 0.25/s, 3992 s left"),
+        (401, 1000, "401 of 1000, 100/s, 6 s left"),
+        (7, None, "7 models tried"),
+    ],
+)
+def test_progress_gives_the_time_left_where_it_is_known(monkeypatch, capsys, done, total, text):
     monitor = progress.TerminalMonitor()
     for now, count in ((100, 1), (104, done)):
         monkeypatch.setattr(progress.time, "monotonic", lambda now=now: now)
-        monitor.progress(count, 1000)
-    assert text in capsys.readouterr().err
+        monitor.progress(count, total)
+    assert capsys.readouterr().err == f": {text}\n"

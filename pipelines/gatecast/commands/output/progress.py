@@ -34,7 +34,7 @@ class TerminalMonitor(Monitor):
         with Live(self._spinner, console=self._console, transient=True, refresh_per_second=4):
             return work()
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int | None) -> None:
         now = time.monotonic()
         if not done:
             self._counting_since = None
@@ -44,10 +44,12 @@ class TerminalMonitor(Monitor):
             return
         start, first = self._counting_since
         rate = (done - first) / max(now - start, 1e-9)
-        left = (total - done) / rate
-        speed = f"{rate:.0f}" if rate >= 10 else f"{rate:.2g}"
-        line = f"{self._name}: {done} of {total}, {speed}/s, {left:.0f} s left"
-        self._spinner.text = Text(line if done < total else self._name)
+        if total is None:
+            line = f"{self._name}: {done} models tried"
+        else:
+            speed = f"{rate:.0f}" if rate >= 10 else f"{rate:.2g}"
+            line = f"{self._name}: {done} of {total}, {speed}/s, {(total - done) / rate:.0f} s left"
+        self._spinner.text = Text(self._name if done == total else line)
         due = now - self._printed > PLAIN_INTERVAL and now - start > 0.5
         if due and not self._console.is_terminal:
             self._printed = now

@@ -107,7 +107,7 @@ class ModelBench:
             path = Path(tempfile.mkdtemp(dir=self._job.scratch), self._job.destination.name)
             quantized = self._write(remedies, path)
             self._made[remedies] = _Made(path, quantized, self._signature_of(quantized))
-            self._job.progress(len(self._made), len(self._made) + 1)
+            self._job.progress(len(self._made), None)
         return self._made[remedies]
 
     def _measured(self, remedies: Remedies, place: Place, take: Callable[[Runner], float]) -> float:
