@@ -20,9 +20,9 @@ _DIMMEST = 0.3
 
 
 class Picture(Measure):
-    """The limit is a PSNR of 44 dB, which costs a model that reaches 32 dB about 0.3 of them."""
+    """The limit is a PSNR of 47 dB, which costs a model that reaches 35 dB about 0.3 of them."""
 
-    figures = {"of noise": Figure(0.0065)}  # noqa: RUF012
+    figures = {"of noise": Figure(0.0045)}  # noqa: RUF012
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
