@@ -7,6 +7,7 @@ from gatecast_stages.graph import Layer, Rescale, Window
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import constant_of, shaped_like, values_of
 from gatecast_stages.onnx.tape import Tape
+from gatecast_stages.runner import Array
 
 
 def read_layer(node: ir.Node) -> Layer | None:
@@ -21,12 +22,18 @@ def read_layer(node: ir.Node) -> Layer | None:
         if not is_plain_product(node):
             return None
         weights = weights if node.attributes.get_int("transB") else weights.T
-    elif weights.ndim != 4 or (groups > 1 and weights.shape[:2] != (groups, 1)):
+    elif weights.ndim != 4 or (groups > 1 and not has_depthwise_kernel(node, weights)):
         return None
     bias = arrays[1] if arrays[1:] else np.zeros(len(weights), np.float32)
     if bias.shape != (len(weights),):
         return None
     return Layer(weights.reshape(*weights.shape[:2], -1), bias)
+
+
+def has_depthwise_kernel(node: ir.Node, weights: Array) -> bool:
+    """Whether each channel has just one filter. With more, the runtime uses its dense kernel."""
+    groups = node.attributes.get_int("group", 1)
+    return groups > 1 and weights.shape[:2] == (groups, 1)
 
 
 def is_plain_product(node: ir.Node) -> bool:

@@ -3,6 +3,8 @@ import pytest
 
 from gatecast_stages.graph import Probe, Recipe
 from gatecast_stages.onnx.editor import OnnxEditor
+from gatecast_stages.onnx.model import read
+from gatecast_stages.onnx.nodes import array_of, producer_of
 from gatecast_stages.options.quantize import QuantizeOptions, Remedies
 from gatecast_stages.quantization.exclusions import without_range
 from gatecast_stages.quantization.recovery.candidate import Maker
@@ -52,6 +54,16 @@ def test_recovery_sees_the_first_layer_and_stays_close(tmp_path, ending):
     maker = Maker(editor, network, recipe)
     maker.write(Remedies(gates=9, clipping=9), result := tmp_path / "quantized.onnx")
     assert_close(path, result, 22)
+
+
+@pytest.mark.parametrize(("groups", "filters", "peak"), [(8, 8, 127), (8, 16, 64), (4, 8, 64)])
+def test_only_the_depthwise_kernel_gets_weights_of_8_bits(tmp_path, groups, filters, peak):
+    net = OnnxBuilder(*SHAPE)
+    path = net.save(tmp_path / "net.onnx", net.conv(net.input, 8, filters, groups=groups))
+    editor, recipe, _ = prepared(path)
+    editor.quantize(recipe, result := tmp_path / "quantized.onnx")
+    (layer,) = (node for node in read(result).graph if node.op_type == "Conv")
+    assert np.abs(array_of(producer_of(layer.inputs[1]), 0)).max() == peak
 
 
 @pytest.mark.parametrize("io", ["int8", "uint8"])

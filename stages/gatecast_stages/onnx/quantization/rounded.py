@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
+from gatecast_stages.onnx.layers import has_depthwise_kernel
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import constant_of, values_of
 from gatecast_stages.onnx.quantization.grids import Grid, symmetric_steps, usable
@@ -65,7 +66,7 @@ class Rounder:
         is_plain = node.op_type == "Conv" or weights.ndim == 2
         axis = output_axis(node, 1, weights.ndim) if is_plain else None
         others = tuple(other for other in range(weights.ndim) if other != axis)
-        depthwise = node.attributes.get_int("group") not in (None, 1) and weights.shape[1] == 1
+        depthwise = has_depthwise_kernel(node, weights)
         step = symmetric_steps(weights, others, weight_levels(depthwise, self._options))
         if bias is not None and data and bias.shape in ((step.size,), (1, step.size)):
             # A bias counts in steps that shrink with the weights. Dead ones would overflow it.

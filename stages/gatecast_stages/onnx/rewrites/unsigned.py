@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from gatecast_stages.onnx.layers import has_depthwise_kernel
 from gatecast_stages.onnx.model import add_constant
 from gatecast_stages.onnx.nodes import array_of, constant_of, input_of, made_by, optional_input
 from gatecast_stages.onnx.rewriting import rewrite
@@ -73,7 +74,7 @@ def _keep_from_saturating(model: ir.Model, layer: ir.Node) -> None:
     if not restoring or not all(_is_int8(optional_input(restoring, index)) for index in (0, 2)):
         return
     weights = array_of(restoring, 0)
-    depthwise = layer.attributes.get_int("group", 1) > 1 and weights.shape[1] == 1
+    depthwise = has_depthwise_kernel(layer, weights)
     if not depthwise and max(int(weights.max()), -int(weights.min())) > PORTABLE_LEVELS:
         _shift(model, restoring, 0)
         _shift(model, restoring, 2)
