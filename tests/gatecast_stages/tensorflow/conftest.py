@@ -1,5 +1,6 @@
 """One folder of source models, and one set of workers: TensorFlow is slow to import."""
 
+import os
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,11 +21,11 @@ from tests.support.models import infer
 from tests.support.project import Project
 
 
-def tensorflow_script(name, *arguments, **streams):
+def tensorflow_script(name, *arguments, **options):
     toolchain = Toolchain("tensorflow")
     toolchain.install(print)
     command = [toolchain.python, Path(__file__).with_name(name), *arguments]
-    return subprocess.Popen(command, text=True, **streams)
+    return subprocess.Popen(command, text=True, **options)
 
 
 @dataclass
@@ -78,7 +79,9 @@ def _shop(tmp_path_factory):
         # It has to count as running in this home, or another run there would clear its scratch.
         workspace = stack.enter_context(Workspace(folder, Monitor()))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        client = tensorflow_script("client.py", **pipes)
+        # TensorFlow turns oneDNN on only for some CPUs, and a result has to run on the others too.
+        plain = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+        client = tensorflow_script("client.py", env=plain, **pipes)
     with stack, client:
         yield Shop(Project(folder), workspace, client), machine
 

@@ -49,7 +49,9 @@ def convolution(call: Call) -> Tensor:
         y = tf.nn.depthwise_conv2d(x, weights, [1, *strides, 1], padding, dilations=dilations)
     else:
         y = tf.nn.conv2d(x, weights, strides, padding, dilations=dilations)
-    return _result(call, y if call.input(2) is None else tf.nn.bias_add(y, call.inputs[2]))
+    # Without oneDNN, Grappler would fuse a BiasAdd into a kernel that refuses groups.
+    add = tf.add if groups > 1 and not depthwise else tf.nn.bias_add
+    return _result(call, y if call.input(2) is None else add(y, call.inputs[2]))
 
 
 def pool(call: Call) -> Tensor:
