@@ -86,7 +86,8 @@ def test_the_baseline_catches_a_drift_until_it_is_accepted(project):
     def night(width, *overrides):
         onnx_classifier(project.folder / "tiny.onnx", width=width)
         config = UNTIMED + "regression: {max_growth: 1.2}"
-        return project.run(config, *overrides, nightly=True).builds[0]
+        # A repair would pad the channels on some CPUs, which changes the sizes.
+        return project.run(config, "gate.repair=false", *overrides, nightly=True).builds[0]
 
     assert [night(width).status for width in (32, 34)] == ["passed", "passed"]
     drifted = night(37)

@@ -80,7 +80,8 @@ def test_it_matches_the_stock_quantizer(tmp_path, layer, hardware):
     )
     x = net.normal(*SHAPE, fan_in=2)
     found, expected, exact = (infer(model, x)[0] for model in (ours, stock, path))
-    assert 0 < np.abs(found - exact).max() < 0.05 * np.abs(exact).max()
+    if hardware == "portable":  # Without VNNI, both quantizers' 8-bit weights overflow.
+        assert 0 < np.abs(found - exact).max() < 0.05 * np.abs(exact).max()
     np.testing.assert_allclose(found, expected, atol=1e-4)
     one, other = (OnnxRunner(model, RuntimeSettings()).execution().ops for model in (ours, stock))
     assert not Counter(one) - Counter(other)
