@@ -18,6 +18,9 @@ from gatecast.orchestration.deployments import HEARTBEAT_SECONDS, TAG
 _EVENT = "prefect.flow-run."
 _ENDINGS = ("Completed", "Failed", "Cancelled", "Crashed", "Skipped", "AwaitingRetry")
 _OURS = {"prefect.resource.id": f"prefect.tag.{TAG}"}
+_RUNS = {"prefect.resource.id": f"{_EVENT}*"}
+_RETRY = {"state": "SCHEDULED", "name": "AwaitingRetry", "message": "It crashed, and runs again."}
+SILENCE = "Its machine stopped sending heartbeats."
 _REMEMBERED = timedelta(minutes=20)
 """Within this time, a server that has stayed up knows an event that it is sent twice."""
 
@@ -32,7 +35,7 @@ def install() -> dict[str, str]:
             "expect": [_EVENT + name for name in ("heartbeat", *_ENDINGS)],
             "within": timedelta(seconds=3 * HEARTBEAT_SECONDS),
         },
-        {"state": "CRASHED", "message": "Its machine stopped sending heartbeats."},
+        {"state": "CRASHED", "message": SILENCE},
     )
     # Only after Running: a worker that cannot start the flow at all would crash it without end.
     crashed = _automation(
@@ -43,10 +46,22 @@ def install() -> dict[str, str]:
             "expect": [f"{_EVENT}Crashed"],
             "within": timedelta(days=1),
         },
-        {"state": "SCHEDULED", "name": "AwaitingRetry", "message": "It crashed, and runs again."},
+        _RETRY,
+    )
+    # A busy server (3.10) may report one silence twice, and the second report undoes the retry.
+    repeated = _automation(
+        "gatecast: retry a run whose crash was reported twice",
+        {
+            "posture": "Reactive",
+            "match": _RUNS | {"prefect.state-message": SILENCE},
+            "after": [f"{_EVENT}Crashed"],
+            "expect": [f"{_EVENT}Crashed"],
+            "within": timedelta(seconds=2 * HEARTBEAT_SECONDS),  # Too soon for a new silence.
+        },
+        _RETRY,
     )
     with get_client(sync_client=True) as client:
-        for automation in (silent, crashed):
+        for automation in (silent, crashed, repeated):
             if not client.read_automations_by_name(automation.name):
                 client.create_automation(automation)
     return {}
@@ -82,7 +97,7 @@ def deaths(run: FlowRun) -> int:
 def _automation(name: str, trigger: dict[str, Any], action: dict[str, str]) -> AutomationCore:
     ours = {
         "type": "event",
-        "match": {"prefect.resource.id": f"{_EVENT}*"},
+        "match": _RUNS,
         "match_related": _OURS,
         "for_each": ["prefect.resource.id"],
         "threshold": 1,

@@ -17,6 +17,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from gatecast.orchestration.deployments import TAG
+from gatecast.orchestration.recovery import SILENCE
 from tests.conftest import isolate
 from tests.gatecast.orchestration.site import Site, background, has_ended, serving, wait_for
 from tests.support.models import onnx_classifier
@@ -205,6 +207,18 @@ def test_what_a_dead_run_held_blocks_no_later_one(site):
     run = site.finished(site.start("convert/good", targets=["onnx"]))
     assert (run["state_type"], run["run_count"]) == ("COMPLETED", 1)
     assert site.post("/variables/filter") == []
+
+
+def test_a_run_is_retried_though_its_silence_is_reported_again_after_the_retry(site):
+    flow = site.post("/flows/", name="unserved")["id"]
+    site.post("/deployments/", name="idle", flow_id=flow, tags=[TAG])
+    id = site.start("unserved/idle")
+    site.post(f"/flow_runs/{id}/set_state", state={"type": "RUNNING"})
+    for _ in range(2):
+        site.post(f"/flow_runs/{id}/set_state", state={"type": "CRASHED", "message": SILENCE})
+        wait_for(lambda: site.get(f"/flow_runs/{id}")["state_name"] == "AwaitingRetry", seconds=60)
+    states = sorted(site.get(f"/flow_run_states/?flow_run_id={id}"), key=lambda s: s["timestamp"])
+    assert [state["name"] for state in states[2:]] == ["Crashed", "AwaitingRetry"] * 2
 
 
 def test_a_schedule_fires(site):
