@@ -22,7 +22,7 @@ import psutil
 from gatecast.system.home import home
 from tests.support.models import OnnxBuilder
 
-WIDTH, HIDDEN, SAMPLES = 2048, 8192, 8
+WIDTH, HIDDEN, SAMPLES = 2048, 8192, 16
 LIMIT = 3
 
 
