@@ -42,10 +42,9 @@ class Bench:
     def run(self, name, *overrides, **options):
         """A nightly run takes its timings afresh."""
         keys = (*overrides, "retries=0", "regression.mode=off")
-        result = gatecast.run(
-            CONFIGS / f"{name}.yaml", self.out, overrides=keys, nightly=True, **options
-        )
-        print_result(result, stderr=True)
+        config = CONFIGS / f"{name}.yaml"
+        result = gatecast.run(config, self.out, overrides=keys, nightly=True, **options)
+        print_result(result, lambda target: ["gatecast", "run", str(config)], stderr=True)
         return result.builds[0]
 
     def cure(self, name, *overrides):

@@ -30,7 +30,7 @@ from gatecast.config.gate_settings import GateSettings
 from gatecast.gate.budget import SAME_RUNTIME, Budget
 from gatecast.gate.comparison import Comparison
 from gatecast.measuring.observer import Observer
-from gatecast.measuring.run_gate import subjects
+from gatecast.measuring.run_gate import subject_of
 from gatecast.monitor import Monitor
 from gatecast.system.home import home
 from gatecast.workers.workspace import Workspace
@@ -96,7 +96,8 @@ def our_verdict(workspace, baseline, candidate):
     """The timing, and its seconds without loading."""
     feed = Feed(inputs=baseline.signature.inputs)
     comparison = Comparison(baseline, candidate, candidate.signature, BUDGET, feed)
-    both, loading = subjects(workspace, comparison, workspace.logs / "gate.log"), []
+    log, loading = workspace.logs / "gate.log", []
+    both = [subject_of(workspace, model, BUDGET.settings, log) for model in (baseline, candidate)]
 
     def clocked(start):
         def call(*arguments):
@@ -107,8 +108,8 @@ def our_verdict(workspace, baseline, candidate):
 
         return call
 
-    observer = Observer(*both, comparison)
-    observer._start, observer._renew = clocked(observer._start), clocked(observer._renew)
+    observer = Observer(comparison, *both)
+    observer._move_to, observer._renew = clocked(observer._move_to), clocked(observer._renew)
     with both[0], both[1]:
         began = time.monotonic()
         timing = observer.time(1, {})
