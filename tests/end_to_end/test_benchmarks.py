@@ -1,14 +1,14 @@
-"""The benchmarks use the product's insides, and no other test runs them."""
+"""The benchmarks use the product's insides, so a rename there can break their imports."""
 
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-MANUAL = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+from tests.support.manual import PAGES, ROOT
+
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
 @pytest.mark.long
